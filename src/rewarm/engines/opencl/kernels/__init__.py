@@ -1,0 +1,1 @@
+"""Hand-tuned kernels and the launches that drive them."""

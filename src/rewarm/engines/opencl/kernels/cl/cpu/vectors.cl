@@ -1,0 +1,25 @@
+// On a CPU a work-item is a thread's whole job, and its vectors are written out by hand.
+#define CPU_KERNEL kernel __attribute__((reqd_work_group_size(1, 1, 1))) void
+
+// One unaligned move each. PoCL builds vload8 and vstore8 from scalars and does not always rejoin them.
+typedef float8 __attribute__((aligned(4))) LOCAL(loose8);
+#define LOAD(space, address) (*(space const LOCAL(loose8) *)(address))
+#define STORE(space, address, value) (*(space LOCAL(loose8) *)(address) = (value))
+
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)
+#else
+#define PREFETCH(address)
+#endif
+
+// Where block `index` starts. The last one overlaps its neighbour rather than being short, so no loop has a tail.
+#define START(index, size, count) MOST(LEAST((index) * (size), (count) - (size)), 0)
+
+// Eight floats, or all `count` of them and then zeros.
+INLINE float8 load_up_to(global const float *from, int count) {
+    if (count >= 8) return LOAD(global, from);
+    float8 value = 0;
+    UNROLLED for (int lane = 0; lane < 8; lane++)
+        if (lane < count) value[lane] = from[lane];
+    return value;
+}

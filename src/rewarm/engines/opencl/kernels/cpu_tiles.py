@@ -1,0 +1,84 @@
+"""Register tiles and the division of work on a CPU."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rewarm.engines.opencl.kernels.contract import Target
+from rewarm.engines.opencl.kernels.geometry import blocks, even_block
+
+Settings = Mapping[str, int]
+
+# Floats that may be counted on to stay in a core's first and second cache.
+NEAR_CACHE = 6 * 1024
+CORE_CACHE = 64 * 1024
+# Multiply-adds below which a work-item is not worth its dispatch, and a kernel not worth unrolling.
+SMALL_ITEM = 1 << 17
+SMALL_KERNEL = 1 << 19
+
+
+class Tile(NamedTuple):
+    """Sums held in registers: `rows` by `vectors` of eight columns."""
+
+    rows: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return 8 * self.vectors
+
+    def constants(self) -> dict[str, int]:
+        return {"ROWS": self.rows, "VECTORS": self.vectors}
+
+
+# Most rows for each number of vectors, given sixteen registers.
+_ROWS = {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}
+
+
+def register_tile(rows: int, columns: int, settings: Settings, widest: int = 8) -> Tile:
+    """The tile that covers the result in the fewest cycles."""
+
+    def cycles(tile: Tile) -> float:
+        sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
+        # Eight sums in flight hide the latency of two multiply-add units. Wide panels crowd the cache.
+        step = max(sums, loads, 8) + 0.2 * loads + 0.4 * max(tile.vectors - 2, 0)
+        return blocks(rows, tile.rows) * blocks(columns, tile.width) * step
+
+    choices = [vectors for vectors in _ROWS if vectors <= min(widest, blocks(columns, 8))]
+    if settings.get("vectors") in choices:
+        choices = [settings["vectors"]]
+    return min((Tile(count, each) for each in choices for count in range(1, min(_ROWS[each], rows) + 1)), key=cycles)
+
+
+def wanted_items(work: int, target: Target) -> int:
+    """Enough work-items to even out the cores' loads, unless that would make them trivial."""
+    return max(1, min(8 * target.compute_units, work // SMALL_ITEM))
+
+
+def divide(
+    tile: Tile, rows: int, panels: int, depth: int, repeats: int, target: Target, settings: Settings
+) -> tuple[dict[str, int], tuple[int, int, int]]:
+    """The loop bounds and the grid for `repeats` products of `rows` by `panels`."""
+    tiles, panel_size = blocks(rows, tile.rows), depth * tile.width
+    work = repeats * rows * panels * panel_size
+    items = blocks(wanted_items(work, target), repeats)
+    # Weights that stay near the core are swept by one tile at a time; others are shared by a block of tiles.
+    resident = panels * panel_size <= NEAR_CACHE
+    most = settings.get("tiles") or (1 if resident else min(max(CORE_CACHE // (tile.rows * depth), 10), 16))
+    block = even_block(tiles, most)
+    row_blocks = blocks(tiles, block)
+    sweeps = max(1, row_blocks // (4 * items))
+    row_items = blocks(row_blocks, sweeps)
+    item_panels = even_block(panels, blocks(panels, blocks(items, row_items)))
+    # Neighbouring work-items share the larger factor, which is then read from memory once.
+    tile_axis = int(rows >= panels * tile.width)
+    counts = (row_items, blocks(panels, item_panels))
+    constants = {
+        **tile.constants(),
+        "TILES": block,
+        "SWEEPS": sweeps,
+        "ITEM_PANELS": item_panels,
+        "TILE_AXIS": tile_axis,
+        "FETCH_AHEAD": panels * panel_size > CORE_CACHE and block > 1,
+        "UNROLL_STORES": depth <= 160 and work > SMALL_KERNEL,
+    }
+    return constants, (counts[tile_axis], counts[1 - tile_axis], repeats)
