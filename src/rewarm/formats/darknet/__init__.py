@@ -1,0 +1,161 @@
+"""Darknet, in pjreddie's and AlexeyAB's forks: .cfg, .weights, .data and .names."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from rewarm.data.picture_sets import PictureSet, read_names
+from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
+from rewarm.files.atomic import write_bytes
+from rewarm.files.paths import existing, require_distinct
+from rewarm.files.text import decode_text, read_text
+from rewarm.formats.darknet import graphs, heads, options, weights
+from rewarm.formats.darknet.cfg import Cfg, parse
+from rewarm.formats.darknet.network import Network, batch_and_parts
+from rewarm.formats.darknet.recipe import class_count, recipe_of
+from rewarm.formats.request import Request
+from rewarm.model.model import ModelData, Origin
+from rewarm.model.recipe import Progress
+from rewarm.model.tasks.base import Classification, PictureInput
+
+FAMILY = "darknet"
+_MOST_WARNINGS = 20
+
+
+def read(request: Request) -> ModelData:
+    request.require_known_settings("test_every")
+    text = read_text(request.definition)
+    net = _network(text, str(request.definition))
+    cfg = net.cfg
+    options.remark_on_unknown_keys(cfg)
+    model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
+    data = PictureSet.open(request.data) if request.data else None
+    model = replace(model, labels=_labels(model, data, request))
+    model = _with_recipe(model, cfg, data, request)
+    if request.weights:
+        model = _with_weights(model, net, request.weights, request.purpose)
+    remarks = list(cfg.remarks)
+    for remark in remarks[:_MOST_WARNINGS]:
+        warn(remark)
+    if remarks[_MOST_WARNINGS:]:
+        warn(f"{request.definition} has more such faults, which are not shown.")
+    return model
+
+
+def _network(text: str, file: str) -> Network:
+    cfg = parse(text, file)
+    options.require_supported(cfg)
+    return graphs.build(cfg)
+
+
+def _bare_model(net: Network, origin: Origin) -> ModelData:
+    cfg, graph = net.cfg, graphs.prediction_graph(net)
+    picture = PictureInput(scale=1 / 255, sampling="corners")
+    if task := heads.detection_task(cfg):
+        fit = replace(picture, fit="letterbox") if cfg.net.flag("letter_box") else picture
+        return ModelData(graph, origin, task=task, picture=fit)
+    if cfg.layers[graphs.output_index(cfg)].kind == "softmax":
+        return ModelData(graph, origin, task=Classification(graph.outputs[0]), picture=replace(picture, fit="crop"))
+    return ModelData(graph, origin, picture=picture)
+
+
+def _labels(model: ModelData, data: PictureSet | None, request: Request) -> tuple[str, ...]:
+    if model.task is None:
+        return ()
+    if data is None:
+        beside = request.definition.with_suffix(".names")
+        names = read_names(beside) if beside.is_file() else ()
+        return names if names and len(names) == class_count(model) else ()
+    classes, stated = class_count(model), data.number("classes")
+    if stated not in (None, classes):
+        raise DataError(
+            f"{data.place('classes')}: the data have {stated} classes, but {request.definition} has {classes}. "
+            "Set `classes` in each head of the cfg, and `filters` in the layer before it."
+        )
+    names = data.names() or (data.class_keys() if isinstance(model.task, Classification) else ())
+    if names and len(names) < classes:
+        raise DataError(
+            f"{data.path} names {len(names)} classes, but {request.definition} has {classes}. Make them agree."
+        )
+    if len(names) > classes:
+        warn(f"{data.path} names {len(names)} classes, but {request.definition} has {classes}; the first are used.")
+    return names[:classes]
+
+
+def _with_recipe(model: ModelData, cfg: Cfg, data: PictureSet | None, request: Request) -> ModelData:
+    if request.purpose == "predict":
+        said = dict(cfg.remarks)
+        try:
+            return replace(model, recipe=recipe_of(cfg, model, None, None, testing=False))
+        except RewarmError:
+            return model  # whatever stands in the way of training is said when training is asked for
+        finally:
+            cfg.remarks.clear()
+            cfg.remarks.update(said)
+    if request.purpose == "test" and data is None:
+        raise DataError(f"{request.definition} names no data. Pass a .data file, a list or a folder as --data.")
+    recipe = recipe_of(cfg, model, data, request.arrays, testing=request.purpose == "test")
+    if request.purpose != "test":
+        cfg.remarks.update(dict.fromkeys(options.unimplemented_in_training(cfg)))
+    if "test_every" in request.settings:
+        every = str(request.settings["test_every"])
+        if not every.isdecimal():
+            raise RewarmError(f"The setting test_every is {every!r}. Give a number of steps, or 0 for never.")
+        recipe = replace(recipe, stages=(replace(recipe.stages[0], test_every=int(every)),))
+    return replace(model, recipe=recipe)
+
+
+def _with_weights(model: ModelData, net: Network, path: Path, purpose: str) -> ModelData:
+    loaded = weights.load(path, net, lenient=purpose == "fine-tune")
+    documents = {**model.origin.documents, "header": loaded.header.pack()}
+    if loaded.bare_norms:
+        documents["bare norms"] = b""
+    model = replace(
+        model, weights=loaded.arrays, unmatched=loaded.unmatched, origin=replace(model.origin, documents=documents)
+    )
+    if purpose != "resume":
+        return model
+    batch, parts = batch_and_parts(net.cfg)
+    seen = loaded.header.seen
+    note = (
+        f"{path.name} holds the weights and the count of samples ({seen:,}), but neither the momentum nor the "
+        "order of the data, so both start afresh. Resume from a run's folder to continue exactly."
+    )
+    return replace(model, progress=Progress(step=seen // (batch * parts), samples=seen), notes=(note,))
+
+
+def write(model: ModelData, path: Path) -> None:
+    """Write the .weights file, or the cfg if the path ends in .cfg. A backbone is written as far as it goes."""
+    documents = model.origin.documents
+    if model.origin.family != FAMILY or "cfg" not in documents:
+        raise FormatError(f"{path}: only a model that came from Darknet can be saved so. Use .safetensors or .onnx.")
+    if path.suffix.lower() == ".cfg":
+        return write_bytes(path, documents["cfg"])
+    header = weights.Header.parse(documents["header"], str(path)) if "header" in documents else weights.Header()
+    if model.progress:
+        header = header.having_seen(model.progress.samples)
+    # Biases that training has moved must be kept, though pjreddie's fork has no place for them.
+    net = _network(decode_text(documents["cfg"]), model.origin.name)
+    norms = [f"layer{each.index}/biases" for each in net.stored if each.section.kind == "batchnorm"]
+    bare = "bare norms" in documents and not any(model.weights[key].any() for key in norms if key in model.weights)
+    layout = weights.layout_of(net, header, bare)
+    held = [all(key in model.weights for key in layer.shapes) for layer in layout]
+    count = held.index(False) if False in held else len(held)
+    if layout and (count == 0 or any(held[count:])):
+        raise ModelError(f"{path}: layer{layout[count].index} has no weights to save. Load or train them first.")
+    return write_bytes(path, header.pack(), *weights.pieces(model.weights, layout[:count]))
+
+
+def cut_backbone(definition: Path, source: Path, target: Path, layers: int) -> None:
+    """Write the weights of the first `layers` layers, as a file that has seen nothing."""
+    require_distinct(target, definition, source)
+    net = _network(read_text(existing(definition)), str(definition))
+    loaded = weights.load(existing(source), net, lenient=True)
+    layout = [each for each in weights.layout_of(net, loaded.header, loaded.bare_norms) if each.index < layers]
+    if not layout or layers > len(net.values):
+        raise ModelError(f"{definition} has {len(net.values)} layers. Give a count that includes one with weights.")
+    lacking = next((each for each in layout if not each.shapes.keys() <= loaded.arrays.keys()), None)
+    if lacking:
+        raise ModelError(
+            f"{source} has no fitting weights for layer {lacking.index}. Cut at {lacking.index} or before."
+        )
+    write_bytes(target, loaded.header.having_seen(0).pack(), *weights.pieces(loaded.arrays, layout))

@@ -1,0 +1,78 @@
+"""From a cfg to its graphs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from rewarm.formats.darknet import heads, learned, plumbing
+from rewarm.formats.darknet.cfg import Cfg
+from rewarm.formats.darknet.network import DATA, Network, batch_and_parts, input_size
+from rewarm.model.graph import Graph
+from rewarm.model.ops.pointwise import Identity, StopGradient
+from rewarm.model.record import Shape
+
+_LAYERS: dict[str, Callable[[Network], str]] = {
+    "convolutional": learned.convolutional,
+    "connected": learned.connected,
+    "batchnorm": learned.batchnorm,
+    "activation": plumbing.activation,
+    "maxpool": plumbing.pool,
+    "local_avgpool": plumbing.pool,
+    "avgpool": plumbing.avgpool,
+    "dropout": plumbing.dropout,
+    "route": plumbing.route,
+    "shortcut": plumbing.shortcut,
+    "sam": plumbing.gated,
+    "scale_channels": plumbing.gated,
+    "upsample": plumbing.upsample,
+    "reorg": plumbing.reorg,
+    "reorg3d": plumbing.reorg,
+    "crop": plumbing.crop,
+    "empty": plumbing.passing,
+    "cost": plumbing.passing,
+    "softmax": heads.softmax,
+    "region": heads.grid,
+    "yolo": heads.grid,
+}
+
+
+def build(cfg: Cfg, training: bool = False, size: Shape = ()) -> Network:
+    """Add every layer, for one sample to predict or for one pass of a step to train."""
+    net = Network(cfg, training)
+    batch, parts = batch_and_parts(cfg) if training else (1, 1)
+    for index, section in enumerate(cfg.layers):
+        steps = section.whole("stopbackward", 0)
+        if steps == 1:
+            net.frozen_through = index
+        elif steps > 1 and training:
+            net.delays.append((index, steps * batch * parts))
+    net.builder.place = cfg.net.place()
+    net.builder.input(DATA, (batch, *(size or input_size(cfg))))
+    for section in cfg.layers:
+        net.builder.place = section.place()
+        nodes = len(net.builder.nodes)
+        value = _LAYERS[section.kind](net)
+        if training and section.flag("onlyforward"):
+            value = net.apply(StopGradient(), value)
+        if len(net.builder.nodes) == nodes:
+            # Every section is a layer that can be listed and asked for.
+            value = net.apply(Identity(), value)
+        net.builder.names[net.name] = value
+        net.values.append(value)
+    return net
+
+
+def output_index(cfg: Cfg) -> int:
+    return max((index for index, section in enumerate(cfg.layers) if section.kind != "cost"), default=0)
+
+
+def prediction_graph(net: Network) -> Graph:
+    return net.builder.finish(f"layer{index}" for index in heads.grid_indices(net.cfg) or [output_index(net.cfg)])
+
+
+def training_graph(cfg: Cfg, size: Shape = (), truth: Shape | None = None) -> Graph:
+    net = build(cfg, training=True, size=size)
+    heads.add_losses(net, truth)
+    graph = net.builder.finish(())
+    graph = graph.needed_for(value for loss in graph.losses for value in (loss.objective, loss.reported))
+    kept = {DATA, *(value for node in graph.nodes for value in node.outputs)}
+    return replace(graph, names={name: value for name, value in graph.names.items() if value in kept})

@@ -1,0 +1,179 @@
+"""The last layers: what they give, how it is read, and what they learn from."""
+
+import math
+from typing import Any, cast
+
+from rewarm import limits
+from rewarm.formats.darknet.cfg import Cfg, Section
+from rewarm.formats.darknet.network import DATA, TRUTH, Network
+from rewarm.model.graph import Loss
+from rewarm.model.op import Op
+from rewarm.model.ops.grids import Anchors, GridOutputs, PyramidGridLoss, SingleGridLoss
+from rewarm.model.ops.layout import Reshape
+from rewarm.model.ops.losses import SquaredError
+from rewarm.model.ops.normalisation import Softmax
+from rewarm.model.ops.pointwise import Affine
+from rewarm.model.ops.stated import DistributionLoss
+from rewarm.model.tasks.grid import GridDetections, GridHead
+
+GRID_KINDS = ("yolo", "region")
+_GREEDY_POWER = 0.6
+
+
+def grid_indices(cfg: Cfg) -> list[int]:
+    return [index for index, section in enumerate(cfg.layers) if section.kind in GRID_KINDS]
+
+
+def anchors_of(section: Section) -> Anchors:
+    count, numbers = section.whole("num", 1, least=1), section.numbers("anchors")
+    limits.require_within(count, limits.LAYERS, f"{section.place('num')}: the number of anchors")
+    if not numbers:
+        return ((0.5, 0.5),) * count
+    if len(numbers) < 2 * count or min(numbers) <= 0:
+        raise section.refusal("anchors", f"num={count} needs {count} pairs of positive numbers.")
+    if len(numbers) > 2 * count:
+        section.remark("anchors", f"only the first num={count} pairs of anchors are used.")
+    return tuple(zip(numbers[: 2 * count : 2], numbers[1 : 2 * count : 2], strict=True))
+
+
+def mask_of(section: Section) -> tuple[int, ...]:
+    count = len(anchors_of(section))
+    mask = (section.wholes("mask") if section.kind == "yolo" else ()) or tuple(range(count))
+    if not all(0 <= each < count for each in mask):
+        raise section.refusal("mask", f"With num={count} it picks from 0 to {count - 1}.")
+    return mask
+
+
+def outputs_of(section: Section) -> GridOutputs:
+    anchors, classes = len(mask_of(section)), section.whole("classes", 20, least=1)
+    if section.kind == "region":
+        return GridOutputs(anchors, classes, "softmax" if section.flag("softmax") else "logistic")
+    squash = "none" if section.flag("new_coords") else "logistic"
+    return GridOutputs(anchors, classes, cast(Any, squash), section.number("scale_x_y", 1))
+
+
+def grid(net: Network) -> str:
+    op, found = outputs_of(net.section), net.shape(net.previous)[1]
+    if found != op.channels:
+        right = f"{op.channels} = {op.anchors} anchors x (5 + {op.classes} classes)"
+        if net.index and (before := net.cfg.layers[net.index - 1]).kind == "convolutional":
+            raise before.refusal(
+                "filters", f"The [{net.section.kind}] on line {net.section.line} needs filters={right}."
+            )
+        raise net.section.refusal("classes", f"The layer before has {found} channels, and must have {right}.")
+    return net.apply(op, net.previous)
+
+
+def softmax(net: Network) -> str:
+    groups, temperature = _softmax_settings(net.section)
+    x = net.previous if temperature == 1 else net.apply(Affine(1 / temperature), net.previous)
+    if groups == 1 and net.shape(x)[2:] == (1, 1):
+        return net.apply(Softmax(), x)
+    return net.chain(x, Reshape((0, groups, -1)), Softmax(2), Reshape((0, -1, 1, 1)))
+
+
+def _softmax_settings(section: Section) -> tuple[int, float]:
+    return section.whole("groups", 1, least=1), section.number("temperature", 1, least=1e-30)
+
+
+def detection_task(cfg: Cfg) -> GridDetections | None:
+    indices = grid_indices(cfg)
+    if not indices:
+        return None
+    last, heads = cfg.layers[indices[-1]], []
+    classes = outputs_of(last).classes
+    for index in indices:
+        section = cfg.layers[index]
+        op, anchors = outputs_of(section), anchors_of(section)
+        if op.classes != classes:
+            raise section.refusal("classes", f"The head on line {last.line} has {classes}: make all heads agree.")
+        own = tuple(anchors[each] for each in mask_of(section))
+        unit = "cells" if section.kind == "region" else "pixels"
+        sizes = "squared" if op.squash == "none" else "exponential"
+        heads.append(GridHead(f"layer{index}", own, cast(Any, unit), cast(Any, sizes)))
+    powers = {"default": None, "greedynms": _GREEDY_POWER, "diounms": last.number("beta_nms", 0.6, least=0)}
+    return GridDetections(tuple(heads), classes, powers[last.choice("nms_kind", "default", powers)])
+
+
+def add_losses(net: Network, truth_shape: tuple[int, ...] | None) -> None:
+    """Add the input "truth" and each head's loss. Gradients add up over heads, and costs are averaged."""
+    cfg, builder = net.cfg, net.builder
+    batch = net.shape(DATA)[0]
+    indices = grid_indices(cfg) or [
+        index
+        for index, section in enumerate(cfg.layers)
+        if section.kind == "cost" or (section.kind == "softmax" and not section.flag("noloss"))
+    ]
+    if not indices:
+        raise cfg.layers[-1].refusal("loss", "To train it, end the net with [yolo], [region], [softmax] or [cost].")
+    last = cfg.layers[indices[-1]]
+    rows = (
+        (last.whole("max", 200, least=1), 5) if last.kind in GRID_KINDS else (math.prod(net.shape(net.values[-1])[1:]),)
+    )
+    builder.input(TRUTH, (batch, *(truth_shape or rows)))
+
+    def add(index: int, op: Op, *extra: str) -> tuple[str, ...]:
+        builder.place = cfg.layers[index].place()
+        return builder.add(f"layer{index}", op, [net.input_of(index), TRUTH, *extra], kind=cfg.layers[index].kind)
+
+    share = 1 / len(indices)
+    for index in indices:
+        section = cfg.layers[index]
+        if section.kind == "cost":
+            section.choice("type", "sse", ["sse"])
+            objective = cost = add(index, SquaredError())[0]
+            weight = section.number("scale", 1)
+            if index and cfg.layers[index - 1].kind == "softmax":
+                # A softmax hands the deltas that reach it straight to its logits.
+                objective, _ = add(index - 1, DistributionLoss(*_softmax_settings(cfg.layers[index - 1])))
+                weight /= batch
+            builder.losses.append(Loss(objective, weight, cost, 2 * share))
+            continue
+        if section.kind == "yolo":
+            objective, cost = add(index, _pyramid_loss(section), DATA)
+        else:
+            is_region = section.kind == "region"
+            objective, cost = add(
+                index, _region_loss(section) if is_region else DistributionLoss(*_softmax_settings(section))
+            )
+        builder.losses.append(Loss(objective, section.number("delta_normalizer", 1) / batch, cost, share / batch))
+
+
+def _region_loss(section: Section) -> SingleGridLoss:
+    return SingleGridLoss(
+        outputs_of(section),
+        anchors_of(section),
+        ignore_above=section.number("thresh", 0.5),
+        box_weight=section.number("coord_scale", 1),
+        object_weight=section.number("object_scale", 1),
+        background_weight=section.number("noobject_scale", 1),
+        class_weight=section.number("class_scale", 1),
+        match_anchors=section.flag("bias_match"),
+        rescore=section.flag("rescore"),
+    )
+
+
+def _pyramid_loss(section: Section) -> PyramidGridLoss:
+    head = outputs_of(section)
+    box_loss = section.choice("iou_loss", "mse", ["mse", "iou", "giou", "diou", "ciou"])
+    max_delta = section.number("max_delta", 0, least=0) if "max_delta" in section else None
+    counts = [max(each, 1) for each in section.wholes("counters_per_class")]
+    if counts and len(counts) != head.classes:
+        raise section.refusal("counters_per_class", f"Give one count for each of the {head.classes} classes.")
+    commonest = max(counts, default=1)
+    return PyramidGridLoss(
+        head,
+        anchors_of(section),
+        mask_of(section),
+        cast(Any, box_loss),
+        ignore_above=section.number("ignore_thresh", 0.5),
+        also_above=section.number("iou_thresh", 1),
+        # The forks disagree on mse. A cfg that does not name the option is taken to be pjreddie's.
+        box_weight=section.number("iou_normalizer", 1 if box_loss == "mse" else 0.75),
+        object_weight=section.number("obj_normalizer", 1),
+        max_delta=max_delta,
+        smooth_objectness=section.flag("objectness_smooth"),
+        label_smoothing=section.number("label_smooth_eps", 0, 0, 1),
+        class_weights=tuple(min(commonest / each, max_delta or math.inf) for each in counts),
+        class_weight=section.number("cls_normalizer", 1),
+    )

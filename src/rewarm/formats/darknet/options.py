@@ -1,0 +1,121 @@
+"""Which options exist, so that none that matters is passed over in silence."""
+
+import difflib
+from collections.abc import Iterator
+
+from rewarm.errors import FormatError
+from rewarm.formats.darknet.cfg import Cfg, Section
+
+_MOST_LISTED = 20
+
+# Read, or without effect on results (scheduling, display, tracking after detection).
+_EVERY_LAYER = "stopbackward onlyforward dont_update learning_rate dontload dontloadscales stream wait_stream"
+_HEAD = "anchors classes num max jitter resize random"
+_ACCEPTED = {
+    "net": """batch subdivisions width height channels inputs momentum decay learning_rate learning_rate_min
+        max_batches burn_in power policy step scale steps scales gamma sgdr_cycle sgdr_mult adam B1 B2 eps angle
+        aspect hue saturation exposure min_crop max_crop min_ratio max_ratio flip gaussian_noise mixup cutmix mosaic
+        letter_box label_smooth_eps resize_step loss_scale use_cuda_graph optimized_memory workspace_size_limit_MB
+        max_chart_loss show_receptive_field augment_speed max_epochs seen""",
+    "convolutional": """filters size stride stride_x stride_y pad padding dilation groups activation
+        batch_normalize share_index flipped bin_output angle""",
+    "connected": "output activation batch_normalize",
+    "batchnorm": "",
+    "activation": "activation",
+    "maxpool": "size stride stride_x stride_y padding out_channels",
+    "local_avgpool": "size stride stride_x stride_y padding",
+    "avgpool": "",
+    "dropout": "probability dropblock_size_rel dropblock_size_abs",
+    "route": "layers groups group_id",
+    "shortcut": "from activation alpha beta weights_normalization",
+    "sam": "from activation",
+    "scale_channels": "from scale_wh activation",
+    "upsample": "stride scale",
+    "reorg": "stride reverse",
+    "reorg3d": "stride reverse",
+    "crop": "crop_width crop_height noadjust",
+    "empty": "",
+    "softmax": "groups temperature noloss",
+    "cost": "type scale",
+    "region": f"""{_HEAD} softmax rescore thresh bias_match coord_scale object_scale noobject_scale class_scale
+        absolute log sqrt mask_scale""",
+    "yolo": f"""{_HEAD} mask scale_x_y new_coords ignore_thresh iou_thresh iou_loss iou_normalizer obj_normalizer
+        cls_normalizer delta_normalizer max_delta objectness_smooth label_smooth_eps counters_per_class nms_kind
+        beta_nms uc_normalizer show_details track_history_size sim_thresh dets_for_track dets_for_show
+        track_ciou_norm embedding_layer""",
+}
+
+# Not implemented. Each has the value that turns it off.
+_CHANGES_OUTPUTS = {
+    "net": "time_steps=1",
+    "convolutional": "xnor=0 binary=0 antialiasing=0 coordconv=0 cbn=0",
+    "maxpool": "maxpool_depth=0 antialiasing=0 maxpool_zero_nonmax=0",
+    "shortcut": "weights_type=none",
+    "reorg": "flatten=0 extra=0",
+    "softmax": "tree= spatial=0",
+    "region": "tree= coords=4 classfix=0 background=0",
+}
+_EVERY_LAYER_IN_TRAINING = "clip=0 burnin_update=0 train_only_bn=0 smooth=0 truth=0 numload=0 dontsave=0"
+_CHANGES_TRAINING = {
+    "net": """blur=0 mosaic_bound=0 ema_alpha=0 track=0 sequential_subdivisions= seq_scales= try_fix_nan=0 center=0
+        weights_reject_freq=0 equidistant_point=0 badlabels_rejection_percentage=0 num_sigmas_reject_badlabels=0
+        dynamic_minibatch=0 contrastive=0 contrastive_jit_flip=0 contrastive_color=0 unsupervised=0 attention=0
+        adversarial_lr=0 random=0""",
+    "convolutional": "assisted_excitation=0 sway=0 rotate=0 stretch=0 stretch_sway=0 grad_centr=0 reverse=0 dot=0",
+    "dropout": "dropblock=0",
+    "crop": "flip=0 angle=0 saturation=1 exposure=1 shift=0",
+    "cost": "ratio=0 noobj=1 thresh=0",
+    "region": "map= focal_loss=0",
+    "yolo": "map= focal_loss=0 truth_thresh=1 iou_thresh_kind=iou",
+}
+
+
+def require_supported(cfg: Cfg) -> None:
+    """Refuse, all at once, the layers and options without which the outputs would be wrong."""
+    unknown: dict[str, list[int]] = {}
+    for section in cfg.layers:
+        if section.kind not in _ACCEPTED or section.kind == "net":
+            unknown.setdefault(section.kind, []).append(section.line)
+    faults = [f"[{kind:.60}] on line {', '.join(map(str, lines[:_MOST_LISTED]))}" for kind, lines in unknown.items()]
+    faults += _grouped(_switched_on(cfg, _CHANGES_OUTPUTS, ""))
+    if faults:
+        raise FormatError(
+            f"{cfg.net.file} uses layers or options that rewarm does not implement, and would give wrong results "
+            "without. Use a variant of the net that lacks them:" + "".join(f"\n  {each}" for each in faults)
+        )
+
+
+def unimplemented_in_training(cfg: Cfg) -> list[str]:
+    found = _grouped(_switched_on(cfg, _CHANGES_TRAINING, _EVERY_LAYER_IN_TRAINING))
+    return [f"{cfg.net.file}: {each} is not implemented. Training goes on without it." for each in found]
+
+
+def remark_on_unknown_keys(cfg: Cfg) -> None:
+    known = {kind: _known(kind) for kind in _ACCEPTED}
+    for section in (cfg.net, *cfg.layers):
+        for key in section.options:
+            if key not in known[section.kind] and len(cfg.remarks) < 10 * _MOST_LISTED:
+                near = difflib.get_close_matches(key[:60], known[section.kind], n=1)
+                remedy = f"Did you mean {near[0]}?" if near else "It may belong to another fork."
+                section.remark(key, f"[{section.kind}] has no option {key!r:.60}, so it has no effect. {remedy}")
+
+
+def _known(kind: str) -> set[str]:
+    lists = [table.get(kind, "") for table in (_ACCEPTED, _CHANGES_OUTPUTS, _CHANGES_TRAINING)]
+    lists += [_EVERY_LAYER_IN_TRAINING, "" if kind == "net" else _EVERY_LAYER]
+    return {each.partition("=")[0] for each in " ".join(lists).split()}
+
+
+def _switched_on(cfg: Cfg, table: dict[str, str], common: str) -> Iterator[tuple[Section, str]]:
+    for section in (cfg.net, *cfg.layers):
+        for entry in f"{table.get(section.kind, '')} {common}".split():
+            key, _, off = entry.partition("=")
+            if key in section and (section.number(key, 0) != int(off) if off.isdigit() else section.text(key) != off):
+                yield section, key
+
+
+def _grouped(found: Iterator[tuple[Section, str]]) -> list[str]:
+    lines: dict[str, list[str]] = {}
+    for section, key in found:
+        lines.setdefault(f"{key}={section.text(key):.60} in [{section.kind}]", []).append(str(section.options[key][1]))
+    return [f"{what} on line {', '.join(numbers[:_MOST_LISTED])}" for what, numbers in lines.items()]

@@ -1,0 +1,195 @@
+"""How a cfg and a data set train and test."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from rewarm.data.picture_sets import PictureSet
+from rewarm.errors import DataError
+from rewarm.files.text import read_lines
+from rewarm.formats.darknet import graphs, heads
+from rewarm.formats.darknet.cfg import Cfg, Section
+from rewarm.formats.darknet.network import DATA, TRUTH, batch_and_parts, input_size
+from rewarm.model import schedules
+from rewarm.model.graph import Graph, Node
+from rewarm.model.model import ModelData
+from rewarm.model.ops.losses import Accuracy
+from rewarm.model.recipe import Goal, Recipe, Stage, Test
+from rewarm.model.record import Shape
+from rewarm.model.restarts import CosineRestarts
+from rewarm.model.rules import Adam, Momentum, Update
+from rewarm.model.sources.base import Source, Supplied
+from rewarm.model.sources.pictures import Appearance, BoxedPictures, ClassedPictures
+from rewarm.model.tasks.base import Classification
+from rewarm.model.tasks.grid import AveragePrecision, GridDetections
+
+_POLICIES = ("constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr")
+_INTERVAL = 100  # steps between snapshots, and the fewest between tests
+_EPOCHS_BETWEEN_TESTS = 4
+_LARGEST_TEST_BATCH = 8
+_USUAL_SIZE_RANGE = 1.4
+_MOST_SIZES = 24
+
+
+def recipe_of(
+    cfg: Cfg, model: ModelData, data: PictureSet | None, arrays: Mapping[str, Shape] | None, testing: bool
+) -> Recipe:
+    """`testing` asks for the test even where the data are not divided, and spares the train split."""
+    net = cfg.net
+    batch, parts = batch_and_parts(cfg)
+    if arrays is not None and set(arrays) != {DATA, TRUTH}:
+        raise DataError(f"A Darknet net trains on the arrays 'data' and 'truth', not {', '.join(map(repr, arrays))}.")
+    graph = graphs.training_graph(cfg, *((arrays[DATA][1:], arrays[TRUTH][1:]) if arrays else ()))
+    source = _source(cfg, model, str(data.path) if data else "")
+    sources: tuple[Source, ...] = (Supplied((DATA, TRUTH), batch),) if arrays or source is None else (source,)
+    tested = data is not None and (testing or data.has_test_split())
+    test, goal = _test(model, source, data) if source and data and tested else (None, None)
+    if net.flag("adam"):
+        # Darknet's Adam sees the sum over the batch, which makes its epsilon smaller against our mean.
+        rule = Adam(net.number("B2", 0.999, 0, 1), net.number("eps", 1e-6, least=0) / (batch * parts))
+    stage = Stage(
+        name="train",
+        graph=graph,
+        sources=sources,
+        trained=graph.trainable(),
+        update=Update(rule if net.flag("adam") else Momentum(rate_inside=False), net.number("decay", 0.0001)),
+        rate=schedules.Shifted(_rate(net)),
+        steps=net.whole("max_batches", 0, least=0),
+        momentum=schedules.Fixed(net.number("B1" if net.flag("adam") else "momentum", 0.9)),
+        parts=parts,
+        tests=(test,) if test else (),
+        test_every=_test_interval(data, batch * parts) if data and test and not testing else 0,
+        report_every=10,
+        snapshot_every=_INTERVAL,
+        goal=goal,
+    )
+    return Recipe((stage,), folder=_backup_folder(data))
+
+
+def _rate(net: Section) -> schedules.Schedule:
+    base, power = net.number("learning_rate", 0.001, least=0), net.number("power", 4, least=0)
+    policy = net.choice("policy", "constant", _POLICIES)
+    schedule: schedules.Schedule = schedules.Fixed(base)
+    if policy == "steps":
+        steps, scales = net.wholes("steps"), net.numbers("scales")
+        if not steps or len(scales) < len(steps):
+            raise net.refusal("scales", "policy=steps needs `steps`, and as many `scales`.")
+        # Darknet stops at the first step that is still ahead, so one out of order waits for those before it.
+        waited = tuple(max(steps[: at + 1]) for at in range(len(steps)))
+        schedule = schedules.Milestones(base, waited, scales[: len(steps)])
+    elif policy == "step":
+        schedule = schedules.Staircase(base, net.number("scale", 1), net.whole("step", 1, least=1))
+    elif policy == "exp":
+        schedule = schedules.Staircase(base, net.number("gamma", 1))
+    elif policy == "poly":
+        schedule = schedules.Polynomial(base, net.whole("max_batches", 0, least=1), power)
+    elif policy == "sigmoid":
+        schedule = schedules.Logistic(base, -net.number("gamma", 1), net.whole("step", 1))
+    elif policy == "sgdr":
+        cycle = net.whole("sgdr_cycle", net.whole("max_batches", 0), least=1)
+        schedule = CosineRestarts(
+            base, net.number("learning_rate_min", 1e-5), cycle, net.whole("sgdr_mult", 2, least=1)
+        )
+    burn_in = net.whole("burn_in", 0, least=0)
+    return schedules.WarmUp(base, burn_in, power, schedule) if burn_in else schedule
+
+
+def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPictures | None:
+    net, size = cfg.net, input_size(cfg)
+    batch, parts = batch_and_parts(cfg)
+    appearance = Appearance(
+        flip=net.flag("flip", True),
+        hue=net.number("hue", 0, -1, 1),
+        saturation=net.number("saturation", 1, least=1e-3),
+        exposure=net.number("exposure", 1, least=1e-3),
+        noise=net.number("gaussian_noise", 0, least=0),
+    )
+    if isinstance(model.task, GridDetections):
+        head = cfg.layers[heads.grid_indices(cfg)[-1]]
+        return BoxedPictures(
+            path,
+            "train",
+            batch,
+            size,
+            model.task.classes,
+            max_boxes=head.whole("max", 200, least=1),
+            letterbox=net.flag("letter_box"),
+            appearance=appearance,
+            jitter=head.number("jitter", 0.2, 0, 1),
+            zoom=head.number("resize", 1, 0.01, 100),
+            mosaic=net.flag("mosaic"),
+            mixup=net.flag("mixup"),
+            sizes=_random_sizes(net, head, size),
+            parts=parts,
+            # The rolling statistics end at the largest size, unless that would be most of a short run.
+            largest_from=steps - _INTERVAL if (steps := net.whole("max_batches", 0)) >= 10 * _INTERVAL else None,
+        )
+    if not isinstance(model.task, Classification):
+        return None
+    width = size[2]
+    low = net.whole("min_crop", int(net.number("min_ratio", 1, 0, 100) * width), least=1)
+    high = net.whole("max_crop", int(net.number("max_ratio", 2, 0, 100) * width), least=1)
+    return ClassedPictures(
+        path,
+        "train",
+        batch,
+        size,
+        class_count(model),
+        appearance,
+        crop_range=(min(low, high), max(low, high)),
+        aspect=net.number("aspect", 1, least=1e-3),
+        angle=net.number("angle", 0),
+        mixes=tuple(key for key in ("cutmix", "mosaic") if net.flag(key)) or ("mixup",) * net.flag("mixup"),
+        smoothing=net.number("label_smooth_eps", 0, 0, 1),
+    )
+
+
+def class_count(model: ModelData) -> int:
+    if isinstance(model.task, GridDetections):
+        return model.task.classes
+    return math.prod(model.graph.shapes()[model.graph.value(model.graph.outputs[0])][1:])
+
+
+def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]:
+    """Return the sizes of `random`: for 416, the ten from 320 to 608."""
+    spread = head.number("random", 0, 0, 10)
+    if not spread:
+        return ()
+    spread = _USUAL_SIZE_RANGE if spread == 1 else max(spread, 1 / spread)
+    step, longer = net.whole("resize_step", 32, least=1), max(size[1:])
+    counts = range(round(longer / spread / step) + 1, round(longer * spread / step) + 2)
+    kept = counts[:: -math.ceil(len(counts) / _MOST_SIZES)][::-1]
+    return tuple(tuple(max(round(count * side / longer), 1) * step for side in size[1:]) for count in kept)
+
+
+def _test(model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet) -> tuple[Test, Goal]:
+    batch = min(source.batch, _LARGEST_TEST_BATCH)
+    graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
+    sources = (replace(source, split="test", batch=batch),)
+    if isinstance(model.task, GridDetections):
+        return Test(graph, sources, scoring=AveragePrecision(model.task, model.labels)), Goal("mAP@0.5", True)
+    tops = sorted({1, min(data.number("top") or 1, source.classes)})
+    return Test(_with_accuracies(graph, tops), sources), Goal("accuracy", True)
+
+
+def _with_accuracies(graph: Graph, tops: list[int]) -> Graph:
+    scores = graph.value(graph.outputs[0])
+    names = tuple("accuracy" if top == 1 else f"top-{top}" for top in tops)
+    nodes = [
+        Node(name, Accuracy(top, ties="first"), (scores, TRUTH), (name,)) for name, top in zip(names, tops, strict=True)
+    ]
+    inputs = {**graph.inputs, TRUTH: graph.inputs[DATA][:1]}
+    return replace(graph, inputs=inputs, nodes=(*graph.nodes, *nodes), outputs=names)
+
+
+def _test_interval(data: PictureSet, batch: int) -> int:
+    listed = data.split("train")
+    pictures = len(read_lines(listed)) if listed.is_file() else 0
+    return _INTERVAL * max(round(_EPOCHS_BETWEEN_TESTS * pictures / batch / _INTERVAL), 1)
+
+
+def _backup_folder(data: PictureSet | None) -> str:
+    """`backup` counts from the working folder, as in Darknet."""
+    written = data.entries.get("backup", ("", 0))[0] if data else ""
+    return str(Path(written.replace("\\", "/")).absolute()) if written else ""

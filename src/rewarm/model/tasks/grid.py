@@ -1,0 +1,48 @@
+"""Detectors that predict a box for each anchor in each cell of a grid."""
+
+from typing import Literal
+
+from rewarm.model.recipe import Scoring
+from rewarm.model.record import Shape, record
+from rewarm.model.tasks.base import Task
+
+
+@record("grid_head")
+class GridHead:
+    """`output` is N x (anchors * (5 + classes)) x H x W: x, y, w, h, objectness and classes for each anchor.
+
+    Centre = (cell + output) / grid. Size = exp(t) * anchor, or (2t) ** 2 * anchor if `sizes` is "squared".
+    Anchors are (width, height), in input pixels or in cells. A class scores objectness * its output.
+    """
+
+    output: str
+    anchors: tuple[tuple[float, float], ...]
+    unit: Literal["pixels", "cells"] = "pixels"
+    sizes: Literal["exponential", "squared"] = "exponential"
+
+    def anchor_basis(self, grid: Shape, picture: Shape) -> tuple[int, int]:
+        """Return the (width, height) that turns anchors into shares of the input. Shapes end in H, W."""
+        basis = grid if self.unit == "cells" else picture
+        return basis[-1], basis[-2]
+
+
+@record("grid_detections")
+class GridDetections(Task):
+    """Suppression is greedy, per class, over all heads, on IoU - (d ** 2 / c ** 2) ** `distance_power`.
+
+    d is the distance of the centres and c the diagonal of the enclosing box. Without a power, IoU alone counts.
+    """
+
+    heads: tuple[GridHead, ...]
+    classes: int
+    distance_power: float | None = None
+
+
+@record("average_precision")
+class AveragePrecision(Scoring):
+    """COCO's average precision of the boxes that score above `threshold`, after suppression at `nms`."""
+
+    task: GridDetections
+    labels: tuple[str, ...] = ()
+    threshold: float = 0.005
+    nms: float = 0.45
