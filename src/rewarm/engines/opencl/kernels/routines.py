@@ -1,8 +1,32 @@
 """Chooses the kernels that serve a problem."""
 
-from rewarm.engines.opencl.kernels import cpu_direct
+import hashlib
+from types import ModuleType
+from typing import Literal
+
+from rewarm.engines.opencl.kernels import cpu_depthwise, cpu_direct, cpu_winograd
 from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
+from rewarm.engines.opencl.kernels.cpu_tiles import Settings
 from rewarm.engines.opencl.kernels.geometry import Walk
+
+Kind = Literal["forward", "input_gradient", "weight_gradient", "product"]
+
+
+def key_of(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> str:
+    """What `Target.tiles` files a problem's settings under."""
+    return f"{target.family}-{kind}-{hashlib.sha256(repr(problem).encode()).hexdigest()[:16]}"
+
+
+def _settings(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> Settings:
+    return target.tiles.get(key_of(kind, problem, target), {})
+
+
+def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
+    if cpu_depthwise.suits(walk.problem):
+        return cpu_depthwise
+    if target.winograd and settings.get("winograd", True) and cpu_winograd.suits(walk):
+        return cpu_winograd
+    return cpu_direct
 
 
 def can_pool(problem: ConvolutionProblem, target: Target) -> bool:
@@ -11,16 +35,19 @@ def can_pool(problem: ConvolutionProblem, target: Target) -> bool:
 
 
 def convolution(problem: ConvolutionProblem, epilogue: Epilogue, target: Target) -> Routine:
-    return cpu_direct.convolution(Walk(problem), epilogue, target, {})
+    walk, settings = Walk(problem), _settings("forward", problem, target)
+    return _family(walk, target, settings).convolution(walk, epilogue, target, settings)
 
 
 def convolution_input_gradient(problem: ConvolutionProblem, epilogue: Epilogue, target: Target) -> Routine:
-    return cpu_direct.convolution(Walk(problem, backward=True), epilogue, target, {})
+    walk, settings = Walk(problem, backward=True), _settings("input_gradient", problem, target)
+    return _family(walk, target, settings).convolution(walk, epilogue, target, settings)
 
 
 def convolution_weight_gradient(problem: ConvolutionProblem, target: Target) -> Routine:
-    return cpu_direct.weight_gradient(problem, target, {})
+    settings = _settings("weight_gradient", problem, target)
+    return _family(Walk(problem), target, settings).weight_gradient(problem, target, settings)
 
 
 def product(problem: ProductProblem, epilogue: Epilogue, target: Target) -> Routine:
-    return cpu_direct.product(problem, epilogue, target, {})
+    return cpu_direct.product(problem, epilogue, target, _settings("product", problem, target))

@@ -31,7 +31,8 @@ INLINE void convolve(float8 sums[ROWS][VECTORS], global const float *in, global 
                 rows[i] = !CHECKED || inside ? corner[i] + ((long)r * STEP_Y * IN_W + s * STEP_X) * IN_PITCH : zeros;
             }
             long done = (long)(r * TAPS_X + s) * DEPTH;
-            multiply(sums, rows, 1, weights + done * WIDTH, WIDTH, RUN_TAPS * DEPTH, weights + ahead + 4 * done);
+            multiply(sums, rows, 1, weights + done * WIDTH, WIDTH, RUN_TAPS * DEPTH,
+                     (size_t)(weights + ahead + 4 * done), 4 * FETCH_AHEAD);
         }
 }
 

@@ -27,7 +27,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(a), INPUT(b), OUTPUT(c) EPILOGUE_BUFFERS) {
                 float8 sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
                 multiply(sums, rows, A_DEPTH, columns, B_DEPTH, DEPTH,
-                         columns + (long)DEPTH * (WIDTH + 4 * LEAST(t, WIDTH / 4 - 1)));
+                         (size_t)(columns + (long)DEPTH * (WIDTH + 4 * LEAST(t, WIDTH / 4 - 1))), 4 * FETCH_AHEAD);
 
                 row += batch * ALL_ROWS;
                 float8 results[ROWS][VECTORS];

@@ -19,7 +19,7 @@ INLINE void put(global float *out, long row, int column, float8 value) {
 }
 
 // A NaN wins, as it does in PyTorch's pooling.
-INLINE float8 larger(float8 a, float8 b) { return (a > b) | (a != a) ? a : b; }
+INLINE float8 larger(float8 a, float8 b) { return ((a > b) | (a != a)) ? a : b; }
 
 // Storing straight from registers pays for its compile time only where sums are short and many.
 #if UNROLL_STORES

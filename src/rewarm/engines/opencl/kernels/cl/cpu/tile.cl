@@ -8,14 +8,12 @@ INLINE void multiply_once(float8 sums[ROWS][VECTORS], A_SPACE const float *a[ROW
     EACH_SUM sums[i][j] = a[i][at] * LOAD(B_SPACE, b + 8 * j) + sums[i][j];
 }
 
-// Meanwhile 4 * depth floats at `ahead` are fetched into the cache, unless it is null.
+// Meanwhile `pace` floats for each step of depth are fetched into the cache from `ahead` on.
 INLINE void multiply(float8 sums[ROWS][VECTORS], A_SPACE const float *a[ROWS], long a_step,
-                     B_SPACE const float *b, long b_step, long depth, global const float *ahead) {
-    ROLLED for (long d = 0; d < depth / 4 * 4; d += 4) {
-#if FETCH_AHEAD
-        PREFETCH(ahead + 4 * d);
-#endif
+                     B_SPACE const float *b, long b_step, long depth, size_t ahead, int pace) {
+    ROLLED for (long d = 0; d < (depth & -4); d += 4) {
+        UNROLLED for (int line = 0; line < 4 * pace; line += 16) PREFETCH(ahead + sizeof(float) * (d * pace + line));
         UNROLLED for (int u = 0; u < 4; u++) multiply_once(sums, a, (d + u) * a_step, b + (d + u) * b_step);
     }
-    UNROLLED for (long d = depth / 4 * 4; d < depth; d++) multiply_once(sums, a, d * a_step, b + d * b_step);
+    for (long d = depth & -4; d < depth; d++) multiply_once(sums, a, d * a_step, b + d * b_step);
 }

@@ -15,6 +15,10 @@ typedef float8 __attribute__((aligned(4))) LOCAL(loose8);
 // Where block `index` starts. The last one overlaps its neighbour rather than being short, so no loop has a tail.
 #define START(index, size, count) MOST(LEAST((index) * (size), (count) - (size)), 0)
 
+// Room for `count` floats in an odd number of cache lines: such a stride spreads over all cache sets.
+#define ODD_LINES(count) ((BLOCKS(count, 16) | 1) * 16)
+#define ALIGNED __attribute__((aligned(64)))
+
 // Eight floats, or all `count` of them and then zeros.
 INLINE float8 load_up_to(global const float *from, int count) {
     if (count >= 8) return LOAD(global, from);

@@ -9,8 +9,7 @@
 #define PIXELS ((long)BATCH * OUT_H * OUT_W)
 #define PANELS BLOCKS(FILTERS, WIDTH)
 #define PATCH (BLOCKS(WINDOW_H * WINDOW_W * BLOCK, ROWS) * ROWS)
-// An odd number of cache lines, so that a column of patches spreads over all cache sets.
-#define PATCH_PITCH ((BLOCKS(PATCH, 16) | 1) * 16)
+#define PATCH_PITCH ODD_LINES(PATCH)
 #define RUN_TAPS (GROUPS == 1 && BLOCK == CHANNELS && DILATION_X == 1 ? WINDOW_W : 1)
 
 INLINE void copy(float *to, global const float *from, int count) {
@@ -51,12 +50,12 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
     dy += group * FILTERS;
     partial += ((slice * get_global_size(1) + get_global_id(1)) * PANELS + first_panel) * PATCH * WIDTH;
 
-    float patches[CHUNK][PATCH_PITCH] __attribute__((aligned(64)));
+    float patches[CHUNK][PATCH_PITCH] ALIGNED;
     float8 gradients[ITEM_PANELS][CHUNK + 1][VECTORS];
     ROLLED for (int p = 0; p < CHUNK; p++)
         for (int i = WINDOW_H * WINDOW_W * BLOCK; i < PATCH; i++) patches[p][i] = 0;
     ROLLED for (long chunk = first; chunk < end; chunk += CHUNK) {
-        int count = LEAST(CHUNK, end - chunk), depth = BLOCKS(count, 4) * 4;
+        int count = LEAST(CHUNK, end - chunk), depth = (count + 3) & -4;
         ROLLED for (int p = 0; p < count; p++) {
             copy_patch(patches[p], x, chunk + p);
             ROLLED for (int panel = 0; panel < panels; panel++)
@@ -75,7 +74,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = patches[0] + row + i;
                 float8 sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
-                multiply(sums, rows, PATCH_PITCH, (const float *)gradients[panel], WIDTH, (long)(depth / 4) * 4, 0);
+                multiply(sums, rows, PATCH_PITCH, (const float *)gradients[panel], WIDTH, depth, 0, 0);
                 if (chunk > first) EACH_SUM sums[i][j] += LOAD(global, kept + i * WIDTH + 8 * j);
                 EACH_SUM STORE(global, kept + i * WIDTH + 8 * j, sums[i][j]);
             }

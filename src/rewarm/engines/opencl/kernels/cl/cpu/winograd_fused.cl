@@ -1,0 +1,52 @@
+// Winograd for small weights and many tiles: a work-item takes TILES tiles at a time through the input
+// transform, the 36 products and the output transform without leaving its cache. The weights stream by.
+#include "cpu/vectors.cl"
+#define A_SPACE private
+#define B_SPACE global
+#define TILE_SPACE private
+#include "cpu/tile.cl"
+#include "cpu/winograd.cl"
+#include "cpu/winograd_tiles.cl"
+#include "cpu/winograd_output.cl"
+
+#define PANELS BLOCKS(COLUMNS, WIDTH)
+#define V_STEP ODD_LINES(TILES * DEPTH)
+#define GROUPS_OF_ROWS BLOCKS(ALL_TILES, ROWS)
+// The tiles of one position share the fetching of the next position's weights.
+#define PACE (FETCH_AHEAD * BLOCKS(WIDTH / 4, TILES / ROWS) * 4)
+
+CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
+    OPEN_INPUT(in);
+    OPEN_INPUT(packed);
+    OPEN_OUTPUT(out);
+    EPILOGUE_OPEN
+    float inputs[36 * V_STEP] ALIGNED;
+    float8 products[TILES][37][VECTORS] ALIGNED;
+    long item = get_global_id(0), end = LEAST(GROUPS_OF_ROWS * (item + 1) / ITEMS * ROWS, ALL_TILES);
+    ROLLED for (long first = GROUPS_OF_ROWS * item / ITEMS * ROWS; first < end; first += TILES) {
+        int count = LEAST(TILES, end - first);
+        ROLLED for (int t = 0; t < BLOCKS(count, ROWS) * ROWS; t++) {
+            int3 place = place_of(first + LEAST(t, count - 1));
+            ROLLED for (int v = 0; v < BLOCKS(DEPTH, 8); v++)
+                transform_input(inputs + t * DEPTH + START(v, 8, DEPTH), V_STEP, in + START(v, 8, DEPTH), place);
+        }
+        ROLLED for (int panel = 0; panel < PANELS; panel++) {
+            ROLLED for (long position = 0; position < 36; position++) {
+                global const float *weights = packed + (panel * 36 + position) * U_STEP;
+                ROLLED for (long t = 0; t < count; t += ROWS) {
+                    const float *rows[ROWS];
+                    UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + t * DEPTH + i * DEPTH;
+                    float8 sums[ROWS][VECTORS];
+                    EACH_SUM sums[i][j] = 0;
+                    multiply(sums, rows, 1, weights, WIDTH, DEPTH, (size_t)(weights + U_STEP + t / ROWS * PACE * DEPTH), PACE);
+                    EACH_SUM products[t + i][position][j] = sums[i][j];
+                }
+            }
+            ROLLED for (int t = 0; t < count; t++) {
+                int3 place = place_of(first + t);
+                ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
+                    transform_output(out, &products[t][0][j], place, START(panel * VECTORS + j, 8, COLUMNS) EPILOGUE_ARGUMENTS);
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+// The weight gradient of small weights: a work-item transforms its slice of the tiles itself, TILES at a
+// time, for BLOCK channels and ITEM_PANELS panels of filters. It stores that slice's share of dw.
+#include "cpu/vectors.cl"
+#define A_SPACE private
+#define B_SPACE private
+#define TILE_SPACE private
+#include "cpu/tile.cl"
+#include "cpu/winograd.cl"
+#include "cpu/winograd_tiles.cl"
+#include "cpu/winograd_gradient.cl"
+
+#define BLOCK_ROWS (BLOCKS(BLOCK, ROWS) * ROWS)
+#define V_STEP ODD_LINES(TILES * BLOCK + ROWS)
+#define Z_STEP ODD_LINES(ITEM_PANELS * TILES * WIDTH)
+#define SUM_STEP (ITEM_PANELS * BLOCK_ROWS * VECTORS)
+
+CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
+    OPEN_INPUT(x);
+    OPEN_INPUT(dy);
+    OPEN_OUTPUT(dw);
+    int first_slot = get_global_id(0) * BLOCK, slots = LEAST(BLOCK, SLOTS - first_slot);
+    int first_vector = get_global_id(1) * ITEM_PANELS * VECTORS;
+    int panels = LEAST(ITEM_PANELS, BLOCKS(COLUMNS, WIDTH) - first_vector / VECTORS);
+    long slice = get_global_id(2), first = ALL_TILES * slice / SLICES, end = ALL_TILES * (slice + 1) / SLICES;
+    float inputs[36 * V_STEP] ALIGNED, gradients[36 * Z_STEP] ALIGNED;
+    float8 totals[36][ITEM_PANELS][BLOCK_ROWS][VECTORS] ALIGNED;
+    ROLLED for (int i = 0; i < 36 * V_STEP; i += 8) STORE(private, inputs + i, 0);
+    ROLLED for (long chunk = first; chunk < end; chunk += TILES) {
+        int count = LEAST(TILES, end - chunk);
+        ROLLED for (int t = 0; t < count; t++) {
+            int3 place = place_of(chunk + t);
+            ROLLED for (int slot = 0; slot < slots; slot += 8)
+                transform_input(inputs + t * BLOCK + slot, V_STEP, x + LEAST(first_slot + slot, DEPTH - 8), place);
+            ROLLED for (int v = 0; v < panels * VECTORS; v++)
+                transform_gradient(gradients + (v / VECTORS * TILES + t) * WIDTH + v % VECTORS * 8, Z_STEP,
+                                   dy + START(first_vector + v, 8, COLUMNS), place);
+        }
+        ROLLED for (long position = 0; position < 36; position++)
+            ROLLED for (long panel = 0; panel < panels; panel++)
+                ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
+                    const float *rows[ROWS];
+                    UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + slot + i;
+                    float8 sums[ROWS][VECTORS];
+                    EACH_SUM sums[i][j] = 0;
+                    multiply(sums, rows, BLOCK, gradients + position * Z_STEP + panel * TILES * WIDTH, WIDTH, count, 0, 0);
+                    if (chunk > first) EACH_SUM sums[i][j] += totals[position][panel][slot + i][j];
+                    EACH_SUM totals[position][panel][slot + i][j] = sums[i][j];
+                }
+    }
+    ROLLED for (int v = 0; v < LEAST(panels * VECTORS, BLOCKS(COLUMNS, 8) - first_vector); v++)
+        ROLLED for (int slot = 0; slot < slots; slot++)
+            store_weights(dw + slice * COLUMNS * DEPTH * 9, &totals[0][v / VECTORS][slot][v % VECTORS], SUM_STEP,
+                          first_slot + slot, first_vector + v, false);
+}

@@ -1,0 +1,39 @@
+// The weight gradient of large weights, from `count` tiles transformed beforehand in blocks of TILES.
+// A work-item takes BLOCK channels and one panel of filters. Chunks after the first add to dw.
+#include "cpu/vectors.cl"
+#define A_SPACE global
+#define B_SPACE global
+#include "cpu/tile.cl"
+#include "cpu/winograd.cl"
+#include "cpu/winograd_gradient.cl"
+
+#define V_STEP ODD_LINES(TILES * BLOCK)
+#define Z_STEP ODD_LINES(TILES * WIDTH)
+#define PANELS BLOCKS(COLUMNS, WIDTH)
+#define PACE (BLOCKS(WIDTH / 4, BLOCK / ROWS) * 4)
+
+CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw), long first, long count) {
+    OPEN_INPUT(inputs);
+    OPEN_INPUT(gradients);
+    OPEN_OUTPUT(dw);
+    long panel = get_global_id(0), block = get_global_id(1);
+    int slots = LEAST(BLOCK, SLOTS - block * BLOCK);
+    float8 totals[BLOCK][37][VECTORS] ALIGNED;
+    ROLLED for (long tiles = 0; tiles * TILES < count; tiles++) {
+        global const float *a = inputs + (tiles * BLOCKS(DEPTH, BLOCK) + block) * 36 * V_STEP;
+        global const float *b = gradients + (tiles * PANELS + panel) * 36 * Z_STEP;
+        ROLLED for (long position = 0; position < 36; position++, a += V_STEP, b += Z_STEP)
+            ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
+                global const float *rows[ROWS];
+                UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = a + slot + i;
+                float8 sums[ROWS][VECTORS];
+                EACH_SUM sums[i][j] = 0;
+                multiply(sums, rows, BLOCK, b, WIDTH, LEAST(TILES, count - tiles * TILES), (size_t)(a + V_STEP + slot * TILES), ROWS);
+                if (tiles) EACH_SUM sums[i][j] += totals[slot + i][position][j];
+                EACH_SUM totals[slot + i][position][j] = sums[i][j];
+            }
+    }
+    ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
+        ROLLED for (int slot = 0; slot < slots; slot++)
+            store_weights(dw, &totals[slot][0][j], VECTORS, block * BLOCK + slot, panel * VECTORS + j, first > 0);
+}

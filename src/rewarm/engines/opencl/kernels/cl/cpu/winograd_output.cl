@@ -1,0 +1,21 @@
+// Takes a tile's 36 sums, VECTORS apart, back to 4 x 4 results, and finishes and stores those in the picture.
+#include "cpu/store.cl"
+
+INLINE void transform_output(global float *out, const float8 *sums, int3 place, int column EPILOGUE_PARAMETERS) {
+    float8 columns[4][6], line[POOL][4];
+    ROLLED for (int j = 0; j < 6; j++) {
+        times_a(line[0], sums + j * VECTORS, 6 * VECTORS);
+        UNROLLED for (int i = 0; i < 4; i++) columns[i][j] = line[0][i];
+    }
+    ROLLED for (int i = 0; i < (OUT_H % 4 ? LEAST(4, OUT_H - place.y) : 4); i += POOL) {
+        long y = (long)place.z * OUT_H + place.y + i, row = y * OUT_W + place.x;
+        UNROLLED for (int k = 0; k < POOL; k++) times_a(line[k], columns[i + k], 1);
+        UNROLLED for (int j = 0; j < 4; j += POOL) {
+            if (j > (OUT_W - 1) % 4 && place.x + j >= OUT_W) continue;
+            float8 value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
+            UNROLLED for (int k = 1; k < POOL * POOL; k++)
+                value = larger(value, finish(line[k / 2][j + k % 2], row + k / 2 * OUT_W + j + k % 2, column EPILOGUE_ARGUMENTS));
+            put(out, POOL > 1 ? (y >> 1) * (OUT_W / 2) + (place.x >> 1) + j / 2 : row + j, column, value);
+        }
+    }
+}

@@ -1,0 +1,24 @@
+// Transforms the `count` tiles from `first` on into [tile block][channel block][position][TILES][BLOCK].
+// The picture is the input or, with GRADIENT, the result's gradient.
+#include "cpu/vectors.cl"
+#define TILE_SPACE global
+#include "cpu/winograd.cl"
+#include "cpu/winograd_tiles.cl"
+
+#define CHANNELS (GRADIENT ? COLUMNS : DEPTH)
+#define STEP ODD_LINES(TILES * BLOCK)
+
+CPU_KERNEL KERNEL_NAME(INPUT(in), OUTPUT(staged), long first, long count) {
+    OPEN_INPUT(in);
+    OPEN_OUTPUT(staged);
+    long block = get_global_id(0), tiles = get_global_id(1);
+    staged += (tiles * BLOCKS(CHANNELS, BLOCK) + block) * 36 * STEP;
+    ROLLED for (int t = 0; t < TILES; t++) {
+        int3 place = place_of(first + LEAST(tiles * TILES + t, count - 1));
+        ROLLED for (int v = 0; v < BLOCK / 8; v++) {
+            global const float *from = in + START(block * (BLOCK / 8) + v, 8, CHANNELS);
+            if (GRADIENT) transform_gradient(staged + t * BLOCK + 8 * v, STEP, from, place);
+            else transform_input(staged + t * BLOCK + 8 * v, STEP, from, place);
+        }
+    }
+}

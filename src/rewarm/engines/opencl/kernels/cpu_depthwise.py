@@ -1,0 +1,49 @@
+"""Convolutions with one channel and one filter to a group, on a CPU."""
+
+import math
+
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Routine, Target
+from rewarm.engines.opencl.kernels.cpu_direct import pack, sum_slices
+from rewarm.engines.opencl.kernels.cpu_tiles import Settings, Tile, wanted_items
+from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block, problem_constants, sizes, steps
+from rewarm.engines.opencl.kernels.sources import launch
+
+
+def suits(problem: ConvolutionProblem) -> bool:
+    """There must be a whole vector of channels, and a window's row short enough to unroll."""
+    short = problem.window[1] * problem.dilation[1] <= 16 and problem.stride[1] <= 4 and problem.padding[1] >= 0
+    return problem.groups == problem.channels == problem.filters >= 8 and short
+
+
+def _items(problem: ConvolutionProblem, target: Target) -> int:
+    # Memory sets the pace here, so each multiply-add takes several times longer than in a product.
+    work = 4 * problem.batch * problem.channels * math.prod((*problem.output, *problem.window))
+    return wanted_items(work, target)
+
+
+def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
+    problem, (y, x) = walk.problem, walk.axes
+    layout = {"GROUPS": 1, "DEPTH": 1, "COLUMNS": problem.groups, **sizes(WINDOW=problem.window)}
+    layout |= {"W_GROUP": 0, "W_DEPTH": 0, "W_COLUMN": math.prod(problem.window), **steps(TAPS=problem.window)}
+    packing, size = pack(layout, "w", blocks(problem.groups, 8), 1)
+    lines = blocks(problem.batch * y.result, _items(problem, target))
+    constants = {
+        **problem_constants(problem),
+        **sizes(IN=(y.source, x.source), OUT=(y.result, x.result)),
+        "BACKWARD": walk.backward,
+        "COLUMNS": problem.groups,
+        "OUT_PITCH": epilogue.row_stride or problem.groups,
+        "SPAN": even_block(x.result, settings.get("span", 10 if problem.window[1] <= 3 else 8), x.spread),
+        "LINES": lines,
+    }
+    grid = (blocks(problem.batch * y.result, lines),)
+    main = launch("cpu/depthwise.cl", constants, [walk.source, "packed"], walk.result, grid, epilogue=epilogue)
+    return Routine("depthwise", (packing, main), {"packed": size})
+
+
+def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+    slices = min(_items(problem, target), problem.batch * problem.output[0])
+    constants = {**problem_constants(problem), "SLICES": slices}
+    partial = launch("cpu/depthwise_gradient.cl", constants, ["x", "dy"], "partial", (slices,))
+    total, size = sum_slices(1, 1, problem.groups, math.prod(problem.window), 1, Tile(1, 1), slices)
+    return Routine("depthwise", (partial, total), {"partial": size})

@@ -1,0 +1,147 @@
+"""3 x 3 convolutions by Winograd's F(4x4, 3x3) on a CPU, in all three passes."""
+
+import math
+from collections.abc import Iterator
+
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, Routine, Target
+from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, Settings, register_tile, wanted_items
+from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block
+from rewarm.engines.opencl.kernels.sources import launch
+
+POSITIONS = 36
+# Channels times filters up to which transformed weights, or their gradient's sums, stay in a shared cache.
+SMALL_WEIGHTS = 128 * 256
+SMALL_GRADIENT = 64 * 128
+# Floats of transformed tiles that are held at a time.
+STAGE_LIMIT = 3 << 20
+
+
+def _odd_lines(count: int) -> int:
+    return (blocks(count, 16) | 1) * 16
+
+
+def _tiles(walk: Walk) -> int:
+    return walk.problem.batch * math.prod(blocks(axis.result, 4) for axis in walk.axes)
+
+
+def suits(walk: Walk) -> bool:
+    """Whether it saves work. The batch has no say, so that it cannot change a sample's result."""
+    problem = walk.problem
+    if problem.window != (3, 3) or problem.stride != (1, 1) or problem.dilation != (1, 1) or problem.groups > 1:
+        return False
+    if walk.depth % 8 and walk.depth > 512:
+        return False
+    # Multiply-adds for each tile; transforming one channel of it costs as much as 200 of them.
+    depth, columns = walk.depth, 8 * blocks(walk.columns, 8)
+    tiles = _tiles(walk) // problem.batch
+    saved = 9 * depth * columns * math.prod(axis.result for axis in walk.axes)
+    return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved
+
+
+def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[tuple[int, int]]:
+    """The first tile and the count of each chunk that is staged at a time."""
+    limit = STAGE_LIMIT * blocks(target.compute_units, 8)
+    size = even_block(tiles, max(limit // (POSITIONS * channels * block), 1) * block, block)
+    return ((first, min(size, tiles - first)) for first in range(0, tiles, size))
+
+
+def _stage(
+    walk: Walk, source: str, name: str, tiles: int, block: int, chunk: tuple[int, int], gradient: bool = False
+) -> tuple[Launch, int]:
+    """The launch that transforms a chunk of `source` into `name`, and the size of that."""
+    constants = {**walk.constants(), "GRADIENT": gradient, "TILES": tiles, "BLOCK": block}
+    grid = (blocks(walk.columns if gradient else walk.depth, block), blocks(chunk[1], tiles))
+    size = math.prod(grid) * POSITIONS * _odd_lines(tiles * block)
+    return launch("cpu/winograd_stage.cl", constants, [source], name, grid, numbers=chunk), size
+
+
+def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
+    tiles = _tiles(walk)
+    tile = register_tile(
+        tiles, walk.columns, {"vectors": 2, **settings} if walk.columns % 16 == 0 else settings, widest=3
+    )
+    panels, step = blocks(walk.columns, tile.width), _odd_lines(walk.depth * tile.width)
+    rounds = settings.get("tiles") or min(
+        max(CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 2 if walk.depth <= 256 else 1), 3
+    )
+    size = panels * POSITIONS * step
+    items = min(wanted_items(tiles * size, target), blocks(tiles, rounds * tile.rows))
+    if items > target.compute_units:
+        items -= items % target.compute_units
+    constants = {**constants, **tile.constants(), "U_STEP": step}
+    packing = launch("cpu/winograd_pack.cl", constants, ["w"], "packed", (panels,))
+    constants |= {"TILES": rounds * tile.rows, "ITEMS": items, "FETCH_AHEAD": settings.get("fetch", size > CORE_CACHE)}
+    main = launch("cpu/winograd_fused.cl", constants, [walk.source, "packed"], walk.result, (items,), epilogue=epilogue)
+    return Routine("winograd", (packing, main), {"packed": size})
+
+
+def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
+    tiles = _tiles(walk)
+    most = even_block(tiles, settings.get("staged_tiles", 72))
+    tile = register_tile(most, walk.columns, settings, widest=3)
+    held = blocks(most, tile.rows) * tile.rows
+    block = max(each for each in range(8, settings.get("block", 64) + 1, 8) if walk.depth % each == 0)
+    constants = {**constants, **tile.constants(), "TILES": held, "BLOCK": block}
+    launches, size = [], 0
+    for chunk in _chunks(tiles, held, walk.depth, target):
+        stage, needed = _stage(walk, walk.source, "staged", held, block, chunk)
+        grid = (blocks(walk.columns, tile.width), blocks(chunk[1], held))
+        reads = ["staged", "w"]
+        main = launch("cpu/winograd_staged.cl", constants, reads, walk.result, grid, epilogue=epilogue, numbers=chunk)
+        launches += [stage, main]
+        size = max(size, needed)
+    return Routine("winograd staged", tuple(launches), {"staged": size})
+
+
+def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
+    constants = {**walk.constants(), "POOL": 1 + epilogue.pool, "OUT_PITCH": epilogue.row_stride or walk.columns}
+    weights = walk.depth * walk.columns
+    few_tiles = _tiles(walk) < 32 * target.compute_units and weights >= 64 * 64
+    staged = settings.get("staged", weights > SMALL_WEIGHTS or few_tiles) or walk.depth > 512
+    return (_staged if staged and walk.depth % 8 == 0 else _fused)(walk, constants, epilogue, target, settings)
+
+
+def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
+    tiles, size = _tiles(walk), 9 * walk.depth * walk.columns
+    block = even_block(walk.depth, settings.get("block", 64), 8)
+    tile = register_tile(block, walk.columns, settings, widest=3)
+    panels = blocks(walk.columns, tile.width)
+    item_panels = even_block(panels, settings.get("filters", 64) // tile.width)
+    grid = (blocks(walk.depth, block), blocks(panels, item_panels))
+    held = settings.get("gradient_tiles", 32)
+    slices = max(1, min(blocks(wanted_items(4 * tiles * size, target), 4 * math.prod(grid)), tiles // held))
+    constants = {**walk.constants(), **tile.constants()}
+    constants |= {"BLOCK": block, "ITEM_PANELS": item_panels, "TILES": held, "SLICES": slices}
+    result = "partial" if slices > 1 else "dw"
+    main = launch("cpu/winograd_gradient_fused.cl", constants, ["x", "dy"], result, (*grid, slices))
+    if slices == 1:
+        return Routine("winograd", (main,))
+    span = 4096
+    total = launch(
+        "add_slices.cl", {"SIZE": size, "SLICES": slices, "SPAN": span}, ["partial"], "dw", (blocks(size, span),)
+    )
+    return Routine("winograd", (main, total), {"partial": slices * size})
+
+
+def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
+    # Whole vectors and whole register tiles, in an odd number of cache lines.
+    block = 48
+    tile = register_tile(block, walk.columns, settings, widest=3)
+    tiles = _tiles(walk)
+    held = even_block(tiles, settings.get("gradient_tiles", 64), 4)
+    constants = {**walk.constants(), **tile.constants(), "TILES": held, "BLOCK": block}
+    grid = (blocks(walk.columns, tile.width), blocks(walk.depth, block))
+    launches: list[Launch] = []
+    scratch: dict[str, int] = {}
+    for chunk in _chunks(tiles, held, walk.depth + walk.columns, target):
+        for source, name, width in (("x", "inputs", block), ("dy", "gradients", tile.width)):
+            stage, size = _stage(walk, source, name, held, width, chunk, gradient=source == "dy")
+            launches.append(stage)
+            scratch.setdefault(name, size)
+        launches.append(launch("cpu/winograd_gradient_staged.cl", constants, list(scratch), "dw", grid, numbers=chunk))
+    return Routine("winograd staged", tuple(launches), scratch)
+
+
+def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+    staged = settings.get("staged", problem.channels * problem.filters > SMALL_GRADIENT)
+    return (_gradient_staged if staged else _gradient_fused)(Walk(problem), target, settings)
