@@ -1,0 +1,33 @@
+"""Ops whose geometry follows the size of their inputs."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rewarm.compute.registry import Call, computes
+from rewarm.model.ops.fitting import AdaptivePool, CentredConcat
+
+
+@computes(CentredConcat)
+def centred_concat(op: CentredConcat, call: Call) -> Tensor:
+    amounts = [[amount for pair in reversed(padding) for amount in pair] for padding in op.paddings(call.shapes)]
+    parts = [functional.pad(x, pad) if any(pad) else x for x, pad in zip(call.inputs, amounts, strict=True)]
+    return torch.cat(parts, op.axis)
+
+
+@computes(AdaptivePool)
+def adaptive_pool(op: AdaptivePool, call: Call) -> Tensor:
+    """Columns first, then rows, so that of equal maxima the first in reading order takes the gradient."""
+    x = call.x
+    for axis in (3, 2):
+        length, cells = x.shape[axis], op.size[axis - 2]
+        if length % cells == 0:
+            x = _reduced(op, x.unflatten(axis, (cells, -1)), axis + 1)
+        else:
+            spans = op.spans(axis - 2, length)
+            x = torch.stack([_reduced(op, x.narrow(axis, start, stop - start), axis) for start, stop in spans], axis)
+    return x
+
+
+def _reduced(op: AdaptivePool, x: Tensor, axis: int) -> Tensor:
+    return x.max(axis).values if op.kind == "max" else x.mean(axis)

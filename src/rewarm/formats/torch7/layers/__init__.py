@@ -1,0 +1,1 @@
+"""Translations of modules into ops, by kind of module."""

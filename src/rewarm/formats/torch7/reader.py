@@ -1,0 +1,164 @@
+"""Read a .t7, a waifu2x JSON model or a built-in architecture."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rewarm.errors import FormatError, ModelError, TrainingError
+from rewarm.files.compression import read_bytes
+from rewarm.files.content import Kind, require_kind
+from rewarm.files.text import decode_text
+from rewarm.formats.request import Request
+from rewarm.formats.torch7.architectures import ARCHITECTURES, built_in
+from rewarm.formats.torch7.input_shape import declared_graph, input_names
+from rewarm.formats.torch7.json_model import tree_from_json
+from rewarm.formats.torch7.layers.pointwise import PLAIN_IN_TRAINING
+from rewarm.formats.torch7.network import INPUT, require_known_modules, translate
+from rewarm.formats.torch7.parser import is_ascii, parse
+from rewarm.formats.torch7.serialiser import serialise
+from rewarm.formats.torch7.settings import Settings, settings_of
+from rewarm.formats.torch7.training import Trainer
+from rewarm.formats.torch7.tree import Module, network_in
+from rewarm.formats.torch7.weights import Weights
+from rewarm.model.graph import Graph
+from rewarm.model.model import ModelData, Origin
+from rewarm.model.ops.convolution import Linear
+from rewarm.model.ops.layout import Reshape
+from rewarm.model.ops.normalisation import Softmax
+from rewarm.model.recipe import Progress
+from rewarm.model.sources.pairs import Pairs
+from rewarm.model.tasks.base import Classification, PictureInput, Task
+from rewarm.model.tasks.upscaling import Upscaling, geometry_of
+
+FAMILY = "torch7"
+BUILT_IN = "waifu2x:"
+SKELETON, ENCODING = "skeleton", "encoding"
+UNIT_RANGE = PictureInput(scale=1 / 255)
+RESUME_NOTE = (
+    "A .t7 holds weights alone, so Adam's moments and the data order start afresh, as they did in waifu2x. "
+    "The setting resume_epoch continues the decay of the rate."
+)
+
+
+def read(request: Request) -> ModelData:
+    settings, file = settings_of(request), str(request.definition)
+    root, encoding = load_tree(request.definition, settings)
+    network = network_in(root, file)
+    require_known_modules(network)
+    weights = Weights(network)
+    graph = prediction_graph(weights, request, settings)
+    values, unmatched = values_of(weights, graph), ()
+    if request.weights:
+        values, unmatched = matched_values(request, weights, graph, settings)
+    task = task_of(network, graph)
+    weights.hollow_out()
+    origin = Origin(FAMILY, request.definition.name, {SKELETON: serialise(root, hollow=True), ENCODING: encoding})
+    model = ModelData(graph, origin, values, task, UNIT_RANGE, unmatched=unmatched)
+    if request.purpose == "predict":
+        return model
+    return with_recipe(model, request, Trainer(weights, graph, task if isinstance(task, Upscaling) else None, settings))
+
+
+def load_tree(path: Path, settings: Settings) -> tuple[Any, bytes]:
+    """Return what the file holds, and the encoding to save it in. waifu2x itself reads ascii."""
+    if str(path).startswith(BUILT_IN):
+        name = str(path).removeprefix(BUILT_IN)
+        if name not in ARCHITECTURES:
+            known = ", ".join(BUILT_IN + each for each in ARCHITECTURES)
+            raise FormatError(f"There is no architecture {str(path)!r}. Choose among {known}.")
+        return built_in(name, 3 if settings.color == "rgb" else 1), b"ascii"
+    kind = require_kind(path, "a Torch7 model", Kind.TORCH7, Kind.JSON)
+    content = read_bytes(path)
+    if kind == Kind.JSON:
+        return tree_from_json(decode_text(content), str(path)), b"ascii"
+    return parse(content, str(path)), b"ascii" if is_ascii(content) else b"binary"
+
+
+def prediction_graph(weights: Weights, request: Request, settings: Settings) -> Graph:
+    network, names, arrays = weights.network, input_names(weights.network), request.arrays or {}
+    if settings.input_shape:
+        shapes = dict.fromkeys(names, settings.sizes("input_shape"))
+    elif all(arrays.get(name) for name in names) and not is_marked(network):
+        shapes = {name: (1, *arrays[name][1:]) for name in names}
+    else:
+        side = network.integer("w2nn_input_size", 256, least=1)
+        return declared_graph(weights, side if is_marked(network) else None)
+    builder, outputs = translate(weights, shapes)
+    return builder.finish(outputs)
+
+
+def values_of(weights: Weights, graph: Graph) -> dict[str, np.ndarray]:
+    stored = [each for each in weights.all() if each.tensor.storage and not each.tensor.storage.hollow]
+    shapes = {key: parameter.shape for key, parameter in graph.parameters.items()}
+    # What the graph does not use is kept too, as the writer must put it back.
+    return {each.key: each.read().reshape(shapes.get(each.key, each.tensor.shape)) for each in stored}
+
+
+def matched_values(
+    request: Request, weights: Weights, graph: Graph, settings: Settings
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
+    """Take the weights of another tree: in order if all fit that way, and otherwise by path."""
+    assert request.weights is not None
+    others = Weights(network_in(load_tree(request.weights, settings)[0], str(request.weights))).all()
+    own = weights.all()
+    if [each.tensor.size for each in own] == [each.tensor.size for each in others]:
+        given = {mine.key: theirs for mine, theirs in zip(own, others, strict=True)}
+    else:
+        given = {each.key: each for each in others}
+    values = {}
+    for each in own:
+        other = given.get(each.key)
+        if other and (other.tensor.size, other.tensor.shape[0]) == (each.tensor.size, each.tensor.shape[0]):
+            shape = graph.parameters[each.key].shape if each.key in graph.parameters else each.tensor.shape
+            values[each.key] = other.read().reshape(shape)
+    unmatched = tuple(key for key in given if key not in values)
+    missing = [each.key for each in own if each.key not in values]
+    if request.purpose != "fine-tune" and (unmatched or missing):
+        raise ModelError(
+            f"{request.weights} does not fit {request.definition}: they differ at "
+            f"{', '.join(list(dict.fromkeys([*missing, *unmatched]))[:10])}. A .t7 holds its own network, "
+            "so pass it alone; or fine-tune, which takes the layers that fit."
+        )
+    return values, unmatched
+
+
+def is_marked(network: Module) -> bool:
+    """Whether anything in the tree comes from waifu2x."""
+    described = any(isinstance(key, str) and key.startswith("w2nn_") for key in network.instance.fields)
+    return described or any(module.instance.name.startswith("w2nn.") for module in network.walk())
+
+
+def task_of(network: Module, graph: Graph) -> Task | None:
+    last, shape = graph.nodes[-1].op, graph.shapes()[graph.value(graph.outputs[0])]
+    if (is_marked(network) or isinstance(last, Reshape)) and geometry_of(graph):
+        tiles = network.integers("w2nn_valid_input_size", 4096) if network.has("w2nn_valid_input_size") else ()
+        tiles = (network.integer("w2nn_input_size"),) if network.has("w2nn_input_size") else tiles
+        return Upscaling(tiles, network.flag("w2nn_gcn"))
+    takes_picture = len(graph.inputs.get(INPUT, ())) == 4
+    if takes_picture and len(graph.outputs) == 1 and len(shape) == 2 and isinstance(last, Softmax | Linear):
+        return Classification(graph.outputs[0], normalised=isinstance(last, Softmax) and not last.log)
+    return None
+
+
+def with_recipe(model: ModelData, request: Request, trainer: Trainer) -> ModelData:
+    notes: list[str] = []
+    task = model.task
+    if request.arrays:
+        recipe = trainer.on_arrays(request.arrays)
+    elif request.data:
+        recipe, notes = trainer.on_pictures(request.data)
+        [source] = recipe.stages[0].sources
+        if isinstance(source, Pairs):
+            task = replace(trainer.task or Upscaling(), enlarge=1 if source.small_input else source.degradation.scale)
+    else:
+        raise TrainingError(
+            f"{request.definition} names no data of its own. Pass data= (--data): a folder of pictures, "
+            "a list of them, or arrays under the keys 'data' and 'target'."
+        )
+    if plain := sorted({module.kind for module in trainer.weights.network.walk()}.intersection(PLAIN_IN_TRAINING)):
+        notes.append(f"{', '.join(plain)} will act as when evaluating, adding no noise or penalty.")
+    resumes = request.purpose == "resume"
+    notes += [RESUME_NOTE] * resumes
+    return replace(model, task=task, recipe=recipe, progress=Progress() if resumes else None, notes=tuple(notes))

@@ -1,0 +1,30 @@
+"""Put a model's weights back into the tree that it was read from."""
+
+from pathlib import Path
+
+from rewarm.errors import ModelError
+from rewarm.files.atomic import write_bytes
+from rewarm.formats.torch7.json_model import json_of
+from rewarm.formats.torch7.parser import parse
+from rewarm.formats.torch7.reader import ENCODING, FAMILY, SKELETON
+from rewarm.formats.torch7.serialiser import serialise
+from rewarm.formats.torch7.tree import network_in
+from rewarm.formats.torch7.weights import Weights
+from rewarm.model.model import ModelData
+
+
+def write(model: ModelData, path: Path) -> None:
+    """Write a .t7 with the source's classes, tensor types and encoding, or waifu2x's JSON by that suffix."""
+    documents = model.origin.documents
+    if model.origin.family != FAMILY or SKELETON not in documents:
+        raise ModelError(f"{path}: only a model that came from Torch7 can be saved so. Use .safetensors or .onnx.")
+    root = parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=True)
+    weights = Weights(network_in(root, str(path)))
+    sizes = {key: values.size for key, values in model.weights.items()}
+    if missing := [each.key for each in weights.all() if sizes.get(each.key) != each.tensor.size]:
+        raise ModelError(f"{path}: the model has no weights for {', '.join(missing[:10])}. Train it before saving.")
+    weights.fill(model.weights)
+    if path.suffix.lower() == ".json":
+        write_bytes(path, json_of(weights.network))
+    else:
+        write_bytes(path, serialise(root, text=documents.get(ENCODING) == b"ascii"))
