@@ -1,0 +1,31 @@
+"""Recurrent cells, unrolled over time."""
+
+import torch
+from torch import Tensor
+
+from rewarm.compute.ops.layout import padded
+from rewarm.compute.registry import Call, computes
+from rewarm.model.ops.sequences import Recurrence
+
+
+@computes(Recurrence)
+def recurrence(op: Recurrence, call: Call) -> list[Tensor]:
+    drive, continuation, *given = call.inputs
+    weights, *carried = call.parameters
+    extra_rows = drive.shape[1] - op.streams
+    state = [each[0] for each in given] or [padded(each, ((0, extra_rows), (0, 0))) for each in carried]
+    outputs = []
+    for now, goes_on in zip(drive.unbind(), continuation.detach().unsqueeze(2).unbind(), strict=True):
+        total = torch.addmm(now, state[0] * goes_on, weights.t())
+        state = _lstm(total, state[1] * goes_on) if op.cell == "lstm" else [total.tanh()]
+        outputs.append(state[0])
+    if not op.streams:
+        return [torch.stack(outputs), *(each.unsqueeze(0) for each in state)]
+    call.stored.update((index, padded(each, ((0, -extra_rows), (0, 0)))) for index, each in enumerate(state, 1))
+    return [torch.stack(outputs)]
+
+
+def _lstm(total: Tensor, cell: Tensor) -> list[Tensor]:
+    admit, keep, emit, candidate = total.chunk(4, 1)
+    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
+    return [emit.sigmoid() * cell.tanh(), cell]

@@ -1,0 +1,204 @@
+"""Build the nets of one model, which share their parameters, and its recipe."""
+
+import contextlib
+import copy
+import dataclasses
+from collections.abc import Iterator
+
+from rewarm.errors import ModelError, RewarmError
+from rewarm.formats.caffe.definition import Definition, Phase
+from rewarm.formats.caffe.deploy import with_plain_inputs
+from rewarm.formats.caffe.documents import Documents
+from rewarm.formats.caffe.feeds import Feeder, UnknownShapeError, declared_shapes
+from rewarm.formats.caffe.layer import NetContext, Shared
+from rewarm.formats.caffe.matching import matched_weights
+from rewarm.formats.caffe.message import Message
+from rewarm.formats.caffe.net import Net, build_net
+from rewarm.formats.caffe.selection import feeding_layers, is_loss
+from rewarm.formats.caffe.settings import Settings
+from rewarm.formats.caffe.solver import schedule_of, snapshot_prefix, update_of
+from rewarm.formats.caffe.stored import StoredBlobs
+from rewarm.formats.caffe.tasks import labels_of, picture_of, task_of
+from rewarm.formats.caffe.text import render
+from rewarm.formats.request import Request
+from rewarm.model import rules, schedules
+from rewarm.model.graph import Graph
+from rewarm.model.model import ModelData
+from rewarm.model.recipe import Recipe, Stage, Test
+from rewarm.model.record import Shape
+from rewarm.model.sources.base import Split
+
+_USUAL_SIDES = (32, 224, 227, 256, 299, 300, 28, 64, 96, 112, 128, 48, 24, 12)
+
+
+class Assembly:
+    """`trained_net` is the one whose blobs a solver state lists."""
+
+    def __init__(
+        self,
+        request: Request,
+        settings: Settings,
+        definition: Definition,
+        predicting: list[Message],
+        stored: StoredBlobs,
+    ) -> None:
+        self.request = request
+        self.settings = settings
+        self.definition = definition
+        self.predicting = predicting
+        self.shared = Shared(stored, settings.crop)
+        self.assumed: Shape = settings.input_shape[-3:]
+        self.trained_net: Net
+
+    def model(self) -> ModelData:
+        try:
+            return self.attempt()
+        except UnknownShapeError:
+            for sample in self.usual_shapes():
+                self.assumed = sample
+                with contextlib.suppress(ModelError):
+                    model = self.attempt()
+                    name, shape = next(iter(model.graph.inputs.items()))
+                    self.shared.warnings.append(
+                        f"{self.definition.prediction.file} does not state the size of {name!r}, and its data cannot "
+                        f"be opened. {shape[1:]} is the first usual size that fits; set input_shape for another."
+                    )
+                    return model
+            raise
+
+    def usual_shapes(self) -> Iterator[Shape]:
+        """Digits come first, unless a crop or a mean file speaks of photographs."""
+        transforms = [layer.transform_param for layer in self.predicting]
+        if not any(each.crop_size > 28 or each.mean_file for each in transforms):
+            yield 1, 28, 28
+        yield from ((channels, side, side) for side in _USUAL_SIDES for channels in (3, 1))
+
+    def attempt(self) -> ModelData:
+        self.shared = Shared(self.shared.stored, self.shared.crop)
+        purpose, phase = self.request.purpose, self.definition.prediction
+        recipe = None if purpose == "predict" else self.recipe()
+        known = {top: shape for graph in _graphs(recipe) for top, shape in graph.inputs.items()}
+        feeder = self.feeder(phase, "test", required=False)
+        layers = with_plain_inputs(self.predicting, feeder, known, self.settings.input_shape)
+        net = build_net(
+            layers, NetContext("prediction", phase.file, "TEST", self.shared), declared_shapes, scored=False
+        )
+        strict = set(self.shared.holders) if purpose != "fine-tune" else set()
+        if recipe is None:
+            self.trained_net = net
+            recipe = self.optional_recipe()
+        source = next(iter(feeding_layers(self.predicting)), None)
+        model = ModelData(
+            net.graph,
+            self.documents(layers).origin(phase.net.name or self.definition.path.stem),
+            task=task_of(net.graph),
+            picture=picture_of(source, phase.file),
+            labels=labels_of(layers, phase.file),
+            recipe=recipe,
+            notes=self.notes(recipe),
+        )
+        if source and source.transform_param.mean_file and model.picture.mean is None and self.request.arrays is None:
+            name = source.transform_param.mean_file
+            self.shared.warnings.append(
+                f"{source.place}: cannot find {name!r}, so pictures keep their mean. Pass --mean."
+            )
+        file = str(self.request.weights or self.request.definition)
+        weights, unmatched = matched_weights(self.shared.stored, self.shared.holders, model.parameters(), strict, file)
+        return dataclasses.replace(model, weights=weights, unmatched=unmatched)
+
+    def feeder(self, phase: Phase, split: Split, required: bool) -> Feeder:
+        return Feeder(phase.file, split, required, self.request.data, self.request.arrays, self.assumed)
+
+    def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[Net, Feeder]:
+        feeder = self.feeder(phase, split, required=self.request.purpose != "predict")
+        context = NetContext(title, phase.file, phase.state.phase, self.shared)
+        return build_net(phase.layers, context, feeder, scored=True), feeder
+
+    def test(self, index: int, phase: Phase) -> Test:
+        self.last_net, feeder = self.scored_net(phase, f"test{index}", "test")
+        # A test_iter is meant for the definition's own data; other data gets one whole pass.
+        replaced = self.request.data is not None or self.request.arrays is not None
+        return Test(
+            self.last_net.graph, tuple(feeder.sources), self.settings.test_iter or (0 if replaced else phase.batches)
+        )
+
+    def optional_recipe(self) -> Recipe | None:
+        """Prediction needs none, but a profile or a later run can use it."""
+        before = Shared(**{name: copy.copy(value) for name, value in vars(self.shared).items()}), self.trained_net
+        with contextlib.suppress(RewarmError):
+            if self.definition.solver or any(map(is_loss, self.definition.training.layers)):
+                return self.recipe()
+        self.shared, self.trained_net = before
+        return None
+
+    def recipe(self) -> Recipe:
+        definition, solver = self.definition, self.definition.solver
+        idle = (rules.Update(rules.Momentum()), schedules.Fixed(0.0), 0)
+        if self.request.purpose == "test":
+            tests = tuple(self.test(*each) for each in enumerate(definition.tests or [definition.prediction]))
+            self.trained_net = self.last_net
+            return Recipe((Stage("test", tests[0].graph, tests[0].sources, (), *idle, tests=tests),))
+        self.trained_net, feeder = self.scored_net(definition.training, "training", "train")
+        graph, sources = self.trained_net.graph, tuple(feeder.sources)
+        if not graph.losses:
+            raise ModelError(
+                f"{definition.training.file} has no loss in the TRAIN phase. Train with the train_val net."
+            )
+        if solver is None:
+            return Recipe((Stage("train", graph, sources, graph.trainable(), *idle),))
+        stage = Stage(
+            "train",
+            graph,
+            sources,
+            graph.trainable(),
+            update_of(solver),
+            schedule_of(solver),
+            solver.max_iter,
+            momentum=schedules.Fixed(solver.momentum),
+            parts=solver.iter_size,
+            tests=tuple(self.test(*each) for each in enumerate(definition.tests)),
+            test_every=solver.test_interval,
+            test_at_start=solver.test_initialization and solver.test_interval > 0,
+            report_every=solver.display,
+            snapshot_every=solver.snapshot,
+        )
+        folder = f"{snapshot_prefix(solver, definition.path)}_run" if solver.snapshot_prefix else ""
+        return Recipe(
+            (stage,), folder, solver.random_seed if solver.random_seed >= 0 else None, solver.solver_mode == "GPU"
+        )
+
+    def documents(self, layers: list[Message]) -> Documents:
+        definition = self.definition
+        unchanged = definition.text and list(map(id, layers)) == list(map(id, definition.prediction.layers))
+        unchanged = unchanged and not any(layer.blobs for layer in layers) and not self.settings.state.values
+        bare = [layer.changed(include=None, exclude=None, blobs=None) for layer in layers]
+        net = Message("Net", name=definition.prediction.net.name, layer=bare)
+        return Documents(
+            definition.text if unchanged else render(net),
+            render(definition.solver.changed(net_param=None, train_net_param=None, test_net_param=None))
+            if definition.solver
+            else "",
+            self.shared.holders,
+            tuple(self.trained_net.holders),
+        )
+
+    def notes(self, recipe: Recipe | None) -> tuple[str, ...]:
+        if self.request.arrays is not None and recipe and recipe.stages[0].tests and self.request.purpose != "test":
+            return ("The tests run on the arrays that are trained on, as data= has no others.",)
+        return ()
+
+    def warnings(self) -> list[str]:
+        definition, unknown = self.definition, dict(self.shared.unknown_fields)
+        for message, file in (
+            (definition.training.net, definition.training.file),
+            (definition.solver, definition.path),
+        ):
+            unknown.update({name: f"{file}:{line}" for name, line in message.unknown_fields()} if message else {})
+        listed = "".join(f"\n  {place}: {name}" for name, place in list(unknown.items())[:30])
+        fields = [f"Fields that rewarm does not know, probably a fork's, are ignored:{listed}"] if unknown else []
+        return [*fields, *dict.fromkeys(self.shared.warnings)]
+
+
+def _graphs(recipe: Recipe | None) -> list[Graph]:
+    """Return the training graph and then the first test's, whose input shapes suit prediction better."""
+    return [recipe.stages[0].graph, *(test.graph for test in recipe.stages[0].tests[:1])] if recipe else []

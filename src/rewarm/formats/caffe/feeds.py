@@ -1,0 +1,205 @@
+"""Data layers: the sources that they describe, and the shapes of their tops."""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rewarm import limits
+from rewarm.errors import DataError, RewarmError
+from rewarm.files.paths import find, locate
+from rewarm.formats.caffe.layer import filler_of, refusal
+from rewarm.formats.caffe.message import Message
+from rewarm.formats.caffe.selection import DATA_SETTINGS
+from rewarm.formats.caffe.stored import read_blob
+from rewarm.model.record import Shape, Table
+from rewarm.model.sources.base import Generated, Source, Split, Supplied
+from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
+
+
+class UnknownShapeError(DataError):
+    """Neither the definition nor any data says how large an input is."""
+
+
+def dummy_tops(layer: Message) -> dict[str, tuple[Shape, Message]]:
+    """Return the shape and the filler of each top of a DummyData layer."""
+    settings = layer.dummy_data_param
+    old_axes = [
+        _for_each_top(layer, name, settings.stated(name) or [])
+        for name in ("num", "channels", "height", "width")
+        if not settings.shape
+    ]
+    shapes = list(zip(*old_axes, strict=True)) or [
+        tuple(each.dim) for each in _for_each_top(layer, "shape", settings.shape)
+    ]
+    fillers = _for_each_top(layer, "data_filler", settings.data_filler or [Message("Filler")])
+    return dict(zip(layer.top, zip(shapes, fillers, strict=True), strict=False))
+
+
+def _for_each_top(layer: Message, name: str, values: list) -> list:
+    if not layer.top or len(values) not in (1, len(layer.top)):
+        raise refusal(layer, f"has {len(layer.top)} top(s) and {len(values)} {name}. Give one, or one for each top.")
+    return values * (len(layer.top) // len(values))
+
+
+def declared_shapes(layer: Message) -> dict[str, Shape]:
+    """Return the shapes of the tops if the layer states them, and else nothing."""
+    if layer.type == "DummyData":
+        return {top: shape for top, (shape, _) in dummy_tops(layer).items()}
+    if layer.type == "MemoryData":
+        held = layer.memory_data_param
+        return dict(
+            zip(
+                layer.top, [(held.batch_size, held.channels, held.height, held.width), (held.batch_size,)], strict=False
+            )
+        )
+    if layer.type == "Input" and layer.input_param.shape:
+        shapes = _for_each_top(layer, "shape", layer.input_param.shape)
+        return {top: tuple(shape.dim) for top, shape in zip(layer.top, shapes, strict=True)}
+    return {}
+
+
+def _batch(layer: Message) -> int:
+    if layer.type not in DATA_SETTINGS:
+        return next((shape[0] for shape in declared_shapes(layer).values() if shape), 1)
+    batch: int = getattr(layer, DATA_SETTINGS[layer.type]).batch_size
+    if not batch:
+        raise refusal(layer, "needs a batch_size.")
+    limits.require_within(batch, limits.TENSOR_ELEMENTS, f"{layer.place}: the batch_size")
+    return batch
+
+
+def mean_of(layer: Message, file: Path, required: bool) -> Table | None:
+    settings = layer.transform_param
+    if settings.mean_value and settings.mean_file:
+        raise refusal(layer, "has both a mean_file and mean_value. Keep one.")
+    if settings.mean_value:
+        return Table.of(np.reshape(settings.mean_value, (-1, 1, 1)))
+    if not settings.mean_file or not (required or locate(settings.mean_file, file)):
+        return None
+    mean = read_blob(find(settings.mean_file, file, settings.place))
+    if mean.ndim < 2 or not mean.size or np.prod(mean.shape[:-3]) != 1:
+        raise refusal(layer, f"has a mean_file of shape {mean.shape}. It must hold one C x H x W picture.")
+    return Table.of(mean.reshape((1, *mean.shape)[-3:]))
+
+
+@dataclass
+class Feeder:
+    """Finds the shapes of one net's inputs, and collects its `sources` on the way.
+
+    `data` and `arrays` replace the definition's sources. Unless the data is `required`, a source that
+    cannot be opened has samples of the shape `assumed`, as far as the definition does not say better.
+    """
+
+    file: Path
+    split: Split
+    required: bool
+    data: Path | None = None
+    arrays: Mapping[str, Shape] | None = None
+    assumed: Shape = ()
+    sources: list[Source] = field(default_factory=list)
+
+    def __call__(self, layer: Message) -> dict[str, Shape]:
+        if not layer.top or layer.bottom or len(set(layer.top)) < len(layer.top):
+            raise refusal(layer, "needs tops with names of their own, and no bottom.")
+        if self.arrays is not None and (layer.type != "DummyData" or layer.top[0] in self.arrays):
+            return self.supplied(layer, self.arrays)
+        declared = declared_shapes(layer)
+        if self.data is None and layer.type == "DummyData":
+            return self.generated(layer, layer.top)
+        if self.data is None and layer.type not in ("Data", "ImageData", "HDF5Data"):
+            if self.required:
+                raise DataError(
+                    f"{layer.place}: layer {layer.name!r} ({layer.type}) reads no data that rewarm can open. "
+                    f"Pass a data set with --data, or arrays named {', '.join(layer.top)} as data=."
+                )
+            self.sources.append(Supplied(tuple(layer.top), _batch(layer)))
+            return declared or self.guessed(layer)
+        from rewarm.data.batches import input_shapes
+
+        self.sources.append(self.source(layer, declared))
+        with contextlib.suppress(*() if self.required else (RewarmError,)):
+            shapes = input_shapes(self.sources[-1])
+            return {top: tuple(shapes[top]) for top in layer.top}
+        return declared or self.guessed(layer)
+
+    def generated(self, layer: Message, tops: list[str]) -> dict[str, Shape]:
+        found = {top: each for top, each in dummy_tops(layer).items() if top in tops}
+        shapes = {top: shape for top, (shape, _) in found.items()}
+        for shape in shapes.values():
+            limits.checked_size(shape, layer.place)
+        if found:
+            self.sources.append(
+                Generated(shapes, {top: filler_of(filler, shape) for top, (shape, filler) in found.items()})
+            )
+        return shapes
+
+    def supplied(self, layer: Message, arrays: Mapping[str, Shape]) -> dict[str, Shape]:
+        missing = [top for top in layer.top if top not in arrays]
+        if missing and layer.type != "DummyData":
+            raise DataError(
+                f"{layer.place}: layer {layer.name!r} gives {', '.join(missing)}, but data= has only "
+                f"{', '.join(arrays) or 'nothing'}. Add an array for each top."
+            )
+        shapes = {top: (_batch(layer), *arrays[top][1:]) for top in layer.top if top in arrays}
+        self.sources.append(Supplied(tuple(shapes), _batch(layer)))
+        return shapes | (self.generated(layer, missing) if missing else {})
+
+    def source(self, layer: Message, declared: Mapping[str, Shape]) -> Source:
+        tops, batch = tuple(layer.top), _batch(layer)
+        settings = getattr(layer, DATA_SETTINGS.get(layer.type, "data_param"))
+        path = "" if self.data else self.path(settings.source, settings.place)
+        shuffle = bool(settings.stated("shuffle"))
+        if len(tops) > 2 and (self.data or layer.type != "HDF5Data"):
+            raise refusal(
+                layer, f"has {len(tops)} tops, but a data set gives only samples and labels. Remove the others."
+            )
+        source: Source = Hdf5Rows(path, tops, batch, shuffle)
+        if layer.type != "HDF5Data":
+            channels, size = self.pictures(layer, next(iter(declared.values()), ()))
+            root = self.root(layer, path)
+            source = LabelledSamples(path, tops, batch, self.transform(layer), shuffle, None, root, channels, size)
+        return (source.reading(str(self.data.absolute()), self.split) if self.data else None) or source
+
+    def path(self, name: str, place: str) -> str:
+        return str(find(name, self.file, place) if self.required else locate(name, self.file) or Path(name).absolute())
+
+    def root(self, layer: Message, listing: str) -> str:
+        name = layer.image_data_param.root_folder
+        return str(locate(name, self.file) or locate(name, Path(listing)) or name) if name and listing else ""
+
+    def transform(self, layer: Message) -> Transform:
+        settings = layer.transform_param
+        mean = mean_of(layer, self.file, self.required)
+        return Transform(settings.scale, mean, settings.crop_size, self.split == "train", settings.mirror)
+
+    def pictures(self, layer: Message, declared: Shape) -> tuple[int, Shape]:
+        """Return the channels and the size that encoded pictures are given; 0 and () leave them as stored."""
+        settings, listed = layer.transform_param, layer.image_data_param
+        if len(declared) == 4:
+            return declared[1], declared[2:]
+        if layer.type == "ImageData":
+            if bool(listed.new_height) != bool(listed.new_width):
+                raise refusal(layer, "needs both new_height and new_width, or neither.")
+            return 3 if listed.is_color else 1, (listed.new_height, listed.new_width) if listed.new_height else ()
+        return 3 if settings.force_color or layer.data_param.force_encoded_color else int(settings.force_gray), ()
+
+    def guessed(self, layer: Message) -> dict[str, Shape]:
+        crop, mean = layer.transform_param.crop_size, mean_of(layer, self.file, False)
+        channels, size = self.pictures(layer, ())
+        if mean is not None and mean.shape != (1, 1, 1):
+            channels = channels or mean.shape[0]
+            size = size or (mean.shape[1:] if layer.transform_param.mean_file else ())
+        size = (crop, crop) if crop else size
+        sample = (channels, *size)
+        if not (channels and size):
+            if not self.assumed:
+                raise UnknownShapeError(
+                    f"{layer.place}: the size of {layer.top[0]!r} is stated nowhere, and the data that would tell "
+                    "cannot be opened. Give it as the setting input_shape=C,H,W, or use the deploy definition."
+                )
+            sample = (channels or self.assumed[0], *(size or self.assumed[1:]))
+        batch = _batch(layer)
+        return {top: (batch,) if index else (batch, *sample) for index, top in enumerate(layer.top)}

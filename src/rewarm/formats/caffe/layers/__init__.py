@@ -1,0 +1,1 @@
+"""One translator for each type of layer, grouped by what they do."""

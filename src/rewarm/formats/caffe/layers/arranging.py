@@ -1,0 +1,163 @@
+"""Layers that copy, cut, join and reorder blobs."""
+
+import itertools
+
+from rewarm.formats.caffe.layer import MANY, Layer, translates
+from rewarm.model.ops.convolution import Convolution, TransposedConvolution
+from rewarm.model.ops.layout import Concat, Permute, Reshape, Slice
+from rewarm.model.ops.pointwise import Identity
+from rewarm.model.ops.pooling import Pool
+from rewarm.model.ops.selection import Chunk, CropLike, FilterRows, Repeat, TakeRows
+from rewarm.model.record import Shape
+
+CROP_RULES = ("corner", "aligned", "centre")
+
+
+@translates("Split", tops=(1, MANY))
+def split(layer: Layer) -> None:
+    for top in layer.spec.top:
+        layer.add(Identity(), layer.x, tops=[top])
+
+
+@translates("Silence", bottoms=(1, MANY), tops=(0, 0))
+def silence(layer: Layer) -> None:
+    pass
+
+
+@translates("HDF5Output", bottoms=(1, MANY), tops=(0, 0))
+def hdf5_output(layer: Layer) -> None:
+    layer.warn("writes no file here. Its bottoms are outputs of the net instead.")
+
+
+@translates("Flatten")
+def flatten(layer: Layer) -> None:
+    first, last = layer.axis(layer.spec.flatten_param.axis), layer.axis(layer.spec.flatten_param.end_axis)
+    layer.require(first <= last, "has its end_axis before its axis. Swap them.")
+    layer.top(Reshape((-1,), first, last - first + 1), layer.x)
+
+
+@translates("Reshape")
+def reshape(layer: Layer) -> None:
+    settings = layer.spec.reshape_param
+    layer.top(Reshape(tuple(settings.shape.dim), settings.axis, settings.num_axes), layer.x)
+
+
+@translates("Permute")
+def permute(layer: Layer) -> None:
+    first = layer.spec.permute_param.order
+    layer.top(Permute((*first, *(axis for axis in range(len(layer.shape)) if axis not in first))), layer.x)
+
+
+@translates("ShuffleChannel")
+def shuffle_channel(layer: Layer) -> None:
+    groups = layer.spec.shuffle_channel_param.group
+    layer.require(groups, "needs at least one group.")
+    grouped = layer.step(Reshape((groups, -1), 1, 1), layer.x)
+    swapped = layer.step(Permute((0, 2, 1, *range(3, len(layer.shape) + 1))), grouped)
+    layer.top(Reshape((-1,), 1, 2), swapped)
+
+
+@translates("Concat", bottoms=(1, MANY))
+def concat(layer: Layer) -> None:
+    settings = layer.spec.concat_param
+    layer.top(Concat(layer.axis(settings.concat_dim if "concat_dim" in settings else settings.axis)), *layer.inputs)
+
+
+@translates("Slice", tops=(1, MANY))
+def slice_(layer: Layer) -> None:
+    settings, tops = layer.spec.slice_param, layer.spec.top
+    axis, points = layer.axis(settings.slice_dim if "slice_dim" in settings else settings.axis), settings.slice_point
+    if not points:
+        layer.top(Chunk(axis, len(tops)), layer.x)
+        return
+    layer.require(len(points) == len(tops) - 1, f"has {len(tops)} tops, which need {len(tops) - 1} slice points.")
+    for index, (start, stop) in enumerate(itertools.pairwise([0, *points, None])):
+        layer.top(Slice(axis, start, stop), layer.x, index=index)
+
+
+@translates("Tile")
+def tile(layer: Layer) -> None:
+    layer.top(Repeat(layer.axis(layer.spec.tile_param.axis), layer.spec.tile_param.tiles), layer.x)
+
+
+@translates("BatchReindex", bottoms=(2, 2))
+def batch_reindex(layer: Layer) -> None:
+    layer.top(TakeRows(), *layer.inputs)
+
+
+@translates("Filter", bottoms=(2, MANY), tops=(1, MANY))
+def filter_(layer: Layer) -> None:
+    layer.require(len(layer.spec.top) == len(layer.inputs) - 1, "needs one top for each bottom but the selector.")
+    layer.top(FilterRows(), *layer.inputs)
+
+
+@translates("CropCenter")
+def crop_center(layer: Layer) -> None:
+    margins, x = layer.spec.crop_center_param.crop_size, layer.x
+    layer.require(len(margins) == len(layer.shape), f"needs a crop_size for each axis of {layer.shape}.")
+    for axis, margin in enumerate(margins):
+        if margin:
+            x = layer.step(Slice(axis, margin, -margin), x)
+    layer.top(Identity(), x)
+
+
+@translates("Crop", bottoms=(2, 2))
+def crop(layer: Layer) -> None:
+    settings, rule = layer.spec.crop_param, layer.net.shared.crop
+    axis = layer.axis(settings.axis)
+    cropped = len(layer.shape) - axis
+    offsets: Shape | None = tuple(settings.offset * cropped if len(settings.offset) == 1 else settings.offset)
+    if not offsets:
+        offsets = (0,) * cropped
+        aligned = _aligning_offsets(layer) if (axis, cropped) == (2, 2) else None
+        if aligned is not None and rule in ("aligned", "centre"):
+            offsets = aligned if rule == "aligned" else None
+        elif aligned is not None and any(aligned) and not rule:
+            layer.warn(
+                "has no offset after a Deconvolution. BVLC Caffe keeps the top left corner, as is done here; "
+                f"the fork of HED and of the first FCNs would cut at {aligned}. "
+                "Choose with the setting crop=corner, crop=aligned or crop=centre."
+            )
+    layer.top(CropLike(axis, offsets), *layer.inputs)
+
+
+def _aligning_offsets(layer: Layer) -> Shape | None:
+    """Return the offsets at which the two bottoms see the same part of the picture, if the first is enlarged."""
+    own, reference = (_lineage(layer, value) for value in layer.inputs)
+    if not any(isinstance(op, TransposedConvolution) for op in own):
+        return None
+    offsets = []
+    for axis in (0, 1):
+        (spacing, origin), (_, wanted) = _coordinates(own, axis), _coordinates(reference, axis)
+        offset = (wanted - origin) / spacing if spacing else 0.0
+        offsets.append(round(offset) if abs(offset) < 2**31 else 0)
+    return offsets[0], offsets[1]
+
+
+def _lineage(layer: Layer, value: str) -> list[Convolution | Pool | CropLike]:
+    """Return the ops that move pixels on the way from the input to `value`, along first bottoms."""
+    ops: list[Convolution | Pool | CropLike] = []
+    for node in reversed(layer.builder.nodes):
+        if value in node.outputs and node.inputs:
+            value = node.inputs[0]
+            if isinstance(node.op, CropLike) or (isinstance(node.op, Convolution | Pool) and len(node.op.window) == 2):
+                ops.append(node.op)
+    return ops[::-1]
+
+
+def _coordinates(ops: list[Convolution | Pool | CropLike], axis: int) -> tuple[float, float]:
+    """Return (spacing, origin) such that pixel i lies at origin + spacing * i in the input."""
+    spacing, origin = 1.0, 0.0
+    for op in ops:
+        if isinstance(op, CropLike):
+            origin += spacing * (0, 0, *(op.offsets or ()))[axis - 2]
+            continue
+        reach = op.reach[axis] if isinstance(op, Convolution) else op.window[axis]
+        centre = (reach - 1) / 2 - op.padding[axis][0]
+        if isinstance(op, TransposedConvolution):
+            spacing /= op.stride[axis]
+            origin -= spacing * centre
+        else:
+            origin += spacing * centre
+            spacing *= op.stride[axis]
+    return spacing, origin

@@ -1,0 +1,71 @@
+"""The prior boxes and the detections of SSD."""
+
+import math
+from typing import Literal
+
+from rewarm import limits
+from rewarm.formats.caffe.layer import Layer, translates
+from rewarm.model.ops.priors import PriorBoxes, PriorDetections
+
+_CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
+    "CORNER": "corner",
+    "CENTER_SIZE": "centre_size",
+    "CORNER_SIZE": "corner_size",
+}
+_MOST_SIZES = 100
+
+
+def _box_sizes(layer: Layer) -> list[tuple[float, float]]:
+    settings = layer.spec.prior_box_param
+    numbers = [*settings.min_size, *settings.max_size, *settings.aspect_ratio, *settings.width, *settings.height]
+    limits.require_within(len(numbers), _MOST_SIZES, f"{settings.place}: the number of sizes and ratios")
+    layer.require(all(each > 0 for each in numbers), "needs positive sizes and ratios.")
+    layer.require(len(settings.max_size) in (0, len(settings.min_size)), "needs one max_size for each min_size.")
+    layer.require(len(settings.width) == len(settings.height), "needs one height for each width.")
+    ratios = [1.0]
+    for ratio in settings.aspect_ratio:
+        if all(abs(ratio - known) >= 1e-6 for known in ratios):
+            ratios += [ratio, 1 / ratio] if settings.flip else [ratio]
+    sizes = list(zip(settings.width, settings.height, strict=True))
+    for at, least in enumerate(settings.min_size):
+        squares = [least, *(math.sqrt(least * most) for most in settings.max_size[at : at + 1])]
+        sizes += [(side, side) for side in squares]
+        sizes += [(least * math.sqrt(ratio), least / math.sqrt(ratio)) for ratio in ratios[1:]]
+    return sizes
+
+
+@translates("PriorBox", bottoms=(2, 2))
+def prior_box(layer: Layer) -> None:
+    settings = layer.spec.prior_box_param
+    variances = settings.variance or [0.1]
+    layer.require(len(variances) in (1, 4), "needs one variance, or four.")
+    step = (settings.step_h or settings.step, settings.step_w or settings.step)
+    picture = (settings.img_h or settings.img_size, settings.img_w or settings.img_size)
+    op = PriorBoxes(
+        tuple(_box_sizes(layer)),
+        tuple(variances * (4 // len(variances))),
+        settings.offset,
+        settings.clip,
+        step if all(step) else (),
+        picture if all(picture) else (),
+    )
+    layer.top(op, *layer.inputs)
+
+
+@translates("DetectionOutput", bottoms=(3, 4))
+def detection_output(layer: Layer) -> None:
+    settings, suppression = layer.spec.detection_output_param, layer.spec.detection_output_param.nms_param
+    op = PriorDetections(
+        settings.num_classes,
+        _CODINGS[settings.code_type],
+        settings.background_label_id,
+        settings.confidence_threshold,
+        suppression.nms_threshold,
+        suppression.eta,
+        suppression.top_k if suppression.top_k >= 0 else None,
+        settings.keep_top_k if settings.keep_top_k >= 0 else None,
+        settings.share_location,
+        settings.variance_encoded_in_target,
+        settings.clip,
+    )
+    layer.top(op, *layer.inputs[:3])

@@ -1,0 +1,175 @@
+"""Activations and arithmetic."""
+
+import math
+from typing import Literal
+
+from rewarm.formats.caffe.layer import MANY, Blob, Layer, Slot, translates
+from rewarm.formats.caffe.message import Message
+from rewarm.model.ops.layout import Reshape
+from rewarm.model.ops.pointwise import (
+    Activation,
+    ActivationKind,
+    Affine,
+    Clip,
+    Combine,
+    Dropout,
+    Identity,
+    PReLU,
+    Scale,
+)
+from rewarm.model.ops.selection import Exceeds
+
+_PLAIN: dict[str, ActivationKind] = {
+    "AbsVal": "abs",
+    "BNLL": "softplus",
+    "Mish": "mish",
+    "Sigmoid": "sigmoid",
+    "TanH": "tanh",
+}
+_COMBINATIONS: dict[str, Literal["sum", "product", "max"]] = {"SUM": "sum", "PROD": "product", "MAX": "max"}
+
+
+@translates(*_PLAIN)
+def plain_activation(layer: Layer) -> None:
+    layer.top(Activation(_PLAIN[layer.spec.type]), layer.x)
+
+
+@translates("ReLU")
+def relu(layer: Layer) -> None:
+    slope = layer.spec.relu_param.negative_slope
+    layer.top(Activation("leaky", slope) if slope else Activation("relu"), layer.x)
+
+
+@translates("ReLU6")
+def relu6(layer: Layer) -> None:
+    slope = layer.spec.relu6_param.negative_slope or layer.spec.relu_param.negative_slope
+    if slope:
+        layer.top(Clip(-math.inf, 6.0), layer.step(Activation("leaky", slope), layer.x))
+    else:
+        layer.top(Clip(0.0, 6.0), layer.x)
+
+
+@translates("ELU")
+def elu(layer: Layer) -> None:
+    layer.top(Activation("elu", layer.spec.elu_param.alpha), layer.x)
+
+
+@translates("Swish")
+def swish(layer: Layer) -> None:
+    layer.top(Activation("swish", layer.spec.swish_param.beta), layer.x)
+
+
+@translates("Clip")
+def clip(layer: Layer) -> None:
+    settings = layer.spec.clip_param
+    layer.require(
+        "min" in settings and "max" in settings and settings.min <= settings.max, "needs a min and a larger max."
+    )
+    layer.top(Clip(settings.min, settings.max), layer.x)
+
+
+@translates("Threshold")
+def threshold(layer: Layer) -> None:
+    layer.top(Exceeds(layer.spec.threshold_param.threshold), layer.x)
+
+
+@translates("PReLU")
+def prelu(layer: Layer) -> None:
+    settings = layer.spec.prelu_param
+    layer.top(PReLU(settings.channel_shared), layer.x, blobs=[Blob("slopes", settings.stated("filler"), 0.25)])
+    if settings.channel_shared:
+        slots = layer.net.holders[layer.label].slots
+        slots[0] = Slot(slots[0].key, ())
+
+
+@translates("Power")
+def power(layer: Layer) -> None:
+    settings = layer.spec.power_param
+    layer.top(Affine(settings.scale, settings.shift, settings.power), layer.x)
+
+
+def _log_of_base(layer: Layer, settings: Message) -> float:
+    layer.require(settings.base == -1 or settings.base > 0, "needs a positive base, or -1 for e.")
+    return 1.0 if settings.base == -1 else math.log(settings.base)
+
+
+@translates("Exp")
+def exp(layer: Layer) -> None:
+    settings = layer.spec.exp_param
+    factor = _log_of_base(layer, settings)
+    layer.top(Activation("exp"), layer.step(Affine(factor * settings.scale, factor * settings.shift), layer.x))
+
+
+@translates("Log")
+def log(layer: Layer) -> None:
+    settings = layer.spec.log_param
+    divisor = _log_of_base(layer, settings)
+    layer.require(divisor, "cannot take logarithms to the base 1. Choose another base.")
+    natural = layer.step(Activation("log"), layer.step(Affine(settings.scale, settings.shift), layer.x))
+    layer.top(Affine(1 / divisor), natural)
+
+
+@translates("Dropout")
+def dropout(layer: Layer) -> None:
+    settings = layer.spec.dropout_param
+    if layer.training and settings.dropout_ratio:
+        layer.top(Dropout(settings.dropout_ratio, settings.scale_train), layer.x)
+    else:
+        layer.top(Identity() if settings.scale_train else Affine(1 - settings.dropout_ratio), layer.x)
+
+
+@translates("Eltwise", bottoms=(2, MANY))
+def eltwise(layer: Layer) -> None:
+    settings, shapes = layer.spec.eltwise_param, [layer.builder.shapes[value] for value in layer.inputs]
+    layer.require(len(set(map(len, shapes))) == 1, f"has bottoms of different shapes: {shapes}. Reshape them first.")
+    layer.require(not settings.coeff or settings.operation != "PROD", "takes coefficients only for SUM.")
+    weights = tuple(settings.coeff) if settings.operation == "SUM" else ()
+    layer.top(Combine(_COMBINATIONS[settings.operation], weights), *layer.inputs)
+
+
+def _aligned(layer: Layer, value: str, axis: int) -> str:
+    """Caffe lines a second bottom up with the first at `axis`, where broadcasting does so at the end."""
+    shape = layer.builder.shapes[value]
+    if not shape:
+        return value
+    first = layer.axis(axis)
+    spanned = layer.shape[first : first + len(shape)]
+    fits = len(spanned) == len(shape) and all(own in (1, size) for own, size in zip(shape, spanned, strict=True))
+    layer.require(fits, f"cannot line {shape} up with {layer.shape} at axis {first}. Correct the axis.")
+    missing = len(layer.shape) - first - len(shape)
+    return layer.step(Reshape((1,) * missing, axis=len(shape)), value) if missing else value
+
+
+@translates("Scale", bottoms=(1, 2))
+def scale(layer: Layer) -> None:
+    settings = layer.spec.scale_param
+    bias = Blob("bias", settings.stated("bias_filler"))
+    if len(layer.inputs) == 1:
+        op = Scale(True, settings.bias_term, settings.axis, settings.num_axes)
+        layer.top(op, layer.x, blobs=[Blob("scale", settings.stated("filler"), 1.0), bias])
+        return
+    factors = (layer.x, _aligned(layer, layer.inputs[1], settings.axis))
+    if settings.bias_term:
+        span = len(layer.builder.shapes[layer.inputs[1]])
+        layer.top(Scale(False, True, settings.axis, span), layer.step(Combine("product"), *factors), blobs=[bias])
+    else:
+        layer.top(Combine("product"), *factors)
+
+
+@translates("Bias", bottoms=(1, 2))
+def bias(layer: Layer) -> None:
+    settings = layer.spec.bias_param
+    if len(layer.inputs) == 1:
+        op = Scale(False, True, settings.axis, settings.num_axes)
+        layer.top(op, layer.x, blobs=[Blob("bias", settings.stated("filler"))])
+    else:
+        layer.top(Combine("sum"), layer.x, _aligned(layer, layer.inputs[1], settings.axis))
+
+
+@translates("Axpy", bottoms=(3, 3))
+def axpy(layer: Layer) -> None:
+    factor, x, y = layer.inputs
+    missing = len(layer.builder.shapes[x]) - len(layer.shape)
+    if missing > 0:
+        factor = layer.step(Reshape((1,) * missing, axis=len(layer.shape)), factor)
+    layer.top(Combine("sum"), layer.step(Combine("product"), x, factor), y)

@@ -1,0 +1,135 @@
+"""Pooling, reductions and resampling."""
+
+from typing import Literal
+
+from rewarm.formats.caffe.layer import Layer, translates
+from rewarm.model.ops.layout import Concat, Pad, Reshape, Resize
+from rewarm.model.ops.pointwise import Activation, Affine, Combine
+from rewarm.model.ops.pooling import Pool, Reduce
+from rewarm.model.ops.selection import TopK
+from rewarm.model.ops.windows import BinnedPool, PoolIndices, RegionPool, StochasticPool, Unpool
+
+_TINY = 1e-30
+_TALLEST_PYRAMID = 16
+
+
+def _pair(layer: Layer, name: str) -> tuple[int, int]:
+    settings, stem = layer.spec.pooling_param, name.removesuffix("_size")
+    both = getattr(settings, name)
+    return settings.values.get(f"{stem}_h", both), settings.values.get(f"{stem}_w", both)
+
+
+@translates("Pooling", tops=(1, 2))
+def pooling(layer: Layer) -> None:
+    settings, with_mask = layer.spec.pooling_param, len(layer.spec.top) == 2
+    layer.require(len(layer.shape) == 4, f"needs an N x C x H x W input, not {layer.shape}.")
+    layer.require(not with_mask or settings.pool == "MAX", "has a second top, which only MAX pooling gives.")
+    if settings.global_pooling and settings.pool != "STOCHASTIC":
+        layer.top(Reduce("max" if settings.pool == "MAX" else "mean", (2, 3)), layer.x)
+        if with_mask:
+            layer.top(TopK(2), layer.step(Reshape((-1, 1), axis=2), layer.x), index=1)
+        return
+    window = layer.shape[2:] if settings.global_pooling else _pair(layer, "kernel_size")
+    pads = _pair(layer, "pad")
+    layer.require(all(window), "needs a kernel_size, or kernel_h and kernel_w, or global_pooling.")
+    layer.require(pads[0] < window[0] and pads[1] < window[1], "needs a pad that is smaller than its kernel.")
+    floors = settings.round_mode == "FLOOR" or not settings.ceil_mode or settings.torch_pooling
+    kind: Literal["max", "average"] = "max" if settings.pool == "MAX" else "average"
+    op = Pool(kind, window, _pair(layer, "stride"), tuple((pad, pad) for pad in pads), "down" if floors else "up")
+    if settings.pool != "STOCHASTIC":
+        layer.top(op, layer.x)
+        if with_mask:
+            layer.top(PoolIndices(op), layer.x, index=1)
+    elif layer.training:
+        layer.top(StochasticPool(op), layer.x)
+    else:
+        squares = layer.step(op, layer.step(Combine("product"), layer.x, layer.x))
+        layer.top(Combine("quotient"), squares, layer.step(Affine(shift=_TINY), layer.step(op, layer.x)))
+
+
+@translates("SPP")
+def pyramid_pooling(layer: Layer) -> None:
+    settings = layer.spec.spp_param
+    layer.require(
+        0 < settings.pyramid_height <= _TALLEST_PYRAMID, f"needs a pyramid_height of 1 to {_TALLEST_PYRAMID}."
+    )
+    layer.require(settings.pool != "STOCHASTIC", "supports MAX and AVE pooling. Choose one of those.")
+    levels = [
+        BinnedPool("max" if settings.pool == "MAX" else "average", 2**at) for at in range(settings.pyramid_height)
+    ]
+    if len(levels) == 1:
+        layer.top(levels[0], layer.x)
+    else:
+        layer.top(Concat(), *(layer.step(Reshape((-1,), axis=1), layer.step(level, layer.x)) for level in levels))
+
+
+@translates("ROIPooling", bottoms=(2, 2))
+def roi_pooling(layer: Layer) -> None:
+    settings = layer.spec.roi_pooling_param
+    layer.top(RegionPool("max", (settings.pooled_h, settings.pooled_w), settings.spatial_scale), *layer.inputs)
+
+
+@translates("PSROIPooling", bottoms=(2, 2))
+def position_sensitive_pooling(layer: Layer) -> None:
+    settings = layer.spec.psroi_pooling_param
+    wanted = settings.output_dim * settings.group_size**2
+    layer.require(layer.shape[1:2] == (wanted,), f"needs output_dim x group_size ** 2 = {wanted} channels.")
+    layer.top(RegionPool("position_sensitive", (settings.group_size,) * 2, settings.spatial_scale), *layer.inputs)
+
+
+@translates("Reduction")
+def reduction(layer: Layer) -> None:
+    settings, x = layer.spec.reduction_param, layer.x
+    if settings.operation == "ASUM":
+        x = layer.step(Activation("abs"), x)
+    elif settings.operation == "SUMSQ":
+        x = layer.step(Combine("product"), x, x)
+    axes = tuple(range(layer.axis(settings.axis), len(layer.shape)))
+    total = layer.step(Reduce("mean" if settings.operation == "MEAN" else "sum", axes, keep=False), x)
+    layer.top(Affine(settings.coeff), total)
+
+
+@translates("ArgMax")
+def argmax(layer: Layer) -> None:
+    settings = layer.spec.argmax_param
+    if "axis" in settings:
+        ranked = layer.add(TopK(layer.axis(settings.axis), settings.top_k, "last"), layer.x)
+        layer.builder.names[layer.spec.top[0]] = ranked[settings.out_max_val]
+        return
+    rows = layer.step(Reshape((1, -1, *[1] * (len(layer.shape) - 3)), axis=1), layer.x)
+    layer.top(Concat(), *layer.add(TopK(2, settings.top_k, "last"), rows)[: 1 + settings.out_max_val])
+
+
+@translates("Interp", bottoms=(1, 2))
+def interp(layer: Layer) -> None:
+    settings, x = layer.spec.interp_param, layer.x
+    zoom, shrink = settings.zoom_factor, settings.shrink_factor
+    layer.require(min(zoom, shrink) >= 1, "needs a zoom_factor and a shrink_factor of at least 1.")
+    layer.require(max(settings.pad_beg, settings.pad_end) <= 0, "takes only negative pads, which crop.")
+    if settings.pad_beg or settings.pad_end:
+        x = layer.step(Pad(((settings.pad_beg, settings.pad_end),) * 2), x)
+    if len(layer.inputs) == 2:
+        layer.top(Resize("bilinear"), x, layer.inputs[1])
+    elif zoom > 1 and shrink > 1:
+        # The shrunken size is rounded down before it is zoomed, but the picture is resampled only once.
+        shrunk = layer.step(Resize("nearest", (1 / shrink,) * 2, inset=1), x)
+        layer.top(Resize("bilinear"), x, layer.step(Resize("nearest", (zoom, zoom), inset=1), shrunk))
+    elif "height" in settings and "width" in settings and zoom == shrink:
+        layer.top(Resize("bilinear", size=(settings.height, settings.width)), x)
+    else:
+        layer.require(
+            "zoom_factor" in settings or "shrink_factor" in settings, "needs a factor, or a height and a width."
+        )
+        layer.top(Resize("bilinear", (zoom / shrink,) * 2, inset=1), x)
+
+
+@translates("Upsample", bottoms=(1, 2))
+def upsample(layer: Layer) -> None:
+    """With one bottom it repeats pixels. With a pooling mask as the second it is SegNet's unpooling."""
+    settings = layer.spec.upsample_param
+    factor = (settings.scale_h or settings.scale, settings.scale_w or settings.scale)
+    size = (settings.upsample_h, settings.upsample_w) if "upsample_h" in settings else ()
+    if len(layer.inputs) == 1:
+        layer.top(Resize("nearest", factor, size), layer.x)
+    else:
+        layer.top(Unpool(factor, (int(settings.pad_out_h), int(settings.pad_out_w)), size), *layer.inputs)

@@ -1,0 +1,85 @@
+"""Assemble a model from a definition, its weights and perhaps a solver state."""
+
+import dataclasses
+from pathlib import Path
+
+from rewarm.errors import FormatError, ModelError, warn
+from rewarm.files.content import Kind, recognise
+from rewarm.files.paths import existing, find
+from rewarm.formats.caffe.assembly import Assembly
+from rewarm.formats.caffe.definition import Definition, open_definition
+from rewarm.formats.caffe.deploy import prediction_layers
+from rewarm.formats.caffe.matching import history_order, matched_history
+from rewarm.formats.caffe.net import require_known
+from rewarm.formats.caffe.settings import Settings
+from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
+from rewarm.formats.request import Request
+from rewarm.model.model import ModelData
+from rewarm.model.recipe import Progress
+
+
+def read(request: Request) -> ModelData:
+    if (
+        request.weights
+        and recognise(request.weights) is Kind.PROTOTXT
+        and recognise(request.definition) is not Kind.PROTOTXT
+    ):
+        request = dataclasses.replace(request, definition=request.weights, weights=request.definition)
+    settings = Settings.of(request)
+    definition = open_definition(request.definition, settings.state)
+    predicting = prediction_layers(definition)
+    training = request.purpose in ("fine-tune", "resume")
+    if training and definition.solver is None:
+        raise ModelError(f"{definition.path} is a net, which does not say how to train. Pass the solver that names it.")
+    phases = [definition.training] * training + [*definition.tests] * (request.purpose != "predict")
+    require_known([*predicting, *(layer for phase in phases for layer in phase.layers)], definition.training.file)
+
+    state = None
+    if request.purpose == "resume":
+        state_file = _solver_state(request.weights)
+        request, state = dataclasses.replace(request, weights=state_file), read_solver_state(state_file)
+    stored = _stored_blobs(request, definition, settings, state.weights if state else request.weights)
+    assembly = Assembly(request, settings, definition, predicting, stored)
+    model = assembly.model()
+    for text in assembly.warnings():
+        warn(text)
+    if state is None or request.weights is None or model.recipe is None:
+        return model
+    stage = model.recipe.stages[0]
+    samples = next((shape[0] for shape in stage.graph.inputs.values() if shape), 0) * stage.parts * state.iteration
+    note = (
+        f"{request.weights.name} holds no data position or random state. The data goes on from where an unbroken "
+        "run would be (Caffe starts it again), but shuffling, crops and dropout are drawn anew."
+    )
+    return dataclasses.replace(
+        model,
+        progress=Progress(step=state.iteration, samples=samples),
+        slots=matched_history(state, history_order(assembly.trained_net.holders.values()), stage, request.weights),
+        notes=(*model.notes, note),
+    )
+
+
+def _solver_state(path: Path | None) -> Path:
+    if path is not None and is_solver_state(path):
+        return path
+    if path is not None:
+        read_weights(path)
+        twin = path.with_name(path.name.replace(".caffemodel", ".solverstate"))
+        if twin != path and twin.is_file() and is_solver_state(twin):
+            return twin
+    raise FormatError(
+        f"{path} holds weights, not a solver state, so there is no run to resume. "
+        "Pass the .solverstate file, or start a new run from these weights with --weights."
+    )
+
+
+def _stored_blobs(request: Request, definition: Definition, settings: Settings, weights: Path | None) -> StoredBlobs:
+    """Later files override earlier ones, and all override the blobs within the definition."""
+    files = [weights, *map(existing, settings.more_weights)] if weights else []
+    if not files and definition.solver and request.purpose == "fine-tune":
+        names = [name.strip() for each in definition.solver.weights for name in each.split(",")]
+        files = [find(name, definition.path) for name in names]
+    stored: dict = blobs_by_layer(definition.training.net.layer)
+    for file in files:
+        stored |= read_weights(file)
+    return stored

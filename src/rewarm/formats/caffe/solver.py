@@ -1,0 +1,74 @@
+"""A solver's update rule and schedule."""
+
+import itertools
+import math
+import os
+from pathlib import Path
+
+from rewarm.errors import ModelError
+from rewarm.formats.caffe.message import Message
+from rewarm.model import rules, schedules
+
+
+def _refusal(solver: Message, cause: str) -> ModelError:
+    return ModelError(f"{solver.place}: {cause}")
+
+
+def update_of(solver: Message) -> rules.Update:
+    name = solver.type if "type" in solver else solver.solver_type
+    known = {
+        "SGD": rules.Momentum(),
+        "Nesterov": rules.Nesterov(),
+        "AdaGrad": rules.AdaGrad(solver.delta),
+        "RMSProp": rules.RMSProp(solver.rms_decay, solver.delta),
+        "AdaDelta": rules.AdaDelta(solver.delta),
+        "Adam": rules.Adam(solver.momentum2, solver.delta),
+    }
+    rule = next((rule for spelling, rule in known.items() if spelling.upper() == name.upper()), None)
+    if rule is None:
+        raise _refusal(solver, f"there is no solver of type {name!r}. Use one of {', '.join(known)}.")
+    if isinstance(rule, rules.AdaGrad | rules.RMSProp) and solver.momentum:
+        raise _refusal(solver, f"{name} takes no momentum. Remove that line.")
+    if isinstance(rule, rules.Adam) and not (0 <= solver.momentum < 1 and 0 <= solver.momentum2 < 1):
+        raise _refusal(solver, "Adam's momentum and momentum2 must lie in [0, 1). Try 0.9 and 0.999.")
+    if solver.regularization_type not in ("L1", "L2"):
+        raise _refusal(solver, f"there is no regularization_type {solver.regularization_type!r}. Use L1 or L2.")
+    if not solver.iter_size:
+        raise _refusal(solver, "iter_size must be at least 1.")
+    # Caffe clips the sum of a step's gradients, before it divides that by iter_size.
+    clip = solver.clip_gradients / solver.iter_size if solver.clip_gradients >= 0 else None
+    return rules.Update(rule, solver.weight_decay, "l1" if solver.regularization_type == "L1" else "l2", clip)
+
+
+def milestones(solver: Message) -> tuple[int, ...]:
+    """Caffe passes at most one stepvalue in an iteration, and takes them in the order written."""
+    steps = (max(step, 0) for step in solver.stepvalue)
+    return tuple(itertools.accumulate(steps, lambda before, step: max(step, before + 1)))
+
+
+def schedule_of(solver: Message) -> schedules.Schedule:
+    base, gamma, policy = solver.base_lr, solver.gamma, solver.lr_policy
+    known = {
+        "fixed": schedules.Fixed(base),
+        "step": schedules.Staircase(base, gamma, solver.stepsize),
+        "exp": schedules.Staircase(base, gamma),
+        "inv": schedules.Inverse(base, gamma, solver.power),
+        "multistep": schedules.Milestones(base, milestones(solver), (gamma,) * len(solver.stepvalue)),
+        "poly": schedules.Polynomial(base, solver.max_iter, solver.power),
+        "sigmoid": schedules.Logistic(base, gamma, solver.stepsize),
+    }
+    if policy not in known:
+        raise _refusal(solver, f"there is no lr_policy {policy!r}. Use one of {', '.join(known)}.")
+    if policy == "step" and solver.stepsize <= 0:
+        raise _refusal(solver, "the step policy needs a positive stepsize.")
+    if not all(map(math.isfinite, (base, gamma, solver.power))) or (gamma < 0 and policy == "inv"):
+        raise _refusal(solver, "base_lr, gamma and power must be finite, and gamma not negative. Correct them.")
+    return known[policy]
+
+
+def snapshot_prefix(solver: Message, path: Path) -> Path:
+    """Return what Caffe's snapshot names start with. With no prefix, or a folder, the solver lends its name."""
+    prefix = solver.snapshot_prefix.replace("\\", "/")
+    if not prefix:
+        return path.with_suffix("")
+    return Path(prefix, path.stem) if prefix.endswith("/") or os.path.isdir(prefix) else Path(prefix)  # noqa: PTH112

@@ -1,0 +1,56 @@
+"""What a net is for and how it takes pictures, as far as its definition tells."""
+
+from pathlib import Path
+
+from rewarm.files.paths import locate
+from rewarm.files.text import read_text
+from rewarm.formats.caffe.blobs import squeezed
+from rewarm.formats.caffe.feeds import mean_of
+from rewarm.formats.caffe.message import Message
+from rewarm.formats.caffe.text import parse
+from rewarm.model.graph import Graph
+from rewarm.model.ops.normalisation import Softmax
+from rewarm.model.ops.pointwise import Activation
+from rewarm.model.ops.priors import PriorDetections
+from rewarm.model.tasks.base import Classification, ListedDetections, PictureInput, Task
+
+_MOST_LABELS = 100_000
+
+
+def task_of(graph: Graph) -> Task | None:
+    ops = {value: node.op for node in graph.nodes for value in node.outputs}
+    shapes, tasks = graph.shapes(), []
+    for name in graph.outputs:
+        op, shape = ops.get(graph.value(name)), shapes[graph.value(name)]
+        if isinstance(op, PriorDetections):
+            return ListedDetections(name)
+        if op is not None and len(shape) > 1 and squeezed(shape[1:]) == shape[1:2]:
+            tasks.append(Classification(name, isinstance(op, Softmax) or op == Activation("sigmoid")))
+    # Auxiliary classifiers come before the main one.
+    return max(reversed(tasks), key=lambda task: task.normalised, default=None)
+
+
+def picture_of(layer: Message | None, file: Path) -> PictureInput:
+    """Caffe decodes with OpenCV: BGR in 0..255. The rest is what the data layer does in a test."""
+    if layer is None:
+        return PictureInput("bgr")
+    settings, mean = layer.transform_param, mean_of(layer, file, required=False)
+    if not settings.crop_size:
+        return PictureInput("bgr", mean, settings.scale)
+    frame = layer.image_data_param.new_height or (mean.shape[1] if mean and settings.mean_file else 0)
+    return PictureInput("bgr", mean, settings.scale, "crop", frame)
+
+
+def labels_of(layers: list[Message], file: Path) -> tuple[str, ...]:
+    """Return the names in the label map that a DetectionOutput layer points to, if it is there."""
+    for layer in layers:
+        path = locate(layer.detection_output_param.save_output_param.label_map_file, file)
+        if path and path.is_file():
+            return read_label_map(path)
+    return ()
+
+
+def read_label_map(path: Path) -> tuple[str, ...]:
+    items = parse(read_text(path), "LabelMap", str(path)).item
+    names = {item.label: item.display_name or item.name for item in items if item.label < _MOST_LABELS}
+    return tuple(names.get(label, str(label)) for label in range(max(names, default=-1) + 1))

@@ -1,0 +1,130 @@
+"""Prior boxes on a grid, and the detections that are predicted as offsets from them."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from rewarm.model.op import HostOp, Op, Shapes, require
+from rewarm.model.record import Shape, record
+
+
+@record("prior_boxes")
+class PriorBoxes(Op):
+    """Boxes of `sizes` (width, height in pixels) around each cell, for the inputs (feature map, picture).
+
+    Only the inputs' shapes matter. The output is (1, 2, 4 * boxes): corners (x0, y0, x1, y1) in 0..1 by
+    row, column and size, then `variances` for each box. `picture` (H, W) and `step` (down, across)
+    replace what the shapes imply.
+    """
+
+    sizes: tuple[tuple[float, float], ...]
+    variances: tuple[float, float, float, float] = (0.1, 0.1, 0.1, 0.1)
+    offset: float = 0.5
+    clip: bool = False
+    step: tuple[float, ...] = ()
+    picture: Shape = ()
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        require([len(shape) for shape in inputs] == [4, 4], "it needs a feature map and a picture, N x C x H x W")
+        require(self.sizes, "it has no box sizes")
+        return [(1, 2, inputs[0][2] * inputs[0][3] * len(self.sizes) * 4)]
+
+    def flops(self, inputs: Shapes) -> int:
+        return 0
+
+    def table(self, inputs: Shapes) -> np.ndarray:
+        (rows, columns), (height, width) = inputs[0][2:], self.picture or inputs[1][2:]
+        down, across = self.step or (height / rows, width / columns)
+        grid = np.meshgrid((np.arange(columns) + self.offset) * across, (np.arange(rows) + self.offset) * down)
+        centres, halves = np.stack(grid, -1)[:, :, None], np.array(self.sizes) / 2
+        boxes = np.concatenate([centres - halves, centres + halves], -1) / (width, height, width, height)
+        planes = [boxes.clip(0, 1) if self.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
+        return np.stack(planes).reshape(1, 2, -1).astype(np.float32)
+
+
+@record("prior_detections")
+class PriorDetections(HostOp):
+    """Decode (offsets, class scores, prior boxes) and suppress overlaps within each class.
+
+    The output is (1, 1, detections, 7): rows of (picture, class, score, x0, y0, x1, y1), by picture,
+    class and falling score. Each class has at most `candidates` before suppression and each picture at
+    most `kept` after it. The `overlap` allowed shrinks by `tightening` with each box kept, down to 0.5.
+    """
+
+    classes: int
+    coding: Literal["corner", "centre_size", "corner_size"] = "corner"
+    background: int = 0
+    threshold: float = -math.inf
+    overlap: float = 0.3
+    tightening: float = 1.0
+    candidates: int | None = None
+    kept: int | None = None
+    shared_boxes: bool = True
+    scaled_offsets: bool = False
+    clip: bool = False
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        offsets, scores, priors = inputs
+        require(len(priors) > 2 and priors[1] == 2 and self.classes > 0, "it needs classes and (1, 2, 4 n) priors")
+        count, batch = math.prod(priors[2:]) // 4, offsets[0]
+        wanted = count * 4 * (1 if self.shared_boxes else self.classes)
+        require(math.prod(offsets[1:]) == wanted, f"{count} priors need {wanted} offsets for each picture")
+        fits = math.prod(scores) == batch * count * self.classes
+        require(fits, f"{count} priors and {self.classes} classes need {count * self.classes} scores for each picture")
+        most = self.classes * min(count, count if self.candidates is None else self.candidates)
+        return [(1, 1, batch * min(most, most if self.kept is None else self.kept), 7)]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        priors, variances = inputs[2][0].reshape(2, -1, 1, 4)
+        offsets = inputs[0].reshape(len(inputs[0]), len(priors), -1, 4)
+        scores = inputs[1].reshape(len(offsets), len(priors), self.classes)
+        rows = [np.zeros((0, 7))]
+        for picture in range(len(offsets)):
+            boxes = self.decoded(offsets[picture] if self.scaled_offsets else offsets[picture] * variances, priors)
+            found = self.detections(boxes, scores[picture])
+            rows.append(np.column_stack([np.full(len(found), picture), found]))
+        return [np.concatenate(rows).astype(np.float32)[None, None]]
+
+    def decoded(self, offsets: np.ndarray, priors: np.ndarray) -> np.ndarray:
+        low, size = priors[..., :2], priors[..., 2:] - priors[..., :2]
+        if self.coding == "centre_size":
+            centre, half = low + size * (0.5 + offsets[..., :2]), size * np.exp(offsets[..., 2:].clip(max=40)) / 2
+            boxes = np.concatenate([centre - half, centre + half], -1)
+        else:
+            boxes = priors + (offsets if self.coding == "corner" else offsets * np.tile(size, 2))
+        return boxes.clip(0, 1) if self.clip else boxes
+
+    def detections(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return one picture's rows of (class, score, box)."""
+        rows = [np.zeros((0, 6))]
+        passing = scores > np.float32(self.threshold)
+        for label in np.flatnonzero(passing.any(0)):
+            if label != self.background:
+                found = np.flatnonzero(passing[:, label])
+                found = found[np.argsort(-scores[found, label], kind="stable")[: self.candidates]]
+                own = boxes[:, 0 if self.shared_boxes else label]
+                found = found[self.survivors(own[found])]
+                rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
+        table = np.concatenate(rows)
+        return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
+
+    def survivors(self, boxes: np.ndarray) -> list[int]:
+        """Return the indices of the boxes, which come best first, that overlap no better survivor too much."""
+        left, top, right, bottom = np.ascontiguousarray(boxes.T, np.float64)
+        areas = (right - left).clip(0) * (bottom - top).clip(0)
+        worst, allowed = np.zeros(len(boxes)), self.overlap
+        kept: list[int] = []
+        for at in range(len(boxes)):
+            if worst[at] > allowed:
+                continue
+            kept.append(at)
+            if len(kept) == self.kept:
+                break
+            width = np.maximum(np.minimum(right, right[at]) - np.maximum(left, left[at]), 0)
+            shared = width * np.maximum(np.minimum(bottom, bottom[at]) - np.maximum(top, top[at]), 0)
+            np.maximum(worst, shared / np.maximum(areas + areas[at] - shared, 1e-300), out=worst)
+            if self.tightening < 1 and allowed > 0.5:
+                allowed *= self.tightening
+        return kept
