@@ -1,0 +1,65 @@
+"""The entry point. Each module in `rewarm.cli.commands` has a `register(app)`."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import rewarm
+from rewarm.cli.output import say
+from rewarm.discovery import import_all
+from rewarm.errors import RewarmError, RewarmWarning
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"rewarm {rewarm.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. It may stand anywhere.")] = False,
+) -> None:
+    """Train, resume, test, run, profile and export Caffe, Darknet, Torch7, Mocha.jl and DBN models."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
+    for module in import_all("rewarm.cli.commands"):
+        module.register(app)
+    return app
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command line and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", RewarmWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            build_app()([each for each in arguments if each != "--debug"], prog_name="rewarm")
+    except SystemExit as leaving:
+        return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+    except Exception as error:
+        if "--debug" in arguments:
+            raise
+        if isinstance(error, RewarmError | OSError):
+            say(f"error: {error}")
+        elif isinstance(error, MemoryError):
+            say("error: this machine is out of memory. Use a smaller input, batch or tile.")
+        else:
+            say(f"internal error: {error!r}\nThis is a fault in rewarm. Run again with --debug to see where.")
+        return 1
+    return 0
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

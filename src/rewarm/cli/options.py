@@ -1,0 +1,56 @@
+"""Arguments that several commands share."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from rewarm.errors import RewarmError
+
+if TYPE_CHECKING:
+    from rewarm.model.model import ModelData
+
+Definition = Annotated[Path, typer.Argument(help="A model's definition, a snapshot or a run folder.")]
+Weights = Annotated[Path | None, typer.Option(help="The weights file.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N], mps or opencl[:N].".replace("[", "\\["))]
+Engine = Annotated[str | None, typer.Option(help="torch, opencl or onnxruntime. By default the fastest.")]
+Precision = Annotated[str, typer.Option(help="default, strict (no Winograd, no autotuning) or mixed (CUDA only).")]
+Data = Annotated[Path | None, typer.Option(help="A data set whose splits replace the definition's sources.")]
+Labels = Annotated[Path | None, typer.Option(help="A file with a class name on each line.")]
+AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Give layers without weights random ones.")]
+Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A family's own setting.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+MemoryLimit = Annotated[str | None, typer.Option(help="Such as 512M or 6G. By default what the device has free.")]
+Mean = Annotated[str | None, typer.Option(help="Subtracted from 0..255 pixels: 104,117,123, a .npy or a .binaryproto.")]
+Scale = Annotated[float | None, typer.Option(help="Multiplies the pixels after the mean.")]
+ChannelOrder = Annotated[str | None, typer.Option(help="rgb or bgr.")]
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    parsed = {}
+    for setting in settings or ():
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise RewarmError(f"--set {setting}: write a setting as KEY=VALUE.")
+        try:
+            parsed[key.replace("-", "_")] = json.loads(text)
+        except ValueError:
+            parsed[key.replace("-", "_")] = text
+    return parsed
+
+
+def load_for_pictures(
+    definition: Path,
+    weights: Path | None,
+    labels: Path | None = None,
+    settings: list[str] | None = None,
+    mean: str | None = None,
+    scale: float | None = None,
+    channel_order: str | None = None,
+) -> "ModelData":
+    from rewarm.api.model import load
+
+    picture = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
+    given = parse_settings(settings) | {key: value for key, value in picture.items() if value is not None}
+    return load(definition, weights, labels=labels, settings=given)._data

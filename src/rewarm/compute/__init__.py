@@ -1,0 +1,1 @@
+"""Every op and update rule, written once in PyTorch."""

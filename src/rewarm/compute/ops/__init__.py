@@ -1,0 +1,1 @@
+"""The PyTorch form of each op. Files mirror `rewarm.model.ops`."""

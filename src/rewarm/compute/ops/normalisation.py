@@ -1,0 +1,90 @@
+"""Normalisations."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from rewarm.compute.ops.layout import padded
+from rewarm.compute.registry import Call, computes
+from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax
+
+
+@computes(BatchNorm)
+def batch_norm(op: BatchNorm, call: Call) -> Tensor:
+    x = call.x if call.x.ndim > 1 else call.x.reshape(-1, 1)
+    mean, variance = call.parameters[:2]
+    scale, shift = call.parameters[-2:] if op.affine else (None, None)
+    if op.statistics == "batch":
+        y = _by_batch(op, call, x, scale, shift)
+    else:
+        if op.averaging == "sums":
+            total = call.parameters[2]
+            share = torch.where(total == 0, 0.0, 1 / total)
+            mean, variance = mean * share, variance * share
+        factor = (variance + op.epsilon).rsqrt() if scale is None else (variance + op.epsilon).rsqrt() * scale
+        offset = -mean * factor if shift is None else shift - mean * factor
+        by_channel = (-1, *[1] * (x.ndim - 2))
+        y = torch.addcmul(offset.reshape(by_channel), x, factor.reshape(by_channel))
+    return y if call.x.ndim > 1 else y.reshape(call.x.shape)
+
+
+def _by_batch(op: BatchNorm, call: Call, x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
+    count = x.numel() // x.shape[1]
+    shrink = (count - 1) / count if count > 1 else 1.0
+    y, mean, variance = NormaliseBatch.apply(x, scale, shift, op.epsilon, shrink if op.unbiased else 1.0)
+    new = 1.0 if op.averaging == "sums" else 1 - op.keep
+    call.stored[0] = call.parameters[0] * op.keep + mean * new
+    call.stored[1] = call.parameters[1] * op.keep + variance * (new / shrink)
+    if op.averaging == "sums":
+        call.stored[2] = call.parameters[2] * op.keep + 1
+    return y
+
+
+class NormaliseBatch(torch.autograd.Function):
+    """Divide by sqrt(variance / shrink + epsilon); return the batch's mean and biased variance too.
+
+    That is PyTorch's own kernel with epsilon * shrink and scale * sqrt(shrink).
+    """
+
+    @staticmethod
+    def forward(
+        context: Any, x: Tensor, scale: Tensor | None, shift: Tensor | None, epsilon: float, shrink: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        root, used = math.sqrt(shrink), scale
+        if shrink != 1:
+            used = x.new_full(x.shape[1:2], root, dtype=torch.float32) if scale is None else scale * root
+        y, mean, inverse = torch.native_batch_norm(x, used, shift, None, None, True, 0.0, epsilon * shrink)
+        variance = (1 / (inverse * inverse) - epsilon * shrink).clamp(min=0)
+        context.save_for_backward(x, scale, mean, inverse * root)
+        context.epsilon = epsilon
+        context.mark_non_differentiable(mean, variance)
+        return y, mean, variance
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
+        x, scale, mean, inverse = context.saved_tensors
+        wanted = list(context.needs_input_grad[:3])
+        found = torch.ops.aten.native_batch_norm_backward(
+            gradient, x, scale, None, None, mean, inverse, True, context.epsilon, wanted
+        )
+        return *(each if needed else None for each, needed in zip(found, wanted, strict=True)), None, None
+
+
+@computes(LocalResponseNorm)
+def local_response_norm(op: LocalResponseNorm, call: Call) -> Tensor:
+    x, around = call.x, ((op.size - 1) // 2, op.size // 2)
+    if op.across == "channels":
+        squares = padded(x * x, (around, (0, 0), (0, 0)))
+        shifted = [squares[:, first : first + x.shape[1]] for first in range(op.size)]
+        mean = sum(shifted[1:], shifted[0]) / op.size
+    else:
+        mean = F.avg_pool2d(padded(x * x, (around, around)), op.size, 1)
+    return x * (mean * op.alpha + op.offset).pow(-op.beta)
+
+
+@computes(Softmax)
+def softmax(op: Softmax, call: Call) -> Tensor:
+    return call.x.log_softmax(op.axis) if op.log else call.x.softmax(op.axis)

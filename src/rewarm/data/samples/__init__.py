@@ -1,0 +1,1 @@
+"""Collections of labelled samples, each read by position."""

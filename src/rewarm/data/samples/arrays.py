@@ -1,0 +1,82 @@
+"""Samples that lie in arrays: IDX files and .npz archives."""
+
+import re
+import struct
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from rewarm import limits
+from rewarm.data.samples.base import Samples
+from rewarm.errors import DataError
+from rewarm.files.compression import is_compressed, read_bytes, read_head
+
+SPLIT_WORDS = {"train": ("train", "training"), "test": ("test", "testing", "t10k", "val", "valid", "validation")}
+
+_IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+_SAMPLE_WORDS = {"x", "data", "images", "image", "samples"}
+_LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
+
+
+class ArraySamples(Samples):
+    def __init__(self, samples: np.ndarray, labels: np.ndarray, place: Path) -> None:
+        if labels.ndim == 2 and labels.shape[1] > 1:
+            labels = labels.argmax(1)  # one-hot
+        if samples.ndim < 2 or labels.size != len(samples) or labels.dtype.kind not in "fiub":
+            raise DataError(
+                f"{place}: samples of shape {samples.shape} and {labels.dtype} labels of shape {labels.shape} "
+                "do not pair up. Give one class number for each sample."
+            )
+        if samples.ndim == 3:
+            samples = samples[:, None]
+        elif samples.ndim == 4 and samples.shape[3] in (1, 3) and samples.shape[1] > 4:
+            samples = samples.transpose(0, 3, 1, 2)[:, ::-1]  # N x H x W x RGB, as picture libraries give it
+        self.samples, self.labels = samples, labels.reshape(-1).astype(np.float32)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def one(self, index: int) -> tuple[np.ndarray, float]:
+        return self.samples[index], self.labels[index]
+
+    def take(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.samples[indices], self.labels[indices]
+
+
+def words_of(name: str) -> set[str]:
+    return set(re.split(r"[^a-z0-9]+", name.lower()))
+
+
+def idx_rank(path: Path) -> int:
+    """Return the number of axes of an IDX file, or 0 for any other file."""
+    head = read_head(path, 4) if path.is_file() else b""
+    return head[3] if len(head) == 4 and head[:2] == b"\0\0" and head[2] in _IDX_TYPES else 0
+
+
+def read_idx(path: Path) -> np.ndarray:
+    content = np.frombuffer(read_bytes(path), np.uint8) if is_compressed(path) else np.memmap(path, np.uint8, "r")
+    start = 4 + 4 * int(content[3])
+    shape = struct.unpack(f">{content[3]}I", content[4:start].tobytes()) if len(content) >= start else (1,)
+    dtype = np.dtype(_IDX_TYPES[int(content[2])])
+    if len(content) - start != int(np.prod(shape, dtype=object)) * dtype.itemsize:
+        raise DataError(f"{path} does not hold the {shape} values that its header states. Download it again.")
+    return content[start:].view(dtype).reshape(shape)
+
+
+def read_npz(path: Path, split: str | None) -> ArraySamples:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            sizes = sum(each.file_size for each in archive.zip.infolist())
+            limits.require_within(sizes, limits.DECOMPRESSED_BYTES, f"{path}: the decompressed size in bytes")
+            names = [name for name in archive if not split or words_of(name).intersection(SPLIT_WORDS[split])]
+            samples, labels = (
+                [name for name in names if words_of(name) & words] for words in (_SAMPLE_WORDS, _LABEL_WORDS)
+            )
+            if not samples or not labels:
+                suffix = f"_{split}" if split else ""
+                raise DataError(f"{path} holds {', '.join(archive)}. Name the arrays x{suffix} and y{suffix}.")
+            return ArraySamples(archive[samples[0]], archive[labels[0]], path)
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise DataError(f"{path} is not a readable .npz file ({error}). Save it again with numpy.savez.") from error

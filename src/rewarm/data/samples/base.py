@@ -1,0 +1,47 @@
+"""What a collection of labelled samples offers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rewarm.errors import DataError
+from rewarm.files.pictures import PictureLike, open_picture
+from rewarm.files.resampling import resize
+from rewarm.model.record import Shape
+
+
+class Samples:
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def one(self, index: int) -> tuple[np.ndarray, float]:
+        """Return a sample, usually C x H x W, and its label."""
+        raise NotImplementedError
+
+    def take(self, indices: np.ndarray) -> tuple[np.ndarray | list[np.ndarray], np.ndarray]:
+        samples, labels = zip(*map(self.one, indices.tolist()), strict=True)
+        return list(samples), np.array(labels, np.float32)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Pictures become BGR planes, with `channels` channels (0: as stored) and of `size` if there is one."""
+
+    channels: int = 0
+    size: Shape = ()
+
+    def planes(self, picture: PictureLike, place: str) -> np.ndarray:
+        pixels = open_picture(picture, place).plain(self.channels)
+        if self.size and pixels.shape[:2] != self.size:
+            pixels = np.rint(resize(pixels, self.size[0], self.size[1])).astype(np.uint8)
+        return pixels.transpose(2, 0, 1)[::-1]
+
+
+def refuse_all(problems: list[str], remedy: str, shown: int = 20) -> None:
+    """Report a data set's faults together, so that they can be mended in one go."""
+    if problems:
+        more = [f"... and {len(problems) - shown} more"] * (len(problems) > shown)
+        raise DataError("\n".join([*problems[:shown], *more, remedy]))

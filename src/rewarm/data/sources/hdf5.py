@@ -1,0 +1,105 @@
+"""Batches from HDF5 files, read a few rows at a time."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rewarm import limits
+from rewarm.data.batches import Batch, Batches, Opening, Order, Specs, opener
+from rewarm.data.samples.finding import split_members
+from rewarm.data.sources.labelled import LabelledBatches
+from rewarm.errors import DataError
+from rewarm.files.content import Kind, recognise
+from rewarm.files.paths import existing, find, locate
+from rewarm.files.text import read_lines
+from rewarm.model.job import Spec
+from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
+
+_OPEN_FILES = 64
+
+
+class Hdf5Batches(Batches):
+    def __init__(self, source: Hdf5Rows, path: Path, seed: int) -> None:
+        self.names, self.batch = source.outputs, source.batch
+        self.paths = [path]
+        if recognise(path) is not Kind.HDF5:
+            self.paths = [find(line, path, f"{path}:{number}") for number, line in read_lines(path)]
+        self.open: dict[int, tuple[Any, list[Any]]] = {}
+        self.row_shapes: list[tuple[int, ...]] = []
+        self.starts = np.cumsum([0, *map(self.checked_length, range(len(self.paths)))])
+        self.size = int(self.starts[-1])
+        if not self.size:
+            raise DataError(f"{path} leads to no rows. List one HDF5 file on each line.")
+        self.order = Order(self.size, source.shuffle, seed)
+
+    def checked_length(self, number: int) -> int:
+        shapes = [each.shape for each in self.datasets(number)]
+        self.row_shapes = self.row_shapes or [shape[1:] for shape in shapes]
+        if [shape[1:] for shape in shapes] != self.row_shapes or len({shape[0] for shape in shapes}) > 1:
+            raise DataError(
+                f"{self.paths[number]}: {', '.join(self.names)} have the shapes {shapes}. "
+                "They need the same number of rows, and rows of the same shape in every file."
+            )
+        for shape in self.row_shapes:
+            limits.checked_size((self.batch, *shape), f"{self.paths[number]}: a batch")
+        return int(shapes[0][0])
+
+    def datasets(self, number: int) -> list[Any]:
+        from rewarm.files.hdf5 import open_checked
+
+        if number not in self.open:
+            if len(self.open) == _OPEN_FILES:
+                self.open.pop(next(iter(self.open)))[0].close()
+            file = open_checked(self.paths[number])
+            found = [file.get(name) for name in self.names]
+            for name, each in zip(self.names, found, strict=True):
+                if not getattr(each, "shape", ()) or each.dtype.kind not in "fiub":
+                    raise DataError(
+                        f"{self.paths[number]} has no numeric data set {name!r}; it holds {', '.join(file)}. "
+                        "Name the layer's outputs after the data sets."
+                    )
+            self.open[number] = (file, found)
+        return self.open[number][1]
+
+    def specs(self) -> list[Specs]:
+        return [{name: Spec((self.batch, *shape)) for name, shape in zip(self.names, self.row_shapes, strict=True)}]
+
+    def at(self, index: int) -> Batch:
+        from rewarm.files.hdf5 import damage_reported
+
+        positions = self.order.take(index * self.batch, self.batch)
+        files = np.searchsorted(self.starts, positions, "right") - 1
+        batch = {name: np.empty(spec.shape, np.float32) for name, spec in self.specs()[0].items()}
+        for number in np.unique(files).tolist():
+            mine = files == number
+            rows, places = np.unique(positions[mine] - self.starts[number], return_inverse=True)
+            taken = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
+            with damage_reported(self.paths[number]):
+                for name, dataset in zip(self.names, self.datasets(number), strict=True):
+                    batch[name][mine] = dataset[taken][places]
+        return batch
+
+    def close(self) -> None:
+        while self.open:
+            self.open.popitem()[1][0].close()
+
+
+@opener.register
+def open_rows(source: Hdf5Rows, opening: Opening) -> Batches:
+    path = existing(source.path)
+    if not source.split:
+        return Hdf5Batches(source, path, opening.seed)
+    members = split_members(path, source.split) if path.is_dir() else []
+    if found := next(filter(_leads_to_hdf5, members), None):
+        return Hdf5Batches(source, found, opening.seed)
+    labelled = LabelledSamples(
+        source.path, source.outputs[:2], source.batch, shuffle=source.shuffle, split=source.split
+    )
+    return LabelledBatches(labelled, opening)
+
+
+def _leads_to_hdf5(path: Path) -> bool:
+    if path.is_file() and path.suffix == ".txt":
+        path = next((locate(line, path) for _, line in read_lines(path)), None) or path
+    return path.is_file() and recognise(path) is Kind.HDF5

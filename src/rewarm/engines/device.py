@@ -1,0 +1,33 @@
+"""Where work can run, and where it does."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Device:
+    """`name` is what `device=` takes. `memory` is in bytes. A device with a `problem` is never used."""
+
+    name: str
+    kind: Literal["cpu", "gpu"]
+    description: str
+    memory: int
+    engines: tuple[str, ...]
+    problem: str = ""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The device and engine that really run, and why. `host_layers` run on the host instead."""
+
+    device: str
+    engine: str
+    description: str
+    reason: str
+    host_layers: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        text = f"{self.device} ({self.description}) with the {self.engine} engine: {self.reason}"
+        if self.host_layers:
+            text += f"; on the host, as their output size depends on the data: {', '.join(self.host_layers)}"
+        return text

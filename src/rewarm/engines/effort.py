@@ -1,0 +1,50 @@
+"""The engine rule on the CPU: compile when that will pay for itself.
+
+It counts arithmetic and never reads a clock, so the same work always gets the same engine. The constants
+are rough, and only the break-even point depends on them.
+"""
+
+from collections.abc import Mapping
+
+from rewarm.engines.choice import Preference
+from rewarm.model.graph import Graph
+from rewarm.model.recipe import Recipe
+from rewarm.model.record import Shape
+
+_FLOPS_PER_SECOND = 8e10
+_SECONDS_PER_NODE = {"predict": 1e-5, "train": 2e-4}
+_SHARE_SAVED = 0.4
+_COMPILE_SECONDS = 2.5
+_COMPILE_SECONDS_PER_KERNEL = 0.25
+_KERNELS_PER_TRAINED_LAYER = 5
+
+
+def flops(graph: Graph, inputs: Mapping[str, Shape] | None = None) -> int:
+    shapes = graph.shapes(inputs)
+    return sum(node.op.flops([shapes[value] for value in node.inputs]) for node in graph.nodes)
+
+
+def _distinct_layers(graph: Graph) -> int:
+    shapes = graph.shapes()
+    return len({(repr(node.op), shapes[node.inputs[0]]) for node in graph.nodes if node.parameters and node.inputs})
+
+
+def seconds_saved(graph: Graph, inputs: Mapping[str, Shape]) -> float:
+    """Estimate what one prediction gains from compiled kernels."""
+    return _SHARE_SAVED * (flops(graph, inputs) / _FLOPS_PER_SECOND + len(graph.nodes) * _SECONDS_PER_NODE["predict"])
+
+
+def seconds_to_compile(graph: Graph, kernels_per_layer: int = 1) -> float:
+    return _COMPILE_SECONDS + _COMPILE_SECONDS_PER_KERNEL * kernels_per_layer * _distinct_layers(graph)
+
+
+def for_training(recipe: Recipe, steps: int | None) -> Preference:
+    """Without `steps` the whole recipe counts, not what is left, so a resumed run keeps its engine."""
+    saved = cost = 0.0
+    for stage in recipe.stages:
+        batch = 3 * flops(stage.graph) / _FLOPS_PER_SECOND + len(stage.graph.nodes) * _SECONDS_PER_NODE["train"]
+        saved += _SHARE_SAVED * batch * stage.parts * (stage.steps if steps is None else min(steps, stage.steps))
+        cost += seconds_to_compile(stage.graph, _KERNELS_PER_TRAINED_LAYER)
+    if saved > cost:
+        return Preference("opencl", "compiled kernels are the fastest for this much work")
+    return Preference("torch", "this much work would not repay compiling kernels")

@@ -1,0 +1,76 @@
+"""Compute a graph's outputs in a workspace, for inputs of any shape."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
+from rewarm.model.graph import Graph, Node
+from rewarm.model.job import Job, Numerics, Spec, prediction_job
+from rewarm.model.op import HostOp
+
+
+def specs_of(arrays: Arrays) -> dict[str, Spec]:
+    return {name: Spec(each.shape, "uint8" if each.dtype == np.uint8 else "float32") for name, each in arrays.items()}
+
+
+def host_layers(graph: Graph) -> tuple[str, ...]:
+    return tuple(node.layer for node in graph.nodes if isinstance(node.op, HostOp))
+
+
+class GraphRunner:
+    """Device work alternates with the host ops, of which most graphs have none."""
+
+    def __init__(self, graph: Graph, outputs: tuple[str, ...], numerics: Numerics) -> None:
+        self.wanted = {name: graph.value(name) for name in outputs}
+        self.graph = replace(graph.needed_for(self.wanted.values()), names={})
+        self.numerics = numerics
+        self.rounds = _rounds(self.graph, set(self.wanted.values()))
+        self.jobs: dict[tuple[Any, ...], Job] = {}
+
+    def job(self, specs: Mapping[str, Spec], round_number: int = 0) -> Job:
+        key = (round_number, *specs.items())
+        if key not in self.jobs:
+            if len(self.jobs) == CACHED_PROGRAMS:
+                del self.jobs[next(iter(self.jobs))]
+            job = prediction_job(self.graph, specs, self.rounds[round_number][0], self.numerics)
+            job.shapes()
+            self.jobs[key] = job
+        return self.jobs[key]
+
+    def run(self, workspace: Workspace[Any], inputs: Arrays) -> dict[str, np.ndarray]:
+        values = {name: inputs[name] for name in self.graph.inputs}
+        for number, (computed, host_nodes) in enumerate(self.rounds):
+            if computed:
+                job = self.job(specs_of(values), number)
+                program = workspace.prepare(job)
+                workspace.run(program, {name: values[name] for name in job.inputs})
+                values |= workspace.fetch(program)
+            for node in host_nodes:
+                assert isinstance(node.op, HostOp)
+                results = node.op.run([np.asarray(values[value], np.float32) for value in node.inputs])
+                values.update(zip(node.outputs, (np.require(each, np.float32, "C") for each in results), strict=True))
+        return {name: values[value] for name, value in self.wanted.items()}
+
+
+def _rounds(graph: Graph, wanted: set[str]) -> list[tuple[tuple[str, ...], list[Node]]]:
+    """Return, for each round, the values that the device hands back and the host nodes that follow."""
+    rounds, known, pending = [], set(graph.inputs), list(graph.nodes)
+    while pending or not rounds:
+        computed: list[str] = []
+        host_nodes, later = [], []
+        for node in pending:
+            if not known.issuperset(node.inputs):
+                later.append(node)
+            elif isinstance(node.op, HostOp):
+                host_nodes.append(node)
+            else:
+                computed += node.outputs
+                known.update(node.outputs)
+        known.update(value for node in host_nodes for value in node.outputs)
+        needed = wanted.union(value for node in host_nodes + later for value in node.inputs)
+        rounds.append((tuple(value for value in computed if value in needed), host_nodes))
+        pending = later
+    return rounds

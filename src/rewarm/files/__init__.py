@@ -1,0 +1,1 @@
+"""The one way to find, recognise, decode and write a file."""

@@ -1,0 +1,37 @@
+"""Write a file so that it is either whole or untouched."""
+
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from rewarm.errors import FormatError
+
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, which takes its place once written. Folders are made."""
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        if durable:
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        remedy = "Free some disk space" if full else "Check the folder and its permissions"
+        raise FormatError(f"Cannot write {path}: {error.strerror or error}. {remedy}; nothing was lost.") from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
+def write_bytes(path: Path, *pieces: bytes | memoryview, durable: bool = True) -> None:
+    with replacing(path, durable) as temporary, temporary.open("wb") as file:
+        file.writelines(pieces)

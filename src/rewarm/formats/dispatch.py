@@ -1,0 +1,134 @@
+"""Hand a file to its family's reader or writer."""
+
+import importlib
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+from rewarm.errors import FormatError, ModelError, warn
+from rewarm.files.content import Kind, mistaken, recognise
+from rewarm.files.paths import existing
+from rewarm.formats import folders, native, preprocessing
+from rewarm.formats.request import Request
+from rewarm.model.model import ModelData
+from rewarm.model.weights import adopt, for_prediction, layers_of, listed
+
+BUILT_IN = "waifu2x:"
+
+_FAMILY_OF_KIND = {
+    Kind.PROTOTXT: "caffe",
+    Kind.PROTOBUF: "caffe",
+    Kind.DARKNET_CFG: "darknet",
+    Kind.TORCH7: "torch7",
+    Kind.JSON: "torch7",
+    Kind.JULIA: "mocha",
+    Kind.PICKLE: "dbn",
+}
+_SUFFIXES_OF_FAMILY = {
+    "caffe": (".caffemodel", ".caffemodel.h5", ".solverstate", ".solverstate.h5", ".prototxt"),
+    "darknet": (".weights",),
+    "torch7": (".t7",),
+    "mocha": (".hdf5",),
+}
+_DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.JULIA)
+_DEFINITION_OF_WEIGHTS = {Kind.DARKNET_WEIGHTS: ".cfg", Kind.JLD: "Julia script", Kind.HDF5: "prototxt or Julia script"}
+
+
+def read(request: Request) -> ModelData:
+    """Read a definition and its weights. Either may be a native snapshot or a run folder."""
+    own = {key: value for key, value in request.settings.items() if key not in preprocessing.SETTINGS}
+    model = _read_pair(_in_order(replace(request, settings=own)))
+    return replace(model, picture=preprocessing.adjusted(model.picture, request.settings))
+
+
+def _read_pair(request: Request) -> ModelData:
+    donor = None
+    if request.weights:
+        donor, weights = _native_or_path(request.weights, request.purpose == "resume")
+        request = replace(request, weights=weights)
+    if donor is None:
+        return _read_definition(request)
+    model = _read_definition(replace(request, purpose="fine-tune") if request.purpose == "resume" else request)
+    model = adopt(model, donor, strict=request.purpose != "fine-tune")
+    return resumed(model, donor) if request.purpose == "resume" else replace(model, labels=model.labels or donor.labels)
+
+
+def resumed(model: ModelData, snapshot: ModelData) -> ModelData:
+    """Continue `snapshot`'s run under `model`'s recipe, which may have been edited since."""
+    graph = model.recipe.stages[0].graph if model.recipe else model.graph
+    if missing := [
+        key for key, each in graph.parameters.items() if key not in model.weights and each.role != "carried"
+    ]:
+        raise ModelError(
+            f"The snapshot has nothing for {listed(layers_of(graph, missing))} of {model.origin.name}. "
+            "Resume with the definition that it was trained with, or fine-tune with --weights."
+        )
+    return replace(model, progress=snapshot.progress, slots=snapshot.slots, labels=model.labels or snapshot.labels)
+
+
+def is_native(path: Path) -> bool:
+    if path.is_dir():
+        return any(path.glob("*.safetensors"))
+    return path.is_file() and recognise(path) is Kind.SNAPSHOT
+
+
+def _native_or_path(path: Path, resuming: bool) -> tuple[ModelData | None, Path | None]:
+    if not path.is_dir():
+        return (native.read(path), None) if recognise(path) is Kind.SNAPSHOT else (None, path)
+    if newest := folders.newest_native(path):
+        return newest[1], None
+    if found := folders.foreign_snapshots(path, folders.STATE_SUFFIXES if resuming else folders.WEIGHT_SUFFIXES):
+        return None, found[-1]
+    raise FormatError(f"{path} holds no snapshot. Pass a model file, or the folder that a run announced at its start.")
+
+
+def _in_order(request: Request) -> Request:
+    weights = existing(request.weights) if request.weights else None
+    if str(request.definition).startswith(BUILT_IN):
+        return replace(request, weights=weights)
+    definition = existing(request.definition)
+    both_files = weights is not None and weights.is_file() and definition.is_file()
+    if weights and both_files and recognise(weights) in _DEFINITIONS and recognise(definition) not in _DEFINITIONS:
+        warn(f"{weights} is the definition and {definition} the weights; reading them in that order.")
+        definition, weights = weights, definition
+    return replace(request, definition=definition, weights=weights)
+
+
+def _read_definition(request: Request) -> ModelData:
+    if str(request.definition).startswith(BUILT_IN):
+        return _family("torch7").read(request)
+    snapshot, path = _native_or_path(request.definition, False)
+    if snapshot:
+        if request.weights:
+            raise FormatError(f"{request.weights} cannot go into a native snapshot. Pass its own definition instead.")
+        request.require_known_settings()
+        return snapshot
+    assert path
+    kind = recognise(path)
+    if kind in _DEFINITION_OF_WEIGHTS:
+        raise FormatError(
+            f"{path} is {kind.value} and holds no network. Pass the {_DEFINITION_OF_WEIGHTS[kind]} first, "
+            "and this file as its weights (--weights)."
+        )
+    if kind not in _FAMILY_OF_KIND:
+        raise mistaken(path, kind, "a model")
+    return _family(_FAMILY_OF_KIND[kind]).read(replace(request, definition=path))
+
+
+def write(model: ModelData, path: Path) -> None:
+    """Write by suffix: a native snapshot, ONNX, or a format of the model's own family."""
+    name, own = path.name.lower(), _SUFFIXES_OF_FAMILY.get(model.origin.family, ())
+    if name.endswith(".safetensors"):
+        return native.write(model, path)
+    if not name.endswith((".onnx", *own)):
+        raise FormatError(
+            f"{path}: a {model.origin.family} model can be saved as {', '.join(('.safetensors', '.onnx', *own))}. "
+            "Use one of these suffixes."
+        )
+    if not name.endswith(".prototxt"):
+        model = replace(model, weights={**for_prediction(model), **model.weights})
+    return _family("onnx" if name.endswith(".onnx") else model.origin.family).write(model, path)
+
+
+def _family(name: str) -> ModuleType:
+    return importlib.import_module(f"rewarm.formats.{name}")

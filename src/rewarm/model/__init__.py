@@ -1,0 +1,1 @@
+"""Models as plain data. Nothing here imports torch or touches a device."""

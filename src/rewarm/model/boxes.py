@@ -1,0 +1,115 @@
+"""From a grid detector's outputs to boxes, on the host. Boxes are rows of (x0, y0, x1, y1)."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from rewarm.model.record import Shape
+from rewarm.model.tasks.grid import GridDetections, GridHead
+
+_BLOCK = 192  # boxes compared all with all; beyond that the square costs more than the calls it saves
+_LARGEST_EXPONENT = 30
+
+
+class Found(NamedTuple):
+    """Boxes in shares of a picture, each with a score and a class number."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Found":
+        return Found(self.boxes[rows], self.scores[rows], self.classes[rows])
+
+    def within(self, frame: np.ndarray) -> "Found":
+        """Turn shares of the input into shares of the picture that lies at the box `frame` in it."""
+        origin, size = frame[[0, 1, 0, 1]], frame[[2, 3, 2, 3]] - frame[[0, 1, 0, 1]]
+        return self._replace(boxes=(self.boxes - origin) / size)
+
+
+def corners(centred: np.ndarray) -> np.ndarray:
+    """Turn rows of (x, y, w, h) into boxes."""
+    centres, halves = centred[:, :2], centred[:, 2:4] / 2
+    return np.concatenate([centres - halves, centres + halves], 1)
+
+
+def centred(boxes: np.ndarray) -> np.ndarray:
+    return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
+
+
+def decode(task: GridDetections, outputs: Mapping[str, np.ndarray], size: Shape, threshold: float) -> Found:
+    """Return what scores above `threshold` in one sample's outputs. `size` ends in the input's H and W."""
+    parts = [_decode_head(head, outputs[head.output], size, threshold) for head in task.heads]
+    return Found(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+
+
+def _decode_head(head: GridHead, output: np.ndarray, size: Shape, threshold: float) -> Found:
+    height, width = output.shape[-2:]
+    grid = output.reshape(len(head.anchors), -1, height, width)
+    # A score cannot exceed its objectness, so that one plane rules nearly every entry out.
+    anchor, row, column = (grid[:, 4] > threshold).nonzero()
+    entries = grid[anchor, :, row, column]
+    scores = entries[:, 5:] * entries[:, 4:5]
+    sizes = entries[:, 2:4]
+    growth = 4 * sizes * sizes if head.sizes == "squared" else np.exp(np.minimum(sizes, _LARGEST_EXPONENT))
+    halves = growth * (np.array(head.anchors) / head.anchor_basis(output.shape, size) / 2)[anchor]
+    centres = (entries[:, :2] + np.stack([column, row], 1)) / (width, height)
+    entry, classes = (scores > threshold).nonzero()
+    return Found(np.concatenate([centres - halves, centres + halves], 1)[entry], scores[entry, classes], classes)
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return the IoU of each of the `first` boxes with each of the `second`."""
+    (x0, y0, x1, y1), (u0, v0, u1, v1) = first.T[..., None], np.ascontiguousarray(second.T)
+    common = np.maximum(np.minimum(x1, u1) - np.maximum(x0, u0), 0)
+    common *= np.maximum(np.minimum(y1, v1) - np.maximum(y0, v0), 0)
+    return common / np.maximum((x1 - x0) * (y1 - y0) + (u1 - u0) * (v1 - v0) - common, 1e-30)
+
+
+def suppress(found: Found, nms: float, distance_power: float | None = None, most: int | None = None) -> Found:
+    """Greedy suppression within each class, keeping the `most` best of each. The best score comes first."""
+    found = found.take(np.argsort(-found.scores, kind="stable"))
+    count = len(found.scores)
+    if count <= 1:
+        return found
+    if count <= min(_BLOCK, most or _BLOCK):
+        same = found.classes[:, None] == found.classes
+        return found.take(_greedy(_clashes(found.boxes, found.boxes, nms, distance_power) & same))
+    groups = [np.flatnonzero(found.classes == each) for each in np.unique(found.classes)]
+    kept = [rows[_survivors(found.boxes[rows], nms, distance_power, most or count)] for rows in groups]
+    return found.take(np.sort(np.concatenate(kept)))
+
+
+def _survivors(boxes: np.ndarray, nms: float, distance_power: float | None, most: int) -> np.ndarray:
+    kept = np.empty(0, np.intp)
+    for start in range(0, len(boxes), _BLOCK):
+        rows = np.arange(start, min(start + _BLOCK, len(boxes)))
+        rows = rows[~_clashes(boxes[kept], boxes[rows], nms, distance_power).any(0)]
+        kept = np.concatenate([kept, rows[_greedy(_clashes(boxes[rows], boxes[rows], nms, distance_power))]])
+        if len(kept) >= most:
+            break
+    return kept[:most]
+
+
+def _clashes(first: np.ndarray, second: np.ndarray, nms: float, distance_power: float | None) -> np.ndarray:
+    overlap = overlaps(first, second)
+    clashes = overlap > nms
+    if distance_power is not None:
+        # Distance only lowers the measure, so it matters for the few pairs that clash without it.
+        rows, columns = clashes.nonzero()
+        one, other = first[rows], second[columns]
+        gaps = (one[:, :2] + one[:, 2:] - other[:, :2] - other[:, 2:]) / 2
+        hull = np.maximum(one[:, 2:], other[:, 2:]) - np.minimum(one[:, :2], other[:, :2])
+        penalty = ((gaps * gaps).sum(1) / (hull * hull).sum(1)) ** distance_power
+        clashes[rows, columns] = overlap[rows, columns] - penalty > nms
+    return clashes
+
+
+def _greedy(clashes: np.ndarray) -> np.ndarray:
+    beaten, kept = np.zeros(len(clashes), bool), []
+    for row in range(len(clashes)):
+        if not beaten[row]:
+            kept.append(row)
+            beaten |= clashes[row]
+    return np.array(kept, np.intp)

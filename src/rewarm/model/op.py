@@ -1,0 +1,79 @@
+"""The base of all ops."""
+
+import math
+from collections.abc import Sequence
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from rewarm.model.record import Shape
+
+Shapes = Sequence[Shape]
+Padding = tuple[tuple[int, int], ...]  # (before, after) for each axis
+SampleRule = Literal["apart", "averaged", "summed", "mixed"]
+
+
+class ShapeError(ValueError):
+    """An op cannot take these inputs. The graph adds the layer's name and place."""
+
+
+def require(holds: object, cause: str) -> None:
+    if not holds:
+        raise ShapeError(cause)
+
+
+def axis_of(axis: int, shape: Shape) -> int:
+    """Resolve an axis that may count from the end."""
+    require(-len(shape) <= axis < len(shape), f"axis {axis} does not exist in the shape {shape}")
+    return axis % len(shape)
+
+
+class Op:
+    """A pure function of input values and parameters, all float32."""
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        """Return the shapes of the outputs, or raise `ShapeError`."""
+        raise NotImplementedError
+
+    def parameters(self, inputs: Shapes) -> Shapes:
+        """Return the shapes of the parameters, in the order that the node names them."""
+        return ()
+
+    def flops(self, inputs: Shapes) -> int:
+        """Count the arithmetic of a forward pass; a multiply-add is two."""
+        return sum(math.prod(shape) for shape in self.infer(inputs))
+
+    def samples(self, inputs: Shapes) -> SampleRule:
+        """Say what happens along axis 0, which decides whether a batch can be split exactly.
+
+        "apart": row n of each output depends on row n of the inputs alone. "averaged" or "summed": the
+        outputs are the mean or the sum of such rows. "mixed": anything else, and always safe to answer.
+        """
+        return "mixed"
+
+
+class PerSampleOp(Op):
+    """An op that keeps the samples of a batch apart."""
+
+    def samples(self, inputs: Shapes) -> SampleRule:
+        return "apart"
+
+
+class PointwiseOp(PerSampleOp):
+    """An op with one output of its first input's shape."""
+
+    arity: ClassVar[int] = 1
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        require(len(inputs) == self.arity, f"it takes {self.arity} input(s), not {len(inputs)}")
+        return [inputs[0]]
+
+
+class HostOp(Op):
+    """An op whose output size depends on the data. Only these run on the host, and only to predict.
+
+    `infer` gives the largest shapes that the outputs can have.
+    """
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""One frozen record per behaviour, with its shape rule."""

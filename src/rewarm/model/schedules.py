@@ -1,0 +1,133 @@
+"""Learning rates and momenta as functions of the number of updates already made."""
+
+import math
+
+from rewarm.model.record import record
+
+
+class Schedule:
+    def at(self, step: int) -> float:
+        raise NotImplementedError
+
+
+@record("fixed")
+class Fixed(Schedule):
+    value: float
+
+    def at(self, step: int) -> float:
+        return self.value
+
+
+@record("staircase")
+class Staircase(Schedule):
+    """base * factor ** (step // every), held between `low` and `high`. Exponential if `every` is 1."""
+
+    base: float
+    factor: float
+    every: int = 1
+    low: float = -math.inf
+    high: float = math.inf
+
+    def at(self, step: int) -> float:
+        try:
+            value = self.base * self.factor ** (step // self.every)
+        except OverflowError:
+            value = math.inf
+        return min(max(value, self.low), self.high)
+
+
+@record("milestones")
+class Milestones(Schedule):
+    """`base` times the factor of every milestone reached."""
+
+    base: float
+    steps: tuple[int, ...]
+    factors: tuple[float, ...]
+
+    def at(self, step: int) -> float:
+        reached = (factor for at, factor in zip(self.steps, self.factors, strict=True) if step >= at)
+        return self.base * math.prod(reached)
+
+
+@record("inverse")
+class Inverse(Schedule):
+    """base * (1 + gamma * step) ** -power."""
+
+    base: float
+    gamma: float
+    power: float = 1.0
+
+    def at(self, step: int) -> float:
+        return self.base * math.pow(1 + self.gamma * step, -self.power)
+
+
+@record("polynomial")
+class Polynomial(Schedule):
+    """base * (1 - step / end) ** power, and zero from `end` on."""
+
+    base: float
+    end: int
+    power: float
+
+    def at(self, step: int) -> float:
+        return self.base * math.pow(1 - step / self.end, self.power) if step < self.end else 0.0
+
+
+@record("logistic")
+class Logistic(Schedule):
+    """base / (1 + exp(-gamma * (step - middle)))."""
+
+    base: float
+    gamma: float
+    middle: int
+
+    def at(self, step: int) -> float:
+        return self.base / (1 + math.exp(min(-self.gamma * (step - self.middle), 700)))
+
+
+@record("warm_up")
+class WarmUp(Schedule):
+    """base * (step / steps) ** power for the first `steps`, and `then` afterwards."""
+
+    base: float
+    steps: int
+    power: float
+    then: Schedule
+
+    def at(self, step: int) -> float:
+        return self.base * math.pow(step / self.steps, self.power) if step < self.steps else self.then.at(step)
+
+
+@record("shifted")
+class Shifted(Schedule):
+    """For frameworks that count updates from 1."""
+
+    schedule: Schedule
+    by: int = 1
+
+    def at(self, step: int) -> float:
+        return self.schedule.at(step + self.by)
+
+
+@record("ramp")
+class Ramp(Schedule):
+    """base + slope * (step // every), and at most `high`."""
+
+    base: float
+    slope: float
+    every: int
+    high: float
+
+    def at(self, step: int) -> float:
+        return min(self.base + self.slope * (step // self.every), self.high)
+
+
+@record("piecewise")
+class Piecewise(Schedule):
+    """Each piece takes over at the end of the one before, and sees the whole step count. The last never ends."""
+
+    ends: tuple[int, ...]
+    pieces: tuple[Schedule, ...]
+
+    def at(self, step: int) -> float:
+        return self.pieces[min(sum(step >= end for end in self.ends), len(self.pieces) - 1)].at(step)

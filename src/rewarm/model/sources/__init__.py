@@ -1,0 +1,1 @@
+"""Descriptions of where batches come from. `rewarm.data` opens them."""

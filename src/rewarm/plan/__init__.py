@@ -1,0 +1,1 @@
+"""A traced step as plain data, and the pure passes over it."""

@@ -1,0 +1,1 @@
+"""Host-side work before and after a prediction."""

@@ -1,0 +1,40 @@
+"""Name what a picture shows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rewarm.errors import ModelError
+from rewarm.files.pictures import PictureLike
+from rewarm.model.tasks.base import Classification
+from rewarm.tasks.pictures import input_from
+from rewarm.tasks.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`label` is the class's name, or its number as text where the model has no names."""
+
+    label: str
+    score: float
+    index: int
+
+
+def classify(predictor: Predictor, image: PictureLike, top: int = 5) -> list[ClassScore]:
+    model = predictor.model
+    if top < 1:
+        raise ModelError(f"top={top} asks for no class. Use 1 or more.")
+    task = model.task or Classification(model.graph.outputs[-1], normalised=False)
+    if not isinstance(task, Classification):
+        raise ModelError(f"{model.origin.name} is not a classifier. Use detect, upscale or predict.")
+    scores = predictor.predict(input_from(model, image), [task.output])[task.output]
+    if scores.squeeze().ndim > 1:
+        raise ModelError(f"{model.origin.name} gives {scores.shape}, not a score for each class. Use predict.")
+    scores = scores.reshape(-1)
+    if model.labels and len(model.labels) < len(scores):
+        raise ModelError(f"There are {len(model.labels)} labels for {len(scores)} classes. Give one on each line.")
+    if not (task.normalised or (scores.min() >= 0 and abs(scores.sum() - 1) < 1e-3)):
+        scores = np.exp(scores - scores.max())
+        scores /= scores.sum()
+    best = np.argsort(-scores, kind="stable")[:top].tolist()
+    return [ClassScore(model.labels[at] if model.labels else str(at), float(scores[at]), at) for at in best]

@@ -1,0 +1,70 @@
+"""The table of op cases. Each `cases_*.py` beside this file has a `cases(random)` that yields some."""
+
+import importlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from rewarm.model.builder import GraphBuilder
+from rewarm.model.graph import Loss
+from rewarm.model.op import Op
+
+
+@dataclass
+class Case:
+    """An input is a shape, filled with normal values, or an array, which then takes no gradient.
+
+    Parameters are drawn from 0.5..1.5 unless `parameters` gives one by its index.
+    """
+
+    op: Op
+    inputs: list
+    parameters: dict = field(default_factory=dict)
+
+    def __str__(self):
+        return type(self.op).__name__
+
+
+def all_cases(seed=0):
+    names = sorted(path.stem for path in Path(__file__).parent.glob("cases_*.py"))
+    modules = [importlib.import_module(f"tests.ops.{name}") for name in names]
+    return [case for module in modules for case in module.cases(np.random.default_rng(seed))]
+
+
+def prediction_graph(case, seed=0):
+    """Return a graph of the one op, its inputs and its weights."""
+    random, builder = np.random.default_rng(seed), GraphBuilder()
+    inputs = {
+        f"input{at}": (each if isinstance(each, np.ndarray) else random.standard_normal(each)).astype(np.float32)
+        for at, each in enumerate(case.inputs)
+    }
+    values = [builder.input(name, array.shape) for name, array in inputs.items()]
+    weights = {
+        f"layer/{at}": np.asarray(case.parameters.get(at, random.uniform(0.5, 1.5, shape)), np.float32).reshape(shape)
+        for at, shape in enumerate(builder.parameter_shapes("layer", case.op, values))
+    }
+    names = [f"output{at}" for at in range(len(case.op.infer([array.shape for array in inputs.values()])))]
+    builder.add("layer", case.op, values, names, list(weights))
+    return builder.finish(names), inputs, weights
+
+
+def training_graph(case, seed=0):
+    """Like `prediction_graph`, with the inputs as parameters and a loss that weighs each output at random."""
+    from rewarm.model.ops.pointwise import Combine, Variable
+
+    graph, inputs, weights = prediction_graph(case, seed)
+    random, builder, feed = np.random.default_rng(seed + 1), GraphBuilder(), {}
+    values = []
+    for (name, array), given in zip(inputs.items(), case.inputs, strict=True):
+        if isinstance(given, np.ndarray):
+            feed[name] = array
+            values.append(builder.input(name, array.shape))
+        else:
+            weights[name] = array
+            values.append(builder.apply(name, Variable(array.shape), parameters=[name]))
+    for output in builder.add("layer", case.op, values, graph.outputs, graph.nodes[0].parameters):
+        feed[f"seed of {output}"] = np.asarray(random.standard_normal(builder.shapes[output]), np.float32)
+        seed_value = builder.input(f"seed of {output}", builder.shapes[output])
+        builder.losses.append(Loss.plain(builder.apply("loss", Combine("product"), output, seed_value)))
+    return builder.finish(graph.outputs), feed, weights
