@@ -1,6 +1,7 @@
 """`rewarm.load` and what it returns."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -94,5 +95,10 @@ def as_path(path: object) -> Path:
 
 def read_labels(labels: PathLike | Sequence[str]) -> tuple[str, ...]:
     if isinstance(labels, str | os.PathLike):
-        return tuple(line.strip() for line in read_text(existing(labels)).strip().split("\n"))
+        text = read_text(existing(labels))
+        if re.search(r"(?m)^\s*item\s*\{", text):
+            from rewarm.formats.caffe import read_label_map
+
+            return tuple(read_label_map(existing(labels)))
+        return tuple(line.strip() for line in text.strip().split("\n"))
     return tuple(map(str, labels))

@@ -4,11 +4,11 @@ It counts arithmetic and never reads a clock, so the same work always gets the s
 are rough, and only the break-even point depends on them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rewarm.engines.choice import Preference
 from rewarm.model.graph import Graph
-from rewarm.model.recipe import Recipe
+from rewarm.model.recipe import Recipe, Test
 from rewarm.model.record import Shape
 
 _FLOPS_PER_SECOND = 8e10
@@ -17,6 +17,7 @@ _SHARE_SAVED = 0.4
 _COMPILE_SECONDS = 2.5
 _COMPILE_SECONDS_PER_KERNEL = 0.25
 _KERNELS_PER_TRAINED_LAYER = 5
+_BATCHES_IN_A_PASS = 100  # the data is not open yet when the engine is chosen
 
 
 def flops(graph: Graph, inputs: Mapping[str, Shape] | None = None) -> int:
@@ -45,6 +46,15 @@ def for_training(recipe: Recipe, steps: int | None) -> Preference:
         batch = 3 * flops(stage.graph) / _FLOPS_PER_SECOND + len(stage.graph.nodes) * _SECONDS_PER_NODE["train"]
         saved += _SHARE_SAVED * batch * stage.parts * (stage.steps if steps is None else min(steps, stage.steps))
         cost += seconds_to_compile(stage.graph, _KERNELS_PER_TRAINED_LAYER)
+    return _weighed(saved, cost)
+
+
+def for_testing(tests: Sequence[Test]) -> Preference:
+    saved = sum(seconds_saved(test.graph, {}) * (test.batches or _BATCHES_IN_A_PASS) for test in tests)
+    return _weighed(saved, sum(seconds_to_compile(test.graph) for test in tests))
+
+
+def _weighed(saved: float, cost: float) -> Preference:
     if saved > cost:
         return Preference("opencl", "compiled kernels are the fastest for this much work")
     return Preference("torch", "this much work would not repay compiling kernels")

@@ -26,8 +26,8 @@ _FAMILY_OF_KIND = {
 }
 _SUFFIXES_OF_FAMILY = {
     "caffe": (".caffemodel", ".caffemodel.h5", ".solverstate", ".solverstate.h5", ".prototxt"),
-    "darknet": (".weights",),
-    "torch7": (".t7",),
+    "darknet": (".weights", ".cfg"),
+    "torch7": (".t7", ".json"),
     "mocha": (".hdf5",),
 }
 _DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.JULIA)
@@ -125,7 +125,7 @@ def write(model: ModelData, path: Path) -> None:
             f"{path}: a {model.origin.family} model can be saved as {', '.join(('.safetensors', '.onnx', *own))}. "
             "Use one of these suffixes."
         )
-    if not name.endswith(".prototxt"):
+    if not name.endswith((".prototxt", ".cfg")):
         model = replace(model, weights={**for_prediction(model), **model.weights})
     return _family("onnx" if name.endswith(".onnx") else model.origin.family).write(model, path)
 

@@ -37,7 +37,7 @@ def _mean(given: Any) -> np.ndarray:
         if require_kind(path, "a mean picture", Kind.NUMPY, Kind.PROTOBUF) is Kind.NUMPY:
             mean = np.load(path, allow_pickle=False)
         else:
-            from rewarm.formats.caffe import read_mean
+            from rewarm.formats.caffe import read_blob
 
-            mean = read_mean(path)
+            mean = read_blob(path)
     return mean.reshape(-1, 1, 1) if mean.ndim < 2 else mean.reshape(-1, *mean.shape[-2:])

@@ -10,6 +10,8 @@ from typing import Any, Literal
 
 from rewarm.errors import RewarmError
 
+Purpose = Literal["predict", "fine-tune", "resume", "test"]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -26,7 +28,7 @@ class Request:
 
     definition: Path
     weights: Path | None = None
-    purpose: Literal["predict", "fine-tune", "resume", "test"] = "predict"
+    purpose: Purpose = "predict"
     data: Path | None = None
     arrays: Mapping[str, tuple[int, ...]] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)

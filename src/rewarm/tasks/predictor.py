@@ -38,7 +38,7 @@ class Predictor:
         self.model = model
         self._weights = for_prediction(model)
         self._request = (device, engine)
-        self._site = choose(device, engine, _uncompiled(model.graph))
+        self._site = choose(device, engine, Preference(engine, "") if engine else _uncompiled(model.graph))
         self._numerics = numerics_of(precision, self._site)
         carries = any(each.role == "carried" for each in model.graph.parameters.values())
         self._may_compile = engine is None and self._site.placement.device == "cpu" and not carries

@@ -1,0 +1,195 @@
+"""`rewarm.train` and `rewarm.evaluate`."""
+
+import contextlib
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from rewarm.api.model import Model, as_path
+from rewarm.data.sources.arrays import as_arrays
+from rewarm.engines import effort
+from rewarm.engines.choice import choose, numerics_of
+from rewarm.engines.device import Placement
+from rewarm.errors import TrainingError
+from rewarm.files.paths import PathLike, existing
+from rewarm.files.text import printable
+from rewarm.formats import dispatch, folders
+from rewarm.formats.request import Purpose, Request
+from rewarm.model.model import ModelData
+from rewarm.model.weights import adopt
+from rewarm.report.console import console
+from rewarm.training.bench import Bench, tests_of
+from rewarm.training.budget import parse_size
+from rewarm.training.evaluation import merged
+from rewarm.training.options import RunOptions
+from rewarm.training.run import run_training
+from rewarm.training.substitution import with_arrays, with_data
+
+Data = PathLike | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """`losses` has one for each step of the call, `metrics` the final test's outputs, `snapshot` the last path."""
+
+    losses: list[float] = field(repr=False)
+    metrics: dict[str, Any]
+    model: Model
+    snapshot: Path | None
+    placement: Placement
+
+
+def train(
+    source: Model | PathLike | None = None,
+    *,
+    weights: PathLike | None = None,
+    resume: PathLike | None = None,
+    data: Data = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    device: str = "auto",
+    engine: str | None = None,
+    test_device: str | None = None,
+    memory_limit: int | str | None = None,
+    out: PathLike | None = None,
+    precision: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    tensorboard: bool = False,
+    quiet: bool = False,
+) -> Run:
+    """Train a solver, a definition or a `Model`, writing snapshots and a log to the run folder `out`.
+
+    `weights` starts a new run from those weights. `resume` continues one, from a snapshot or a run folder;
+    a native one needs no `source`. `steps` counts this call's steps and leaves the schedule alone. `data`
+    is a path whose splits replace the definition's sources, or ready input arrays by name. Ctrl-C saves a
+    snapshot before it raises KeyboardInterrupt.
+    """
+    model, options = prepare_training(source, weights=weights, resume=resume, data=data, out=out, settings=settings)
+    with contextlib.ExitStack() as stack:
+        options = replace(
+            options,
+            device=device,
+            engine=engine,
+            precision=precision,
+            steps=steps,
+            seed=seed,
+            test_device=test_device,
+            memory_limit=parse_size(memory_limit),
+            tensorboard=tensorboard,
+            listeners=[] if quiet else [stack.enter_context(console())],
+        )
+        outcome = run_training(model, options)
+    snapshot = outcome.snapshot or (options.folder and next(reversed(folders.native_snapshots(options.folder)), None))
+    return Run(outcome.losses, outcome.metrics, Model(outcome.model), snapshot, outcome.placement)
+
+
+def prepare_training(
+    source: Model | PathLike | None,
+    *,
+    weights: PathLike | None = None,
+    resume: PathLike | None = None,
+    data: Data = None,
+    out: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> tuple[ModelData, RunOptions]:
+    """Read what a run starts from, and decide its folder."""
+    if weights is not None and resume is not None:
+        raise TrainingError("Give weights= to start a new run or resume= to continue one, not both.")
+    if resume is None and weights is None and not isinstance(source, Model | None) and as_path(source).is_dir():
+        source, resume = None, source
+    resumed = None if resume is None else existing(as_path(resume))
+    if source is None and not (resumed and dispatch.is_native(resumed)):
+        raise TrainingError(
+            "Say what to train: a solver or definition, or the native snapshot or run folder to resume."
+        )
+    if source is None:
+        assert resumed
+        model, arrays = read_with_data(resumed, None, "resume", data, settings)
+    else:
+        model, arrays = read_with_data(source, resumed or weights, "resume" if resumed else "fine-tune", data, settings)
+    if not resumed:
+        model = replace(model, progress=None, slots={})
+
+    home = resumed and (resumed if resumed.is_dir() else resumed.parent)
+    if out is not None:
+        folder = as_path(out)
+    elif home and (home / folders.LOG).exists():
+        folder = home
+    elif model.recipe and model.recipe.folder:
+        folder = Path(model.recipe.folder)
+    else:
+        folder = Path("runs", Path(model.origin.name.replace(":", "-")).name.partition(".")[0] or "model")
+    return model, RunOptions(arrays=arrays, folder=folder, exact_folder=out is not None)
+
+
+def read_with_data(
+    source: Model | PathLike, weights: PathLike | None, purpose: Purpose, data: Data, settings: Mapping[str, Any] | None
+) -> tuple[ModelData, dict[str, Any] | None]:
+    """Return a model whose recipe reads `data`, and the arrays if that is what `data` is."""
+    arrays = as_arrays(data) if isinstance(data, Mapping) else None
+    path = None if data is None or isinstance(data, Mapping) else existing(as_path(data)).absolute()
+    asked: dict[str, Any] = {
+        "weights": None if weights is None else as_path(weights),
+        "purpose": purpose,
+        "data": path,
+        "arrays": arrays and {name: array.shape for name, array in arrays.items()},
+    }
+    if not isinstance(source, Model):
+        request = Request(as_path(source), settings=settings or {}, **asked)
+        model, native = dispatch.read(request), dispatch.is_native(request.definition)
+    elif source._request and not dispatch.is_native(source._request.definition):
+        # Loading for prediction leaves the recipe out, so the definition is read again.
+        request = replace(source._request, settings={**source._request.settings, **(settings or {})}, **asked)
+        model, native = dispatch.read(request), False
+        if weights is None:
+            model = adopt(model, source._data, strict=False)
+        model = replace(model, labels=source.labels or model.labels)
+    elif weights is None:
+        model, native = source._data, True
+    else:
+        raise TrainingError("This Model has its weights already. Pass its definition's path to use other ones.")
+    if path:
+        model = with_data(model, path, replace_sources=native)
+    return (with_arrays(model, arrays, testing=purpose == "test") if arrays else model), arrays
+
+
+def evaluate(
+    source: Model | PathLike,
+    weights: PathLike | None = None,
+    *,
+    data: Data = None,
+    batches: int | None = None,
+    device: str = "auto",
+    engine: str | None = None,
+    memory_limit: int | str | None = None,
+    precision: str = "default",
+    settings: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+) -> dict[str, Any]:
+    """Run a model's tests, and return their outputs by name. `batches` overrides how many; 0 is all the data."""
+    model, arrays = read_with_data(source, weights, "test", data, settings)
+    with open_bench(model, arrays, batches, device, engine, memory_limit, precision, quiet) as bench:
+        return merged(bench.score(model))
+
+
+def open_bench(
+    model: ModelData,
+    arrays: Mapping[str, Any] | None = None,
+    batches: int | None = None,
+    device: str = "auto",
+    engine: str | None = None,
+    memory_limit: int | str | None = None,
+    precision: str = "default",
+    quiet: bool = False,
+) -> Bench:
+    if batches is not None and batches < 0:
+        raise TrainingError(f"batches={batches} is negative. Give a number of batches, or 0 for all the data.")
+    tests = [test if batches is None else replace(test, batches=batches) for test in tests_of(model)]
+    site = choose(device, engine, effort.for_testing(tests))
+    bench = Bench(model, tests, site, numerics_of(precision, site), arrays, parse_size(memory_limit))
+    notes = [f"Testing on {bench.placement}", *(note for tester in bench.testers for note in tester.coverage())]
+    if not quiet:
+        print(printable("\n".join(notes)), file=sys.stderr)
+    return bench

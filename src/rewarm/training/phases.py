@@ -1,0 +1,76 @@
+"""Open and plan all phases of a stage, so that whatever can fail does so before step 1."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from rewarm.engines.choice import Site, numerics_of
+from rewarm.engines.workspace import Workspace
+from rewarm.model.job import Spec
+from rewarm.model.model import ModelData
+from rewarm.model.recipe import Stage
+from rewarm.training.bench import Bench
+from rewarm.training.budget import NEGLIGIBLE, bytes_of, size_text
+from rewarm.training.evaluation import Tester
+from rewarm.training.group import Group
+from rewarm.training.options import RunOptions
+from rewarm.training.stepping import Stepper
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Tests run in the training workspace (`testers`) or on another device (`bench`)."""
+
+    stepper: Stepper
+    testers: list[Tester]
+    bench: Bench | None
+
+    def memory(self) -> dict[str, int]:
+        """Return the bytes that each phase needs in all. They share one pool, so the largest is the run's."""
+        stepper = self.stepper
+        state = stepper.reserved - stepper.data_bytes
+        tests = {f"test {at}" if at else "test": state + each.need for at, each in enumerate(self.testers)}
+        return {"train": stepper.reserved + stepper.largest.need, **tests}
+
+    def notes(self) -> list[str]:
+        stepper, workers = self.stepper, self.stepper.group.size
+        plan, notes = stepper.largest, []
+        if workers > 1:
+            batch = stepper.rows * stepper.stage.parts
+            notes.append(f"The effective batch is {batch}, as on one device; {workers} workers share it.")
+            if plan.splitting.has_batch_norm and plan.pieces[0].rows:
+                notes.append("Batch-norm statistics are taken per worker, as they are per subdivision.")
+        if plan.pieces[0].job.checkpoints or len(plan.pieces) * workers > max(stepper.stage.parts, workers):
+            notes.append(f"To fit {size_text(stepper.limit)}, {plan.method}. The result is the same.")
+        if stepper.resident:
+            notes.append("The data stays on the device.")
+        for tester in self.bench.testers if self.bench else self.testers:
+            notes += tester.coverage()
+        return notes
+
+
+def open_phases(
+    stage: Stage,
+    model: ModelData,
+    seed: int,
+    sites: tuple[Site, Site | None],
+    workspace: Workspace[Any],
+    group: Group,
+    options: RunOptions,
+    stack: contextlib.ExitStack,
+) -> Phases:
+    """`sites` are where training runs and, if that is elsewhere, where testing does."""
+    site, test_site = sites
+    stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, site, workspace, group, options)))
+    others = (Spec(each.shape) for key, each in model.parameters().items() if key not in stage.graph.parameters)
+    stepper.plan(bytes_of(others))
+    tests = stage.tests if group.leads else ()
+    if test_site and tests:
+        numerics = numerics_of("default" if options.precision == "mixed" else options.precision)
+        return Phases(stepper, [], stack.enter_context(Bench(model, tests, test_site, numerics, options.arrays)))
+    numerics, room = stepper.planner.numerics, stepper.limit - stepper.reserved
+    testers = [stack.enter_context(contextlib.closing(Tester(each, model, numerics, options.arrays))) for each in tests]
+    for tester in testers:
+        wanted = min(max(stepper.largest.need, NEGLIGIBLE), room)
+        tester.fit(stepper.planner.need, wanted, room + stepper.data_bytes, stepper.on_host)
+    return Phases(stepper, testers, None)

@@ -1,0 +1,169 @@
+"""One stage on one worker: its data, its plans, and a step."""
+
+import contextlib
+import math
+import zlib
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from rewarm.data.batches import Batch, Opening, Specs, open_sources
+from rewarm.data.prefetch import DEPTH, prefetched
+from rewarm.data.sources.arrays import SuppliedBatches, dense
+from rewarm.engines.choice import Site, numerics_of
+from rewarm.engines.workspace import Arrays, Workspace
+from rewarm.errors import OutOfMemoryError, warn
+from rewarm.model.job import COUNTERS, LOSS_RING, SETTINGS, WEIGHING, Job, Spec, resident_name
+from rewarm.model.recipe import Progress, Stage
+from rewarm.training.budget import Piece, StepPlan, StepPlanner, batches_in_flight, bytes_of, measuring, update_job
+from rewarm.training.feeds import LabelCheck, fed_specs
+from rewarm.training.group import Group
+from rewarm.training.options import RunOptions
+
+_RESIDENT_SHARE = 4  # arrays stay on the device if they take at most this fraction (1 / n) of its memory
+_RESIDENT_ON_HOST = 2**28  # the CPU holds them already, so a second copy only pays while it is small
+_AFTER_FAILURE = 0.7
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """This worker's batches of one step, by part, each with the number of its shape variant."""
+
+    batches: dict[int, Batch]
+    variants: dict[int, int]
+
+
+class Stepper:
+    def __init__(
+        self, stage: Stage, seed: int, site: Site, workspace: Workspace[Any], group: Group, options: RunOptions
+    ) -> None:
+        self.stage, self.seed, self.workspace, self.group = stage, seed, workspace, group
+        self.on_host = site.device.kind == "cpu"
+        self.limit = options.memory_limit or site.free_memory() // (group.local_size if self.on_host else 1)
+        self.batches = open_sources(stage.sources, Opening(seed, stage.parts, options.arrays))
+        self.variants = fed_specs(stage.graph, self.batches)
+        self.check = LabelCheck(stage.graph, self.variants[0])
+        self.resident = self.arrays_to_keep()
+        self.update = update_job(stage)
+        rows = {name: array.shape[0] for name, array in self.resident.items()}
+        need = measuring(workspace, site.placement.engine, bool(options.memory_limit))
+        self.planner = StepPlanner(stage, numerics_of(options.precision, site), need, group.rank, group.size, rows)
+        self.plans: list[StepPlan] = []
+        self.reserved = self.data_bytes = self.depth = 0
+
+    def arrays_to_keep(self) -> dict[str, Any]:
+        if not isinstance(self.batches, SuppliedBatches):
+            return {}
+        arrays = {name: array for name, array in self.batches.arrays.items() if name in self.stage.graph.inputs}
+        size = bytes_of(Spec(array.shape) for array in arrays.values())
+        in_memory = all(type(array) is np.ndarray for array in arrays.values())
+        fits = size <= min(self.limit // _RESIDENT_SHARE, _RESIDENT_ON_HOST if self.on_host else 2**31)
+        return arrays if in_memory and fits else {}
+
+    def plan(self, other_state: int = 0) -> None:
+        """Fit every shape of batch into the limit, beside the state and, on the CPU, the batches in flight."""
+        largest = max(self.variants, key=lambda specs: bytes_of(specs.values()))
+        state = self.update.state() | {key: Spec(each.shape) for key, each in self.stage.graph.parameters.items()}
+        state_bytes = bytes_of(state.values()) + bytes_of(Spec(array.shape) for array in self.resident.values())
+        roomy = not self.on_host or batches_in_flight(largest) * self.stage.parts < self.limit // 8
+        self.depth = DEPTH if roomy and not self.resident else 0
+        self.data_bytes = batches_in_flight(largest, self.depth) * self.stage.parts if self.on_host else 0
+        self.reserved = state_bytes + other_state + self.data_bytes
+        self.plans = [self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants]
+
+    @property
+    def largest(self) -> StepPlan:
+        return max(self.plans, key=lambda plan: plan.need)
+
+    @property
+    def rows(self) -> int:
+        return self.plans[0].splitting.rows
+
+    def jobs(self) -> list[Job]:
+        return [*(job for plan in self.plans for job in plan.jobs), self.update]
+
+    def hold_data(self) -> None:
+        self.check(self.resident)
+        self.workspace.write({resident_name(name): dense(array) for name, array in self.resident.items()})
+
+    def stream(self, steps: range) -> contextlib.closing[Generator[Loaded, None, None]]:
+        return contextlib.closing(prefetched(self.load, steps, self.depth))
+
+    def load(self, step: int) -> Loaded:
+        make = self.batches.rows_at if self.resident and isinstance(self.batches, SuppliedBatches) else self.batches.at
+        parts = dict.fromkeys(piece.part for piece in self.plans[0].pieces)
+        batches = {part: make(step * self.stage.parts + part) for part in parts}
+        for batch in batches.values():
+            self.check(batch)
+        return Loaded(batches, {part: self.variant_of(batch) for part, batch in batches.items()})
+
+    def variant_of(self, batch: Batch) -> int:
+        def fits(specs: Specs) -> bool:
+            return all(batch[name].shape == spec.shape for name, spec in specs.items())
+
+        return 0 if len(self.variants) == 1 else next(at for at, specs in enumerate(self.variants) if fits(specs))
+
+    def pieces(self, loaded: Loaded) -> Sequence[Piece]:
+        if len(self.plans) == 1:
+            return self.plans[0].pieces
+        return [piece for part, at in loaded.variants.items() for piece in self.plans[at].pieces if piece.part == part]
+
+    def feeds(self, progress: Progress, loaded: Loaded) -> Iterator[tuple[Piece, Arrays]]:
+        key = zlib.crc32(f"{self.seed} {progress.stage} {progress.step}".encode()) - 2**31
+        for number, piece in enumerate(self.pieces(loaded)):
+            batch, seen = loaded.batches[piece.part], progress.samples + (piece.part + 1) * self.rows
+            feed = {name: batch[name] if piece.rows is None else batch[name][piece.rows] for name in piece.fed}
+            feed[COUNTERS] = np.array([key, piece.first_sample, progress.step % LOSS_RING], np.int32)
+            feed[WEIGHING] = np.array([number > 0, 1 / self.stage.parts, seen], np.float32)
+            yield piece, feed
+
+    def take_gradients(self, progress: Progress, loaded: Loaded, report: bool) -> dict[str, np.ndarray]:
+        """Run the step's pieces. If asked to `report`, return the outputs of its last batch."""
+        done = 0
+        while True:
+            outputs: dict[str, np.ndarray] = {}
+            try:
+                for number, (piece, feed) in enumerate(self.feeds(progress, loaded)):
+                    if number >= done:
+                        program = self.workspace.prepare(piece.job)
+                        self.workspace.run(program, feed)
+                        # Slices are cut anew after a failure, but a batch that moved statistics must not run twice.
+                        done += not self.plans[0].splitting.exact
+                        if report and piece.part == max(loaded.batches):
+                            self.add_outputs(outputs, piece, self.workspace.fetch(program))
+                return outputs
+            except OutOfMemoryError:
+                pass  # leaving the handler first frees what the traceback holds
+            self.limit = self.reserved + int(self.largest.need * _AFTER_FAILURE)
+            self.plans = [
+                self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants
+            ]
+            warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
+
+    def add_outputs(self, outputs: dict[str, np.ndarray], piece: Piece, fetched: Arrays) -> None:
+        splitting = self.plans[0].splitting
+        for name, array in fetched.items():
+            value = piece.job.outputs[name]
+            if piece.rows is None:
+                outputs[name] = array
+            elif splitting.rules.get(value) != "apart":
+                sharing = self.group.size // math.gcd(self.group.size, self.stage.parts)
+                weight = splitting.weight(value, piece.rows.stop - piece.rows.start) * sharing
+                outputs[name] = outputs.get(name, 0) + array * weight
+
+    def rate(self, progress: Progress) -> float:
+        return self.stage.rate.at(progress.step) * progress.rate_scale
+
+    def update_feed(self, progress: Progress) -> Arrays:
+        momentum = self.stage.momentum.at(progress.step)
+        rate = self.rate(progress) * self.stage.update.rule.rate_factor(progress.step, momentum)
+        return {SETTINGS: np.array([rate, momentum], np.float32)}
+
+    def apply_update(self, progress: Progress) -> Progress:
+        self.workspace.run(self.workspace.prepare(self.update), self.update_feed(progress))
+        return replace(progress, step=progress.step + 1, samples=progress.samples + self.rows * self.stage.parts)
+
+    def close(self) -> None:
+        self.batches.close()
