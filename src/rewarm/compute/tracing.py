@@ -1,0 +1,173 @@
+"""Run a job's PyTorch step on tensors that hold nodes instead of numbers.
+
+This is the only file that uses PyTorch's unstable interfaces. Shapes come from the lowerings, so neither
+meta kernels nor the compiler stack are ever imported.
+"""
+
+import bisect
+import contextlib
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rewarm.compute.execute import Observer
+from rewarm.compute.steps import Step, step_of
+from rewarm.errors import DeviceError
+from rewarm.model.job import Job, Spec
+from rewarm.plan.arithmetic import cast
+from rewarm.plan.lowering.table import lowering_of
+from rewarm.plan.movement import constant, full
+from rewarm.plan.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
+
+_PLACEMENT = ("device", "layout", "memory_format", "pin_memory")
+
+
+class _Traced(Tensor):
+    node: Node
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __new__(cls, node: Node) -> "_Traced":
+        tensor = Tensor._make_wrapper_subclass(cls, node.shape, dtype=getattr(torch, node.dtype), device="cpu")
+        tensor.node = node
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        raise UnsupportedError(f"{op} outside the trace")
+
+
+class _Places(Observer):
+    """Knows the layer and phase of the op now running, in a backward pass by its autograd node's number."""
+
+    def __init__(self) -> None:
+        self.current = ("", "forward")
+        self.first_numbers: list[int] = []
+        self.layers: list[str] = []
+
+    @contextlib.contextmanager
+    def scope(self, layer: str, phase: str) -> Iterator[None]:
+        outer = self.current
+        self._enter(layer, phase)
+        yield
+        self._enter(*outer)
+
+    def _enter(self, layer: str, phase: str) -> None:
+        self.current = (layer, phase)
+        self.first_numbers.append(torch.autograd._get_sequence_nr())
+        self.layers.append(layer)
+
+    def now(self) -> tuple[str, str]:
+        running = torch._C._current_autograd_node()
+        if running is None:
+            return self.current
+        return self.layers[bisect.bisect_right(self.first_numbers, running._sequence_nr()) - 1], "backward"
+
+
+class _Tracer(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.places = _Places()
+        self.serials = itertools.count()
+        self.constants: dict[int, tuple[Tensor, Node]] = {}
+        self.decomposing: set[Any] = set()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping Dynamo would import it, which takes seconds
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return self._dispatch(op, args, kwargs or {})
+        except UnsupportedError as error:
+            layer, phase = self.places.now()
+            raise DeviceError(
+                f"{f'Layer {layer!r}' if layer else 'The step'} cannot be compiled for OpenCL: its {phase} pass "
+                f"needs {error}. Use the torch engine for this model."
+            ) from None
+
+    def _dispatch(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        name, overload = op.overloadpacket.__name__, op._overloadname
+        in_place = name.endswith("_") and not name.endswith("__")
+        lowering = lowering_of(name[:-1] if in_place else name, overload)
+        if lowering is None:
+            return self._decomposed(op, args, kwargs)
+        options = {key: self.lowered(value) for key, value in kwargs.items() if key not in _PLACEMENT}
+        result = lowering(*map(self.lowered, args), **options)
+        if not in_place:
+            return self.raised(result)
+        target = args[0]
+        if not isinstance(target, _Traced) or result.shape != target.shape or _is_part(target):
+            raise UnsupportedError(f"{op}, which changes a part of a tensor in place")
+        target.node = self.stamped(cast(result, target.node.dtype))
+        return target
+
+    def _decomposed(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Let PyTorch spell out an op that has no lowering."""
+        result = NotImplemented
+        if op not in self.decomposing and op.namespace == "aten":
+            self.decomposing.add(op)
+            with self:
+                result = decomposition_table.get(op, op.decompose)(*args, **kwargs)
+            self.decomposing.remove(op)
+        if result is NotImplemented:
+            raise UnsupportedError(str(next(iter(self.decomposing), op)))
+        return result
+
+    def lowered(self, value: Any) -> Any:
+        if isinstance(value, _Traced):
+            return value.node
+        if isinstance(value, Tensor):
+            if id(value) not in self.constants:
+                self.constants[id(value)] = (value, self.stamped(constant(value.detach().numpy())))
+            return self.constants[id(value)][1]
+        if isinstance(value, torch.dtype):
+            return _dtype_name(value)
+        return [self.lowered(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def raised(self, result: Any) -> Any:
+        if isinstance(result, Node):
+            return _Traced(self.stamped(result if result.size else full(result.shape, 0, result.dtype)))
+        return type(result)(map(self.raised, result)) if isinstance(result, list | tuple) else result
+
+    def stamped(self, result: Node) -> Node:
+        layer, phase = self.places.now()
+        for node in in_order([result], lambda node: node.serial < 0):
+            node.layer, node.phase, node.serial = layer, phase, next(self.serials)
+        return result
+
+    def sources(self, kind: Any, specs: Mapping[str, Spec]) -> dict[str, Tensor]:
+        return {
+            name: self.raised(Source(tuple(spec.shape), spec.dtype, (), kind, name)) for name, spec in specs.items()
+        }
+
+
+def _is_part(tensor: _Traced) -> bool:
+    return tensor._base is not None
+
+
+def _dtype_name(dtype: torch.dtype) -> Dtype:
+    names: dict[torch.dtype, Dtype] = {torch.bool: "bool", torch.uint8: "uint8", torch.int64: "int64"}
+    return "float32" if dtype.is_floating_point else names.get(dtype, "int32")
+
+
+def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec]) -> Trace:
+    tracer = _Tracer()
+    tensors, fed = tracer.sources("state", state), tracer.sources("feed", feeds)
+    before = {name: tracer.lowered(tensor) for name, tensor in tensors.items()}
+    with torch.inference_mode(False), tracer:
+        outputs = step(tensors, fed, tracer.places)
+    after = {name: tracer.lowered(tensor) for name, tensor in tensors.items()}
+    return Trace(
+        {name: tracer.stamped(cast(tracer.lowered(tensor), "float32")) for name, tensor in outputs.items()},
+        {name: node for name, node in after.items() if node is not before[name]},
+    )
+
+
+def trace(job: Job) -> Trace:
+    return trace_step(step_of(job, torch.device("cpu")), job.state(), job.feeds())

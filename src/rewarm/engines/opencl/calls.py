@@ -1,0 +1,69 @@
+"""The planner's convolutions and products as launches of the hand-tuned routines."""
+
+from rewarm.engines.opencl.generated import Dispatch, epilogue_of
+from rewarm.engines.opencl.kernels import routines
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
+from rewarm.plan.arrays import Array
+from rewarm.plan.nodes import Convolution, Geometry
+from rewarm.plan.steps import Call
+
+Problem = ConvolutionProblem | ProductProblem
+
+_KINDS: dict[str, routines.Kind] = {"y": "forward", "dx": "input_gradient", "dw": "weight_gradient"}
+_NAMES = {
+    "forward": ("x", "w", "y"),
+    "input_gradient": ("dy", "w", "dx"),
+    "weight_gradient": ("x", "dy", "dw"),
+    "product": ("a", "b", "c"),
+}
+
+
+def convolution_problem(geometry: Geometry, fixed_weights: bool) -> ConvolutionProblem:
+    x, w, y = geometry.x, geometry.w, geometry.y
+    extents = (x[2], x[3]), (y[2], y[3]), (w[2], w[3])
+    settings = geometry.stride, geometry.padding, geometry.dilation
+    return ConvolutionProblem(x[0], x[1], y[1], *extents, *settings, geometry.groups, fixed_weights)
+
+
+def problem_of(call: Call) -> tuple[routines.Kind, Problem]:
+    node = call.routine
+    if isinstance(node, Convolution):
+        return _KINDS[node.result], convolution_problem(node.geometry, call.fixed_weights and node.result != "dw")
+    batch, rows, columns = (1, *node.shape)[-3:]
+    a, b = ((0, *view.strides)[-3:] for view in call.operands)
+    return "product", ProductProblem(
+        batch, rows, columns, node.depth, (a[0], a[1], a[2]), (b[0], b[1], b[2]), call.fixed_weights
+    )
+
+
+def routine_of(kind: routines.Kind, problem: Problem, epilogue: Epilogue, target: Target) -> Routine:
+    if isinstance(problem, ProductProblem):
+        return routines.product(problem, epilogue, target)
+    if kind == "weight_gradient":
+        return routines.convolution_weight_gradient(problem, target)
+    make = routines.convolution if kind == "forward" else routines.convolution_input_gradient
+    return make(problem, epilogue, target)
+
+
+def dispatches_of(call: Call, target: Target) -> list[Dispatch]:
+    epilogue, operands = epilogue_of(call, target.family == "cpu")
+    kind, problem = problem_of(call)
+    routine = routine_of(kind, problem, epilogue, target)
+    views = zip(_NAMES[kind], (*call.operands, call.result), strict=True)
+    places = {name: (view.array.home, view.offset) for name, view in views}
+    places |= {name: (array, 0) for name, array in operands.items()}
+    places |= {name: (Array(size), 0) for name, size in routine.scratch.items()}
+    return [
+        Dispatch(
+            launch.source,
+            [places[name] for name in launch.arrays],
+            frozenset(places[name][0] for name in launch.writes),
+            launch.grid,
+            launch.group,
+            routine.label,
+            call.layers,
+            call.phase,
+            launch.numbers,
+        )
+        for launch in routine.launches
+    ]

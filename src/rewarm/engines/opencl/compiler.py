@@ -1,0 +1,161 @@
+"""From a traced step to a plan: launches, their sources, and a place for every array."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rewarm import limits
+from rewarm.engines.opencl.calls import convolution_problem, dispatches_of
+from rewarm.engines.opencl.cpu_nests import CpuNest, dispatch_alone, dispatch_together
+from rewarm.engines.opencl.generated import Dispatch, pointers_of
+from rewarm.engines.opencl.gpu_nests import dispatch_on_gpu
+from rewarm.engines.opencl.kernels import routines
+from rewarm.engines.opencl.kernels.contract import Target
+from rewarm.engines.opencl.plans import Place, Plan, PlannedLaunch
+from rewarm.errors import OutOfMemoryError
+from rewarm.plan import memory
+from rewarm.plan.arrays import Array
+from rewarm.plan.nodes import Trace
+from rewarm.plan.schedule import Schedule, schedule
+from rewarm.plan.steps import Call, Nest
+from rewarm.plan.storage import Options
+
+_MOST_ARRAYS = 60  # OpenCL promises 1024 bytes of arguments
+_MOST_WORK_TOGETHER = 400_000
+
+
+def scheduled(trace: Trace, target: Target, predicts: bool, fused: bool = True) -> Schedule:
+    def can_pool(geometry: Any) -> bool:
+        return routines.can_pool(convolution_problem(geometry, predicts), target)
+
+    return schedule(trace, Options(predicts, fused, target.family == "gpu", can_pool))
+
+
+def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool, fused: bool = True) -> Plan:
+    work = scheduled(trace, target, predicts, fused)
+    units = [
+        each
+        for step in work.steps
+        for each in (dispatches_of(step, target) if isinstance(step, Call) else [step])
+        if isinstance(each, Dispatch | Nest)
+    ]
+    once = _hoistable(units, work) if predicts else set()
+    prologue, main = (
+        list(_dispatches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
+        for hoisted in (True, False)
+    )
+    lifetimes = _lifetimes(prologue, main, work)
+    _require_fit(lifetimes, [*prologue, *main], slab_limit)
+    placement = memory.place(list(lifetimes.values()), slab_limit)
+    places = _Places({array: Place("scratch", *slot) for array, slot in zip(lifetimes, placement.slots, strict=True)})
+    kernels = {each.source: hashlib.sha256(each.source.encode()).hexdigest()[:24] for each in (*prologue, *main)}
+
+    def planned(each: Dispatch) -> PlannedLaunch:
+        arguments = [places.of(*argument) for argument in each.arguments]
+        phase: Any = each.phase or "forward"
+        return PlannedLaunch(
+            kernels[each.source], arguments, each.numbers, each.grid, each.group, each.label, each.layers, phase
+        )
+
+    return Plan(
+        {digest: source for source, digest in kernels.items()},
+        [planned(each) for each in prologue],
+        [planned(each) for each in main],
+        {name: places.of(array) for name, array in work.feeds.items()},
+        {name: (places.of(array.home), trace.outputs[name].shape) for name, array in work.outputs.items()},
+        work.changed,
+        placement.slabs,
+        memory.largest_live_set(list(lifetimes.values())),
+        bytes(places.constants),
+    )
+
+
+class _Places:
+    def __init__(self, scratch: dict[Array, Place]) -> None:
+        self.known = scratch
+        self.constants = bytearray()
+
+    def of(self, array: Array, floats: int = 0) -> Place:
+        if array not in self.known and array.content is not None:
+            self.known[array] = Place("constants", 0, len(self.constants))
+            self.constants += array.content.tobytes().ljust(memory.aligned(array.bytes), b"\0")
+        place = self.known.get(array) or Place("state", array.name, 0)
+        return place._replace(offset=place.offset + 4 * floats)
+
+
+def _touched(unit: Dispatch | Nest) -> tuple[set[Array], set[Array]]:
+    """Return all the arrays that a unit uses, and those that it writes."""
+    if isinstance(unit, Nest):
+        return set(pointers_of([unit])), {array.home for array in unit.writes}
+    return {array for array, _ in unit.arguments}, set(unit.writes)
+
+
+def _hoistable(units: Sequence[Dispatch | Nest], work: Schedule) -> set[int]:
+    """Return which units give the same result on every run, as long as the state stays the same."""
+    touched = [_touched(unit) for unit in units]
+    varying = {array for used, _ in touched for array in used if array.kind == "state" and array.name in work.changed}
+    varying.update(work.feeds.values())
+    once, settled = set(range(len(units))), False
+    while not settled:
+        settled = True
+        for at in sorted(once):
+            if touched[at][0] & varying:
+                once.remove(at)
+                varying |= touched[at][1]
+                settled = False
+    return once
+
+
+def _dispatches(units: Sequence[Dispatch | Nest], target: Target, fused: bool) -> Iterator[Dispatch]:
+    small: list[CpuNest] = []
+    for unit in units:
+        nest = CpuNest(unit) if isinstance(unit, Nest) and target.family == "cpu" else None
+        if small and not (nest and _can_join(small, nest, fused)):
+            yield dispatch_together(small)
+            small = []
+        if nest and nest.is_small:
+            small.append(nest)
+        elif nest:
+            yield dispatch_alone(nest)
+        else:
+            yield dispatch_on_gpu(unit, target) if isinstance(unit, Nest) else unit
+    if small:
+        yield dispatch_together(small)
+
+
+def _can_join(small: Sequence[CpuNest], nest: CpuNest, fused: bool) -> bool:
+    first, together = small[0].nest, [*small, nest]
+    return (
+        nest.is_small
+        and nest.nest.phase == first.phase
+        and (fused or nest.nest.layers == first.layers)
+        and sum(each.work for each in together) <= _MOST_WORK_TOGETHER
+        and len(pointers_of(each.nest for each in together)) <= _MOST_ARRAYS
+    )
+
+
+def _lifetimes(prologue: Sequence[Dispatch], main: Sequence[Dispatch], work: Schedule) -> dict[Array, memory.Lifetime]:
+    """Feeds arrive after the prologue. What the prologue leaves for the runs, and the outputs, stay to the end."""
+    start, end = len(prologue), len(prologue) + len(main)
+    spans = dict.fromkeys(work.feeds.values(), (start, start))
+    for at, dispatch in enumerate([*prologue, *main]):
+        for array, _ in dispatch.arguments:
+            if array.kind in ("scratch", "feed"):
+                first = spans.get(array, (at, at))[0]
+                spans[array] = (first, end if first < start <= at else at)
+    for array in work.outputs.values():
+        spans[array.home] = (spans[array.home][0], end)
+    return {array: memory.Lifetime(max(array.bytes, 1), *span) for array, span in spans.items()}
+
+
+def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], dispatches: Sequence[Dispatch], slab_limit: int) -> None:
+    for dispatch in dispatches:
+        for array, _ in dispatch.arguments:
+            too_large = array in lifetimes and memory.aligned(array.bytes) > slab_limit
+            if too_large or array.size > limits.TENSOR_ELEMENTS:
+                where = f"Layer {dispatch.layers[0]!r}" if dispatch.layers else "The step"
+                most = min(slab_limit, limits.TENSOR_ELEMENTS * array.element_bytes)
+                raise OutOfMemoryError(
+                    f"{where} needs one array of {array.bytes:,} bytes, and this OpenCL device holds at most "
+                    f"{most:,} in one. Use a smaller batch or input, or set a memory limit."
+                )

@@ -1,0 +1,177 @@
+"""The thin layer over PyOpenCL. Every device object is made here, and counted."""
+
+import atexit
+import functools
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rewarm.engines.opencl.kernels.contract import Target
+from rewarm.errors import DeviceError, OutOfMemoryError
+from rewarm.files import cache
+
+_BUILD_OPTIONS = b"-w"
+_OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
+
+
+@dataclass
+class Tally:
+    """For the whole process: buffers, programs and kernels by kind, and copies by direction."""
+
+    created: Counter[str] = field(default_factory=Counter)
+    live: Counter[str] = field(default_factory=Counter)
+    copies: Counter[str] = field(default_factory=Counter)
+    launches: int = 0
+    held_bytes: int = 0
+
+
+TALLY = Tally()
+
+
+class Handle:
+    """Owns one device object, which goes when the handle does."""
+
+    __slots__ = ("__weakref__", "raw", "size")
+
+    def __init__(self, kind: str, raw: Any, size: int = 0) -> None:
+        self.raw, self.size = raw, size
+        TALLY.created[kind] += 1
+        _count(kind, 1, size)
+        weakref.finalize(self, _count, kind, -1, -size).atexit = False
+
+
+def _count(kind: str, change: int, size: int) -> None:
+    TALLY.live[kind] += change
+    TALLY.held_bytes += size
+
+
+@functools.cache
+def library() -> Any:
+    """Import PyOpenCL, having made the settings that PoCL reads once, at its start."""
+    # Work-group sizes are part of our kernels already, and a specialised copy would double the compile time.
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+    if "POCL_CACHE_DIR" not in os.environ:
+        os.environ["POCL_CACHE_DIR"] = _pocl_folder()
+    import pyopencl
+
+    return pyopencl
+
+
+def _pocl_folder() -> str:
+    """PoCL cannot start without a folder to write to, so a read-only cache gives way to a temporary one."""
+    folder = cache.folder() / "pocl"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        temporary = tempfile.mkdtemp(prefix="rewarm-pocl-")
+        atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+        return temporary
+    return str(folder)
+
+
+def is_gpu(device: Any) -> bool:
+    return not device.type & library().device_type.CPU
+
+
+def target_of(device: Any, winograd: bool = True) -> Target:
+    family: Any = os.environ.get("REWARM_OPENCL_KERNELS") or ("gpu" if is_gpu(device) else "cpu")
+    if family not in ("cpu", "gpu"):
+        raise DeviceError(f"REWARM_OPENCL_KERNELS is {family!r}. Set it to cpu or gpu, or unset it.")
+    limits = device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size
+    return Target(family, device.max_compute_units, device.native_vector_width_float, *limits, winograd)
+
+
+def identity_of(device: Any) -> str:
+    """Return what a binary or a test result holds for."""
+    parts = device.platform.name, device.platform.version, device.name, device.version, device.driver_version
+    return "\n".join(parts)
+
+
+class Driver:
+    """One device's context. Workspaces share it, and have a queue each."""
+
+    def __init__(self, device: Any) -> None:
+        self.cl, self.device = library(), device
+        self.identity = identity_of(device)
+        self.description = device.name.strip()
+        self.slab_limit: int = device.max_mem_alloc_size
+        self.context = self.cl.Context([device])
+        self.lock = threading.RLock()
+
+    def queue(self, profiling: bool = False) -> Any:
+        properties = self.cl.command_queue_properties.PROFILING_ENABLE if profiling else 0
+        return self.cl.CommandQueue(self.context, self.device, properties)
+
+    def buffer(self, size: int) -> Handle:
+        # Some drivers hand out an oversized buffer without complaint, and then give wrong numbers.
+        if size > self.slab_limit:
+            raise OutOfMemoryError(
+                f"An array of {size:,} bytes is past the {self.slab_limit:,} that {self.description} holds in one "
+                "buffer. Use a smaller model or batch, or another device."
+            )
+        try:
+            return Handle("buffer", self.cl.Buffer(self.context, self.cl.mem_flags.READ_WRITE, max(size, 4)), size)
+        except self.cl.Error as error:
+            raise self.failure(error, f"allocating {size:,} bytes") from error
+
+    def program(self, source: str | bytes) -> Handle:
+        """Build source text, or load a binary. PyOpenCL's own cache is passed by: it is slow, and it pickles."""
+        raw = self.cl._cl._Program
+        try:
+            made = raw(self.context, source) if isinstance(source, str) else raw(self.context, [self.device], [source])
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", self.cl.CompilerWarning)
+                made.build(_BUILD_OPTIONS, [self.device])
+        except self.cl.Error as error:
+            raise self.failure(error, "compiling kernels") from error
+        return Handle("program", made)
+
+    def binary(self, program: Handle) -> bytes:
+        try:
+            return bytes(program.raw.get_info(self.cl.program_info.BINARIES)[0])
+        except self.cl.Error as error:
+            raise self.failure(error, "compiling kernels") from error
+
+    def kernel(self, program: Handle, name: str) -> Handle:
+        try:
+            return Handle("kernel", self.cl.Kernel(program.raw, name))
+        except self.cl.Error as error:
+            raise self.failure(error, "loading a kernel") from error
+
+    def group_limit(self, kernel: Handle) -> int:
+        return int(kernel.raw.get_work_group_info(self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
+
+    def bind(self, kernel: Handle, arrays: Sequence[tuple[Handle, int]], numbers: Sequence[int]) -> None:
+        arguments = [each for buffer, offset in arrays for each in (buffer.raw, np.int64(offset))]
+        for at, argument in enumerate([*arguments, *map(np.int64, numbers)]):
+            kernel.raw.set_arg(at, argument)
+
+    def upload(self, queue: Any, buffer: Handle, offset: int, array: np.ndarray, blocking: bool = True) -> Any:
+        """Without `blocking`, the returned event keeps `array` alive, and waits for the copy when dropped."""
+        TALLY.copies["to device"] += 1
+        return self.cl._cl._enqueue_write_buffer(queue, buffer.raw, array, dst_offset=offset, is_blocking=blocking)
+
+    def download(self, queue: Any, buffer: Handle, offset: int, array: np.ndarray, blocking: bool = True) -> Any:
+        TALLY.copies["to host"] += 1
+        return self.cl._cl._enqueue_read_buffer(queue, buffer.raw, array, src_offset=offset, is_blocking=blocking)
+
+    def failure(self, error: Any, doing: str) -> DeviceError:
+        if getattr(error, "code", None) in _OUT_OF_MEMORY:
+            return OutOfMemoryError(
+                f"{self.description} ran out of memory while {doing} ({error}). "
+                "Set a lower --memory-limit, or use a smaller batch."
+            )
+        return DeviceError(
+            f"The OpenCL driver of {self.description} failed while {doing}: {str(error)[:2000]}\n"
+            "Run `rewarm devices --check`, or use the torch engine."
+        )

@@ -1,0 +1,83 @@
+"""What the generators of both kernel families produce, and the parts that they share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rewarm.engines.opencl.expressions import LANE, Unit, Writer, indented
+from rewarm.engines.opencl.kernels.contract import Epilogue
+from rewarm.plan.arrays import Array
+from rewarm.plan.index import variable
+from rewarm.plan.steps import Call, Nest
+from rewarm.plan.values import needed_by
+
+_WIDEST_ROW = 2**31 - 8
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One launch over the planner's arrays. Each argument is an array and an offset in floats."""
+
+    source: str
+    arguments: Sequence[tuple[Array, int]]
+    writes: frozenset[Array]
+    grid: tuple[int, ...]
+    group: tuple[int, ...]
+    label: str
+    layers: tuple[str, ...]
+    phase: str
+    numbers: tuple[int, ...] = ()
+
+
+def pointers_of(nests: Iterable[Nest]) -> dict[Array, str]:
+    """Name arrays by their first use, so that equal work on other arrays gives the same source."""
+    arrays = [
+        array.home
+        for nest in nests
+        for array in (*(load.detail for load in nest.loads), *(store.array for store in nest.stores))
+    ]
+    return {array: f"a{at}" for at, array in enumerate(dict.fromkeys(arrays))}
+
+
+def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
+    parameters = ", ".join(f"global float *{name}_buffer, long {name}_offset" for name in pointers.values())
+    lines = [f"kernel void KERNEL_NAME({parameters}) {{"]
+    return lines + [f"global float *restrict {name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
+
+
+def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int) -> Dispatch:
+    kinds = {"scatter" if nest.ordered else "reduce" if _folds(nest) else "element-wise" for nest in nests}
+    return Dispatch(
+        source,
+        [(array, 0) for array in pointers_of(nests)],
+        frozenset(array.home for nest in nests for array in nest.writes),
+        (items,),
+        (group,),
+        " + ".join(sorted(kinds)),
+        tuple(dict.fromkeys(layer for nest in nests for layer in nest.layers)),
+        nests[0].phase,
+    )
+
+
+def _folds(nest: Nest) -> bool:
+    return any(value.operation == "loop" for value in nest.values)
+
+
+def epilogue_of(call: Call, on_cpu: bool) -> tuple[Epilogue, dict[str, Array]]:
+    """Return a call's epilogue in the form that routines take, and the arrays behind its operands' names."""
+    if call.epilogue is None:
+        return Epilogue(row_stride=call.row_stride, pool=call.pool), {}
+    unit, values, lines = Unit(on_cpu), needed_by([call.epilogue]), list[str]()
+    arrays = dict.fromkeys(value.detail.home for value in values if value.operation == "load")
+    pointers = {array: f"operand{at}" for at, array in enumerate(arrays)}
+    for width, own_type in ((1, "float"), (8, "float8")):
+        lines.append(
+            f"static inline __attribute__((always_inline)) {own_type} "
+            f"epilogue{width}({own_type} value, long row, int column EPILOGUE_PARAMETERS) {{"
+        )
+        bindings = {"column": variable("column", _WIDEST_ROW) + variable(LANE, width)}
+        writer = Writer(unit, pointers, bindings, width, lines)
+        writer.write(values)
+        result = writer.terms[call.epilogue]
+        lines += [f"return {writer.widened(result) if width > 1 else result.text};", "}"]
+    epilogue = Epilogue(unit.preamble() + indented(lines), tuple(pointers.values()), call.row_stride, call.pool)
+    return epilogue, {name: array for array, name in pointers.items()}

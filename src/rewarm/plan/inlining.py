@@ -1,0 +1,85 @@
+"""Decide which element-wise nodes are worth storing. All others are computed where they are used."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from rewarm.plan.arithmetic import COSTLY
+from rewarm.plan.epilogues import Users
+from rewarm.plan.nodes import Node, Pointwise, Reduction, Reindex
+
+_CHEAP_WORK = 16  # may be repeated for each reader
+_CHEAP_READS = 1.6  # likewise, in multiples of the node's own size
+_MOST_WORK = 100  # these two keep kernels quick to compile, and within drivers' limits on arguments
+_MOST_ARRAYS = 12
+
+
+class _Cost(NamedTuple):
+    """What it takes to compute one element: arithmetic, and the stored nodes that are read."""
+
+    work: int
+    reads: frozenset[Node]
+
+
+def worth_storing(
+    nodes: Sequence[Node],
+    users: Users,
+    stored: Collection[Node],
+    absorbed: Collection[Node],
+    static: Collection[Node],
+    fused: bool,
+) -> list[Node]:
+    """Return what to store beside `stored`. Nodes in `absorbed` are inside an epilogue."""
+    readers, repeats = _readers(nodes, users)
+    costs: dict[Node, _Cost] = {}
+    chosen = []
+    for node in nodes:
+        if node not in stored:
+            cost = costs[node] = _cost(node, [costs[operand] for operand in dict.fromkeys(node.operands)])
+            if not isinstance(node, Pointwise | Reduction) or node.transient or node in absorbed:
+                continue
+            last_static = node in static and cost.reads and any(each not in static for each in readers[node])
+            ends_layer = not fused and any(each.layer != node.layer for each in readers[node])
+            if not (last_static or ends_layer or _pays(node, cost, len(readers[node]), repeats[node])):
+                continue
+            chosen.append(node)
+        costs[node] = _Cost(0, frozenset([node]))
+    return chosen
+
+
+def _readers(nodes: Sequence[Node], users: Users) -> tuple[dict[Node, set[Node]], dict[Node, float]]:
+    """Return who uses each node, looking through moves, and how often the keenest asks for each element."""
+    readers: dict[Node, set[Node]] = {}
+    repeats: dict[Node, float] = {}
+    for node in reversed(nodes):
+        readers[node], repeats[node] = set(), 0 if users[node] else 1
+        for user in users[node]:
+            moves = isinstance(user, Reindex)
+            readers[node] |= readers[user] or {user} if moves else {user}
+            reach = user.size / node.size if not (isinstance(user, Reindex) and _only_pads(user)) else 1
+            repeats[node] = max(repeats[node], repeats[user] * reach if moves else 1)
+    return readers, repeats
+
+
+def _only_pads(node: Reindex) -> bool:
+    return bool(node.guards) and len(node.shape) == len(node.operands[0].shape) and not node.transient
+
+
+def _cost(node: Node, operands: Sequence[_Cost]) -> _Cost:
+    work = sum(each.work for each in operands)
+    if isinstance(node, Pointwise):
+        work += 8 if node.function in COSTLY else 1
+    elif isinstance(node, Reduction):
+        work = (work + 1) * node.count
+    return _Cost(work, frozenset[Node]().union(*(each.reads for each in operands)))
+
+
+def _pays(node: Node, cost: _Cost, readers: int, repeats: float) -> bool:
+    if cost.work > _MOST_WORK or len(cost.reads) > _MOST_ARRAYS:
+        return True
+    if cost.work <= _CHEAP_WORK and all(each.size == 1 for each in cost.reads):
+        return False
+    if repeats >= 2:
+        return True
+    reach = node.count if isinstance(node, Reduction) else 1
+    traffic = sum(min(each.size, node.size * reach) for each in cost.reads)
+    return readers > 1 and (cost.work > _CHEAP_WORK or traffic > _CHEAP_READS * node.size)
