@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Pair = tuple[int, int]
+Settings = Mapping[str, int]
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Target:
     group_sizes: tuple[int, ...]
     local_memory: int
     winograd: bool = True
-    tiles: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    tiles: Mapping[str, Settings] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,9 @@
 
 import math
 
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Routine, Target
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Routine, Settings, Target
 from rewarm.engines.opencl.kernels.cpu_direct import pack, sum_slices
-from rewarm.engines.opencl.kernels.cpu_tiles import Settings, Tile, wanted_items
+from rewarm.engines.opencl.kernels.cpu_tiles import Tile, wanted_items
 from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block, problem_constants, sizes, steps
 from rewarm.engines.opencl.kernels.sources import launch
 
@@ -43,7 +43,11 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
 
 def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
     slices = min(_items(problem, target), problem.batch * problem.output[0])
-    constants = {**problem_constants(problem), "SLICES": slices}
+    constants = {
+        **problem_constants(problem),
+        "SLICES": slices,
+        "SPAN": even_block(problem.output[1], 10 if problem.window[1] <= 3 else 8),
+    }
     partial = launch("cpu/depthwise_gradient.cl", constants, ["x", "dy"], "partial", (slices,))
     total, size = sum_slices(1, 1, problem.groups, math.prod(problem.window), 1, Tile(1, 1), slices)
     return Routine("depthwise", (partial, total), {"partial": size})

@@ -2,9 +2,18 @@
 
 import math
 from dataclasses import replace
+from enum import IntEnum
 
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, ProductProblem, Routine, Target
-from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, Settings, Tile, divide, register_tile, wanted_items
+from rewarm.engines.opencl.kernels.contract import (
+    ConvolutionProblem,
+    Epilogue,
+    Launch,
+    ProductProblem,
+    Routine,
+    Settings,
+    Target,
+)
+from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, Tile, divide, register_tile, wanted_items
 from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block, problem_constants, sizes, steps
 from rewarm.engines.opencl.kernels.sources import launch
 
@@ -26,7 +35,9 @@ def pack(constants: dict[str, int], source: str, panels: int, vectors: int, zero
         **{name: value for name, value in constants.items() if name.startswith((*_PACKING, "MERGED"))},
     }
     size = known["GROUPS"] * panels * known["TAPS_Y"] * known["TAPS_X"] * known["DEPTH"] * 8 * vectors
-    return launch("cpu/pack.cl", known, [source], "packed", (panels, known["GROUPS"])), size + zeros
+    known["SPAN"] = 16 if known["W_COLUMN"] == 1 and known["DEPTH"] > 16 else 0
+    items = blocks(known["DEPTH"], known["SPAN"]) if known["SPAN"] else panels
+    return launch("cpu/pack.cl", known, [source], "packed", (items, known["GROUPS"])), size + zeros
 
 
 def product(
@@ -40,7 +51,7 @@ def product(
     tile = register_tile(problem.rows, problem.columns, settings)
     panels = blocks(problem.columns, tile.width)
     b_batch, b_depth, b_column = problem.b_strides
-    loops, grid = divide(tile, problem.rows, panels, problem.depth, problem.batch, target, settings)
+    loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, problem.depth, problem.batch, target, settings)
     in_place = b_column == 1 and problem.columns >= tile.width and problem.rows <= 16 and not problem.fixed_weights
     launches, scratch = [], {}
     if not in_place:
@@ -74,6 +85,17 @@ def _pointwise(walk: Walk, epilogue: Epilogue, target: Target, settings: Setting
     return replace(product(matrices, epilogue, target, settings, (walk.source, "w", walk.result)), label="pointwise")
 
 
+def _worth_framing(walk: Walk) -> bool:
+    y, x = walk.axes
+    thin_frame = y.extent * x.extent <= 2 * y.source * x.source
+    return (y.padded or x.padded) and walk.problem.groups == 1 and walk.depth <= FEW_CHANNELS and thin_frame
+
+
+def _is_pointwise(problem: ConvolutionProblem) -> bool:
+    single = problem.window == problem.stride == (1, 1) and problem.groups == 1
+    return single and problem.padding == (0, 0) and problem.size == problem.output
+
+
 def _pad(walk: Walk) -> tuple[Launch, int]:
     y, x = walk.axes
     constants = {
@@ -85,34 +107,64 @@ def _pad(walk: Walk) -> tuple[Launch, int]:
     return padding, walk.problem.batch * y.extent * x.extent * walk.depth
 
 
+class Order(IntEnum):
+    """How `direct.cl` chooses a tile's rows."""
+
+    CONSECUTIVE = 0
+    IN_A_LINE = 1
+    ACROSS_IMAGES = 2
+
+
+def _arrange(walk: Walk, pool: int, columns: int, checked: bool, settings: Settings) -> tuple[Order, Tile, int]:
+    """The cheapest order of rows, with its tile and the number of tiles."""
+    (y, x), batch = walk.axes, walk.problem.batch
+    height, width = y.grid // pool, x.grid // pool
+    taps = y.taps * x.taps
+    real_y, real_x = (y.real_share, x.real_share) if checked else (1.0, 1.0)
+    # Each order's run of rows, and its cost in steps of depth: the taps not skipped, and finding the rows.
+    options = {
+        Order.CONSECUTIVE: (batch * height * width, taps * (walk.depth + checked) + 12),
+        Order.IN_A_LINE: (width, real_y * taps * (walk.depth + checked) + 3),
+        Order.ACROSS_IMAGES: (batch, real_y * real_x * taps * walk.depth + 3),
+    }
+    if height * width > 256:
+        del options[Order.ACROSS_IMAGES]  # the images of a tile would not stay in the cache together
+    ranked = []
+    for order, (run, depth) in options.items():
+        tile, runs = register_tile(run, columns, settings, widest=3), batch * height * width // run
+        ranked.append((runs * depth * tile.cycles(run, columns), order, tile, runs * blocks(run, tile.rows)))
+    return min(ranked)[1:]
+
+
 def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     problem, (y, x) = walk.problem, walk.axes
-    plain = problem.window == problem.stride == (1, 1) and problem.padding == (0, 0) and problem.size == problem.output
-    if plain and problem.groups == 1 and not epilogue.pool:
+    if _is_pointwise(problem) and not epilogue.pool:
         return _pointwise(walk, epilogue, target, settings)
-    phases, pool = y.spread * x.spread, 2 if epilogue.pool else 1
+    phases, pool, depth = y.spread * x.spread, 1 + epilogue.pool, y.taps * x.taps * walk.depth
     merged = phases > 1 and walk.columns < 8
-    rows = problem.batch * (y.grid // pool) * (x.grid // pool)
+    thin, framed = problem.groups == 1 and walk.depth <= FEW_CHANNELS, _worth_framing(walk)
+    checked = (y.padded or x.padded) and not framed
     columns = walk.columns * phases if merged else walk.columns
-    tile = register_tile(rows, columns, settings, widest=3)
+    order, tile, tiles = _arrange(walk, pool, columns, checked, settings)
     panels = blocks(columns, tile.width) * (1 if merged else phases)
-    loops, grid = divide(tile, rows, panels, y.taps * x.taps * walk.depth, problem.groups, target, settings)
+    loops, grid = divide(tile, tiles, panels, depth, problem.groups, target, settings)
     constants = {
         **walk.constants(),
         **loops,
+        "ORDER": order,
         "MERGED": merged,
         "POOL": pool,
-        "CHECKED": y.padded or x.padded,
+        "CHECKED": checked,
+        "SHORT_RUNS": thin and y.taps <= 7 and x.step == phases == 1 and not checked,
         "OUT_PITCH": epilogue.row_stride or walk.columns * problem.groups,
     }
     packing, size = pack(constants, "w", panels, tile.vectors, zeros=walk.depth)
     launches, scratch, source = [packing], {"packed": size}, walk.source
-    thin_frame = y.extent * x.extent <= 2 * y.source * x.source
-    if constants["CHECKED"] and problem.groups == 1 and walk.depth <= FEW_CHANNELS and thin_frame:
+    if framed:
         padding, scratch["padded"] = _pad(walk)
         launches.append(padding)
         source = "padded"
-        constants |= {"CHECKED": False, **sizes(IN=(y.extent, x.extent)), **steps(ORIGIN=(0, 0))}
+        constants |= {**sizes(IN=(y.extent, x.extent)), **steps(ORIGIN=(0, 0))}
     launches.append(launch("cpu/direct.cl", constants, [source, "packed"], walk.result, grid, epilogue=epilogue))
     return Routine("direct", tuple(launches), scratch)
 
@@ -128,7 +180,7 @@ def sum_slices(
     return launch("cpu/sum_slices.cl", constants, ["partial"], "dw", (blocks(filters, 8), groups)), size
 
 
-def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
     channels, filters = problem.channels // problem.groups, problem.filters // problem.groups
     taps, pixels = math.prod(problem.window), problem.batch * math.prod(problem.output)
     most = settings.get("patch", 256) // taps
@@ -145,3 +197,37 @@ def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Setti
     partial = launch("cpu/weight_gradient.cl", constants, ["x", "dy"], "partial", (*grid, slices))
     total, size = sum_slices(problem.groups, channels, filters, taps, block, tile, slices)
     return Routine("direct", (partial, total), {"partial": size})
+
+
+def _gradient_by_lines(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+    walk, taps, pixels = Walk(problem), math.prod(problem.window), problem.batch * math.prod(problem.output)
+    launches, scratch, source = [], {}, "x"
+    if _worth_framing(walk):
+        padding, scratch["padded"] = _pad(walk)
+        launches.append(padding)
+        problem, source = replace(problem, size=(walk.axes[0].extent, walk.axes[1].extent)), "padded"
+    elif _is_pointwise(problem):
+        problem = replace(problem, batch=1, size=(1, pixels), output=(1, pixels))
+    tile = register_tile(taps * problem.channels, problem.filters, settings, widest=3)
+    panels = blocks(problem.filters, tile.width)
+    item_panels = even_block(panels, 128 // tile.width)
+    run = min(even_block(problem.output[1], 128, 4), problem.output[1])
+    all_runs = problem.batch * problem.output[0] * blocks(problem.output[1], run)
+    items = wanted_items(pixels * taps * problem.channels * max(problem.filters, 8), target)
+    slices = max(1, min(blocks(items, 2 * blocks(panels, item_panels)), pixels // 128, all_runs))
+    constants = {**problem_constants(problem), **tile.constants()}
+    constants |= {"ITEM_PANELS": item_panels, "RUN": run, "RUNS": 128 // run, "SLICES": slices}
+    grid = (blocks(panels, item_panels), 1, slices)
+    launches.append(launch("cpu/weight_gradient_lines.cl", constants, [source, "dy"], "partial", grid))
+    total, scratch["partial"] = sum_slices(1, problem.channels, problem.filters, taps, problem.channels, tile, slices)
+    return Routine("direct", (*launches, total), scratch)
+
+
+def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+    walk = Walk(problem)
+    unpadded = _worth_framing(walk) or not any(axis.padded for axis in walk.axes)
+    # Pixels further apart than this, or a large power of two apart, would fight over the same cache sets.
+    pitch = problem.channels * problem.stride[1]
+    close = pitch <= 256 and pitch % 128 and problem.channels * math.prod(problem.window) <= 1024
+    by_lines = unpadded and close and problem.groups == 1 and (problem.output[1] >= 8 or _is_pointwise(problem))
+    return (_gradient_by_lines if by_lines else _gradient_by_patches)(problem, target, settings)

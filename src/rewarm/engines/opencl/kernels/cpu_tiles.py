@@ -1,12 +1,9 @@
 """Register tiles and the division of work on a CPU."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from rewarm.engines.opencl.kernels.contract import Target
+from rewarm.engines.opencl.kernels.contract import Settings, Target
 from rewarm.engines.opencl.kernels.geometry import blocks, even_block
-
-Settings = Mapping[str, int]
 
 # Floats that may be counted on to stay in a core's first and second cache.
 NEAR_CACHE = 6 * 1024
@@ -26,6 +23,13 @@ class Tile(NamedTuple):
     def width(self) -> int:
         return 8 * self.vectors
 
+    def cycles(self, rows: int, columns: int) -> float:
+        """Twice the estimated cycles for each step of depth over a result of this size."""
+        sums, loads = self.rows * self.vectors, self.rows + self.vectors
+        # Ten sums in flight hide the latency of two multiply-add units. Wide panels crowd the cache.
+        step = max(sums, loads, 9.5) + 0.2 * loads + 0.5 * max(self.vectors - 2, 0)
+        return blocks(rows, self.rows) * blocks(columns, self.width) * step
+
     def constants(self) -> dict[str, int]:
         return {"ROWS": self.rows, "VECTORS": self.vectors}
 
@@ -36,17 +40,11 @@ _ROWS = {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}
 
 def register_tile(rows: int, columns: int, settings: Settings, widest: int = 8) -> Tile:
     """The tile that covers the result in the fewest cycles."""
-
-    def cycles(tile: Tile) -> float:
-        sums, loads = tile.rows * tile.vectors, tile.rows + tile.vectors
-        # Eight sums in flight hide the latency of two multiply-add units. Wide panels crowd the cache.
-        step = max(sums, loads, 8) + 0.2 * loads + 0.4 * max(tile.vectors - 2, 0)
-        return blocks(rows, tile.rows) * blocks(columns, tile.width) * step
-
     choices = [vectors for vectors in _ROWS if vectors <= min(widest, blocks(columns, 8))]
     if settings.get("vectors") in choices:
         choices = [settings["vectors"]]
-    return min((Tile(count, each) for each in choices for count in range(1, min(_ROWS[each], rows) + 1)), key=cycles)
+    tiles = (Tile(count, each) for each in choices for count in range(1, min(_ROWS[each], rows) + 1))
+    return min(tiles, key=lambda tile: tile.cycles(rows, columns))
 
 
 def wanted_items(work: int, target: Target) -> int:
@@ -55,10 +53,10 @@ def wanted_items(work: int, target: Target) -> int:
 
 
 def divide(
-    tile: Tile, rows: int, panels: int, depth: int, repeats: int, target: Target, settings: Settings
+    tile: Tile, tiles: int, panels: int, depth: int, repeats: int, target: Target, settings: Settings
 ) -> tuple[dict[str, int], tuple[int, int, int]]:
-    """The loop bounds and the grid for `repeats` products of `rows` by `panels`."""
-    tiles, panel_size = blocks(rows, tile.rows), depth * tile.width
+    """The loop bounds and the grid for `repeats` products of `tiles` by `panels`."""
+    rows, panel_size = tiles * tile.rows, depth * tile.width
     work = repeats * rows * panels * panel_size
     items = blocks(wanted_items(work, target), repeats)
     # Weights that stay near the core are swept by one tile at a time; others are shared by a block of tiles.
@@ -74,6 +72,7 @@ def divide(
     counts = (row_items, blocks(panels, item_panels))
     constants = {
         **tile.constants(),
+        "ALL_TILES": tiles,
         "TILES": block,
         "SWEEPS": sweeps,
         "ITEM_PANELS": item_panels,

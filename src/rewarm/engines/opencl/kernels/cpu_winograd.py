@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, Routine, Target
-from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, Settings, register_tile, wanted_items
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, Routine, Settings, Target
+from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, register_tile, wanted_items
 from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block
 from rewarm.engines.opencl.kernels.sources import launch
 
 POSITIONS = 36
 # Channels times filters up to which transformed weights, or their gradient's sums, stay in a shared cache.
-SMALL_WEIGHTS = 128 * 256
-SMALL_GRADIENT = 64 * 128
+SMALL_WEIGHTS = 256 * 256
+SMALL_GRADIENT = 128 * 128
 # Floats of transformed tiles that are held at a time.
 STAGE_LIMIT = 3 << 20
 
@@ -70,14 +70,14 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
         items -= items % target.compute_units
     constants = {**constants, **tile.constants(), "U_STEP": step}
     packing = launch("cpu/winograd_pack.cl", constants, ["w"], "packed", (panels,))
-    constants |= {"TILES": rounds * tile.rows, "ITEMS": items, "FETCH_AHEAD": settings.get("fetch", size > CORE_CACHE)}
+    constants |= {"TILES": rounds * tile.rows, "ITEMS": items, "FETCH_AHEAD": size > CORE_CACHE}
     main = launch("cpu/winograd_fused.cl", constants, [walk.source, "packed"], walk.result, (items,), epilogue=epilogue)
     return Routine("winograd", (packing, main), {"packed": size})
 
 
 def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
-    most = even_block(tiles, settings.get("staged_tiles", 72))
+    most = even_block(tiles, settings.get("held", 72))
     tile = register_tile(most, walk.columns, settings, widest=3)
     held = blocks(most, tile.rows) * tile.rows
     block = max(each for each in range(8, settings.get("block", 64) + 1, 8) if walk.depth % each == 0)
@@ -96,7 +96,7 @@ def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: T
 def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     constants = {**walk.constants(), "POOL": 1 + epilogue.pool, "OUT_PITCH": epilogue.row_stride or walk.columns}
     weights = walk.depth * walk.columns
-    few_tiles = _tiles(walk) < 32 * target.compute_units and weights >= 64 * 64
+    few_tiles = _tiles(walk) < max(32 * target.compute_units, weights // 400) and weights >= 64 * 64
     staged = settings.get("staged", weights > SMALL_WEIGHTS or few_tiles) or walk.depth > 512
     return (_staged if staged and walk.depth % 8 == 0 else _fused)(walk, constants, epilogue, target, settings)
 
@@ -106,9 +106,9 @@ def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
     block = even_block(walk.depth, settings.get("block", 64), 8)
     tile = register_tile(block, walk.columns, settings, widest=3)
     panels = blocks(walk.columns, tile.width)
-    item_panels = even_block(panels, settings.get("filters", 64) // tile.width)
+    item_panels = even_block(panels, 64 // tile.width)
     grid = (blocks(walk.depth, block), blocks(panels, item_panels))
-    held = settings.get("gradient_tiles", 32)
+    held = settings.get("held", 32)
     slices = max(1, min(blocks(wanted_items(4 * tiles * size, target), 4 * math.prod(grid)), tiles // held))
     constants = {**walk.constants(), **tile.constants()}
     constants |= {"BLOCK": block, "ITEM_PANELS": item_panels, "TILES": held, "SLICES": slices}
@@ -128,7 +128,7 @@ def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
     block = 48
     tile = register_tile(block, walk.columns, settings, widest=3)
     tiles = _tiles(walk)
-    held = even_block(tiles, settings.get("gradient_tiles", 64), 4)
+    held = even_block(tiles, settings.get("held", 32), 4)
     constants = {**walk.constants(), **tile.constants(), "TILES": held, "BLOCK": block}
     grid = (blocks(walk.columns, tile.width), blocks(walk.depth, block))
     launches: list[Launch] = []

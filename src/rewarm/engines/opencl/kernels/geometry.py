@@ -34,6 +34,13 @@ class Axis(NamedTuple):
         return (self.grid - 1) * self.stride + (self.taps - 1) * self.step + 1
 
     @property
+    def real_share(self) -> float:
+        """The share of reads that fall on the picture and not on its padding."""
+        starts = (self.origin + tap * self.step for tap in range(self.taps))
+        spans = ((blocks(-start, self.stride), blocks(self.source - start, self.stride)) for start in starts)
+        return sum(max(min(end, self.grid) - max(first, 0), 0) for first, end in spans) / (self.grid * self.taps)
+
+    @property
     def padded(self) -> bool:
         return self.origin < 0 or self.origin + self.extent > self.source
 

@@ -4,9 +4,15 @@ import hashlib
 from types import ModuleType
 from typing import Literal
 
-from rewarm.engines.opencl.kernels import cpu_depthwise, cpu_direct, cpu_winograd
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
-from rewarm.engines.opencl.kernels.cpu_tiles import Settings
+from rewarm.engines.opencl.kernels import cpu_depthwise, cpu_direct, cpu_winograd, gpu
+from rewarm.engines.opencl.kernels.contract import (
+    ConvolutionProblem,
+    Epilogue,
+    ProductProblem,
+    Routine,
+    Settings,
+    Target,
+)
 from rewarm.engines.opencl.kernels.geometry import Walk
 
 Kind = Literal["forward", "input_gradient", "weight_gradient", "product"]
@@ -22,6 +28,8 @@ def _settings(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: 
 
 
 def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
+    if target.family == "gpu":
+        return gpu
     if cpu_depthwise.suits(walk.problem):
         return cpu_depthwise
     if target.winograd and settings.get("winograd", True) and cpu_winograd.suits(walk):
@@ -50,4 +58,5 @@ def convolution_weight_gradient(problem: ConvolutionProblem, target: Target) -> 
 
 
 def product(problem: ProductProblem, epilogue: Epilogue, target: Target) -> Routine:
-    return cpu_direct.product(problem, epilogue, target, _settings("product", problem, target))
+    family = gpu if target.family == "gpu" else cpu_direct
+    return family.product(problem, epilogue, target, _settings("product", problem, target))

@@ -3,6 +3,14 @@
 #define WIDTH (8 * VECTORS)
 #define EACH_SUM UNROLLED for (int i = 0; i < ROWS; i++) UNROLLED for (int j = 0; j < VECTORS; j++)
 
+// A work-item takes SWEEPS blocks of TILES tiles through ITEM_PANELS panels. The tile is `sweep + turn`.
+#define FIRST_TILE ((long)get_global_id(TILE_AXIS) * SWEEPS * TILES)
+#define FIRST_PANEL (ITEM_PANELS < PANELS ? (long)get_global_id(1 - TILE_AXIS) * ITEM_PANELS : 0)
+#define EACH_TILE \
+    ROLLED for (long sweep = FIRST_TILE; sweep < LEAST(FIRST_TILE + SWEEPS * TILES, ALL_TILES); sweep += TILES) \
+    ROLLED for (long panel = FIRST_PANEL; panel < LEAST(FIRST_PANEL + ITEM_PANELS, PANELS); panel++) \
+    ROLLED for (long turn = 0; turn < TILES && sweep + turn < ALL_TILES; turn++)
+
 INLINE void multiply_once(float8 sums[ROWS][VECTORS], A_SPACE const float *a[ROWS], long at, B_SPACE const float *b) {
     // Not fma(): PoCL may call a library for it.
     EACH_SUM sums[i][j] = a[i][at] * LOAD(B_SPACE, b + 8 * j) + sums[i][j];

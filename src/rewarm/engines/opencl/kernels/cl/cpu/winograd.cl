@@ -1,6 +1,8 @@
 // Winograd's F(4x4, 3x3) on eight channels at once: y = A'[(G w G') * (B' x B)]A, 36 products for 144.
 // The points are 0, +-P, +-Q and infinity; these round about four times better than the usual 1 and 2.
 // G is left unnormalised and A carries its factors, since weights may be transformed many times.
+#include "cpu/transpose.cl"
+
 #define P 0.625f
 #define Q 1.5f
 #define NORM_0 (1 / (P * P * Q * Q))
@@ -62,20 +64,4 @@ INLINE void times_g_transposed(float8 g[3], const float8 *u, int step) {
     g[0] = NORM_0 * u[0] + (NORM_P * even_p + NORM_Q * even_q);
     g[1] = NORM_P * P * (u[step] - u[2 * step]) + NORM_Q * Q * (u[3 * step] - u[4 * step]);
     g[2] = NORM_P * P * P * even_p + (NORM_Q * Q * Q * even_q + u[5 * step]);
-}
-
-INLINE void transpose(float8 v[8]) {
-    float8 pairs[8], quads[8];
-    UNROLLED for (int i = 0; i < 8; i += 2) {
-        float16 both = (float16)(v[i], v[i + 1]);
-        pairs[i] = both.s08194c5d, pairs[i + 1] = both.s2a3b6e7f;
-    }
-    UNROLLED for (int i = 0; i < 4; i++) {
-        float16 both = (float16)(pairs[i / 2 * 4 + i % 2], pairs[i / 2 * 4 + i % 2 + 2]);
-        quads[2 * i] = both.s018945cd, quads[2 * i + 1] = both.s23ab67ef;
-    }
-    UNROLLED for (int i = 0; i < 4; i++) {
-        v[i] = (float8)(quads[i].lo, quads[i + 4].lo);
-        v[i + 4] = (float8)(quads[i].hi, quads[i + 4].hi);
-    }
 }

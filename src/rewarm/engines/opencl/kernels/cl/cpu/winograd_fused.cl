@@ -15,6 +15,17 @@
 // The tiles of one position share the fetching of the next position's weights.
 #define PACE (FETCH_AHEAD * BLOCKS(WIDTH / 4, TILES / ROWS) * 4)
 
+// The transforms would wait for memory, so each product fetches a few lines of tiles on their behalf:
+// this panel's results and, during the last panel, the next tiles' input.
+INLINE void fetch_share(global const float *in, global const float *out, long first, int panel, uint turn) {
+    ROLLED for (uint share = turn * BLOCKS(ROWS, 6); share < LEAST((turn + 1) * BLOCKS(ROWS, 6), 6 * TILES); share++) {
+        int3 now = place_of(first + share / 6), next = place_of(first + TILES + share / 6);
+        int line = share % 6;
+        if (POOL == 1 && line < 4) fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
+        if (panel == PANELS - 1) fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 2);
+    }
+}
+
 CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
     OPEN_INPUT(in);
     OPEN_INPUT(packed);
@@ -34,6 +45,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
             ROLLED for (long position = 0; position < 36; position++) {
                 global const float *weights = packed + (panel * 36 + position) * U_STEP;
                 ROLLED for (long t = 0; t < count; t += ROWS) {
+                    fetch_share(in, out, first, panel, position * (TILES / ROWS) + t / ROWS);
                     const float *rows[ROWS];
                     UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + t * DEPTH + i * DEPTH;
                     float8 sums[ROWS][VECTORS];

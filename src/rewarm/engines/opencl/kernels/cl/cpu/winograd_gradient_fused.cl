@@ -14,6 +14,17 @@
 #define Z_STEP ODD_LINES(ITEM_PANELS * TILES * WIDTH)
 #define SUM_STEP (ITEM_PANELS * BLOCK_ROWS * VECTORS)
 
+// Each product fetches a few lines of the next tiles, for which the transforms would otherwise wait.
+#define SHARES BLOCKS(TILES, 6 * ITEM_PANELS * BLOCK_ROWS / ROWS)
+INLINE void fetch_share(global const float *x, global const float *dy, long first, uint turn) {
+    ROLLED for (uint share = turn * SHARES; share < LEAST((turn + 1) * SHARES, 6 * TILES); share++) {
+        int3 next = place_of(first + share / 6);
+        int line = share % 6;
+        fetch_pixels(x, IN_H, IN_W, DEPTH, BLOCK, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 2);
+        if (line < 4) fetch_pixels(dy, OUT_H, OUT_W, COLUMNS, ITEM_PANELS * WIDTH, next.z, next.y + line, next.x);
+    }
+}
+
 CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
     OPEN_INPUT(x);
     OPEN_INPUT(dy);
@@ -35,9 +46,11 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
                 transform_gradient(gradients + (v / VECTORS * TILES + t) * WIDTH + v % VECTORS * 8, Z_STEP,
                                    dy + START(first_vector + v, 8, COLUMNS), place);
         }
+        uint turn = 0;
         ROLLED for (long position = 0; position < 36; position++)
             ROLLED for (long panel = 0; panel < panels; panel++)
                 ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
+                    fetch_share(x + first_slot, dy + 8 * first_vector, chunk + TILES, turn++);
                     const float *rows[ROWS];
                     UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + slot + i;
                     float8 sums[ROWS][VECTORS];

@@ -21,6 +21,13 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
     }
 }
 
+// Fetches the 4 pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
+INLINE void fetch_pixels(global const float *picture, long height, long width, long pitch, int count, int image, int y, int x) {
+    picture += ((image * height + y) * width + x) * pitch;
+    for (int pixel = 0; pixel < 4; pixel++)
+        for (int i = 0; i < count; i += 16) PREFETCH(picture + pixel * pitch + i);
+}
+
 INLINE void transform_gradient(TILE_SPACE float *to, long step, global const float *dy, int3 place) {
     dy += (((long)place.z * OUT_H + place.y) * OUT_W + place.x) * COLUMNS;
     float8 columns[4][6], line[4], result[6];

@@ -1,9 +1,5 @@
 // The input gradient of a strided convolution is SPREAD_Y x SPREAD_X interleaved plain ones, its phases.
-// Each phase has panels of its own; or, if MERGED, all phases' few columns share a panel.
 #define PHASES (SPREAD_Y * SPREAD_X)
-#define PANEL_COLUMNS (MERGED ? PHASES * COLUMNS : COLUMNS)
-#define PHASE_PANELS BLOCKS(PANEL_COLUMNS, 8 * VECTORS)
-#define PANELS (MERGED ? PHASE_PANELS : PHASES * PHASE_PANELS)
 
 // The weight that a tap stands for along one axis, or -1 if this phase has none there.
 INLINE int weight_of(int tap, int phase, int taps, int step, int dilation, int window) {
