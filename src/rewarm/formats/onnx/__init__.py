@@ -1,0 +1,123 @@
+"""Write ONNX, in standard ops only. Nothing here imports torch or `onnx`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from rewarm.errors import ModelError, warn
+from rewarm.files.atomic import write_bytes
+from rewarm.formats.onnx.encoding import content, encode
+from rewarm.formats.onnx.tensors import Body, Net, Tensor
+from rewarm.formats.onnx.translation import Translation
+from rewarm.model.graph import Graph
+from rewarm.model.model import ModelData
+from rewarm.model.record import Shape
+from rewarm.model.weights import for_prediction, layers_of, listed
+
+LARGEST_FILE = 2**31 - 2**24  # what Protocol Buffers can parse, less room for the nodes
+_SMALL_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """`shapes` fixes the inputs' sizes. `decode` replaces a grid detector's outputs by "boxes" and "scores";
+    `nms` by "detections" that score above `threshold`.
+    """
+
+    shapes: Mapping[str, Shape] | None = None
+    decode: bool = False
+    nms: float | None = None
+    threshold: float = 0.25
+
+    @property
+    def decodes(self) -> bool:
+        return self.decode or self.nms is not None
+
+
+AS_IT_IS = Options()
+
+
+def write(model: ModelData, path: Path, options: Options = AS_IT_IS) -> None:
+    """Weights too large for one file go beside it, into `path` + ".data"."""
+    body = translate(model, options)
+    arrays = {each: content(each.array) for each in body.constants() if each.array is not None}
+    elsewhere, offset = {}, 0
+    if sum(map(len, arrays.values())) > LARGEST_FILE:
+        beside = path.with_name(f"{path.name}.data")
+        for each, array in arrays.items():
+            if len(array) > _SMALL_BYTES:
+                elsewhere[each] = {"location": beside.name, "offset": str(offset), "length": str(len(array))}
+                offset += len(array)
+        write_bytes(beside, *(arrays[each] for each in elsewhere))
+    write_bytes(path, *encode(body, model.origin.name or "model", _metadata(model), elsewhere))
+
+
+def exported_graph(model: ModelData, options: Options = AS_IT_IS) -> Graph:
+    """Return the part of the model that its outputs need, at the sizes asked for."""
+    graph = model.graph.needed_for(map(model.graph.value, model.graph.outputs))
+    if not graph.outputs:
+        raise ModelError(f"{model.origin.name} has no outputs to export. Use a definition for prediction.")
+    if unknown := [name for name in options.shapes or () if name not in model.graph.inputs]:
+        raise ModelError(f"{model.origin.name} has no input {listed(unknown)}. It takes {listed(model.graph.inputs)}.")
+    return replace(graph, inputs={**model.graph.inputs, **(options.shapes or {})})
+
+
+def translate(model: ModelData, options: Options) -> Body:
+    from rewarm.formats.onnx.interface import Interface
+
+    graph, net = exported_graph(model, options), Net()
+    interface = Interface(graph, fixed=options.shapes is not None)
+    inputs = {name: Tensor(net, name=name, dimensions=interface.dimensions(name, name)) for name in graph.inputs}
+    translation = Translation(graph, for_prediction(model, graph), inputs, graph.inputs, net)
+    if carried := layers_of(graph, (key for key, each in graph.parameters.items() if each.role == "carried")):
+        warn(f"ONNX keeps no state between runs, so {listed(carried)} will start afresh in each. Feed whole sequences.")
+    outputs = {name: translation.values[graph.value(name)] for name in graph.outputs}
+    for name, tensor in outputs.items():
+        if tensor.dimensions is None:
+            tensor.dimensions = interface.dimensions(graph.value(name), name, graph.value(name) in translation.counted)
+    if options.decodes:
+        outputs = _decoded(model, translation, options)
+    return translation.finish(outputs, graph.names)
+
+
+def _decoded(model: ModelData, translation: Translation, options: Options) -> dict[str, Tensor]:
+    from rewarm.formats.onnx.decoding import decode
+    from rewarm.formats.onnx.suppression import Suppression, detections
+    from rewarm.model.tasks.grid import GridDetections
+
+    task, picture = model.task, next(iter(translation.inputs.values()))
+    if not isinstance(task, GridDetections):
+        raise ModelError(f"{model.origin.name} has no YOLO heads to decode. Export it without decoding and NMS.")
+    if not (0 <= options.threshold <= 1 and 0 <= (options.nms or 0) <= 1):
+        raise ModelError(f"The threshold {options.threshold} and the overlap {options.nms} must lie in 0..1.")
+    translation.net.layer = "decoding"
+    heads = {head.output: translation.values[model.graph.value(head.output)] for head in task.heads}
+    boxes, scores = decode(task, heads, picture)
+    if options.nms is None:
+        assert picture.dimensions
+        boxes.dimensions, scores.dimensions = (
+            (picture.dimensions[0], "candidates", size) for size in (4, task.classes)
+        )
+        return {"boxes": boxes, "scores": scores}
+    translation.net.layer = "suppression"
+    rule = Suppression(options.threshold, options.nms, distance_power=task.distance_power)
+    rows = detections(boxes.unsqueeze(1), scores.permute(0, 2, 1), rule)
+    rows.dimensions = ("detections", 7)
+    return {"detections": rows}
+
+
+def _metadata(model: ModelData) -> dict[str, str]:
+    picture, mean = model.picture, model.picture.mean
+    metadata = {
+        "source": model.origin.name,
+        "family": model.origin.family,
+        "declared_inputs": json.dumps(dict(model.graph.inputs)),
+    }
+    if model.labels:
+        metadata["labels"] = json.dumps(model.labels, ensure_ascii=False)
+    if model.task:
+        means = None if mean is None else mean.array.reshape(len(mean.array) if mean.shape else 1, -1).mean(1).tolist()
+        preparation = {"order": picture.order, "mean": means, "scale": picture.scale, "fit": picture.fit}
+        metadata["picture"] = json.dumps(preparation)
+    return metadata

@@ -1,0 +1,1 @@
+"""Each op in standard ONNX nodes."""
