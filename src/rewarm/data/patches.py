@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rewarm.data.batches import random_for
 from rewarm.data.degrading import MARGIN, compressed, enlarge, shrink, to_bytes, turned, varied
 from rewarm.data.pair_pictures import Entry, smallest_side
 from rewarm.files.pictures import open_picture
@@ -41,15 +42,12 @@ class PatchMaker:
         self.sheet = functools.lru_cache(self.group + source.batch)(self.make_sheet)
         self.order = functools.lru_cache(4)(self.make_order)
 
-    def random(self, *numbers: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed % 2**64, *numbers])
-
-    def pairs(self, number: int, rows: range) -> tuple[np.ndarray, np.ndarray]:
-        """Return the inputs and targets of some rows of a batch, N x C x H x W in 0..1."""
+    def pairs(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the inputs and targets of a batch, N x C x H x W in 0..1."""
         source = self.source
         sweep, place = divmod(number, self.per_pass)
         found = []
-        for row in rows:
+        for row in range(source.batch):
             index = (place * source.batch + row) % (len(self.entries) * source.patches)
             group, index = divmod(index, self.group * source.patches)
             picture, patch = divmod(int(self.order(sweep, group)[index]), source.patches)
@@ -59,9 +57,11 @@ class PatchMaker:
 
     def make_order(self, sweep: int, group: int) -> np.ndarray:
         """Return picture * patches + patch for each place in a group."""
-        pictures = self.random(ROUNDS, sweep).permutation(len(self.entries))[group * self.group :][: self.group]
+        pictures = random_for(self.seed, ROUNDS, sweep).permutation(len(self.entries))[group * self.group :][
+            : self.group
+        ]
         items = pictures[:, None] * self.source.patches + np.arange(self.source.patches)
-        return self.random(GROUPS, sweep, group).permutation(items.ravel())
+        return random_for(self.seed, GROUPS, sweep, group).permutation(items.ravel())
 
     def cut(self, sheet: Sheet, patch: int) -> tuple[np.ndarray, np.ndarray]:
         crop, border = self.source.crop, self.source.border
@@ -79,7 +79,7 @@ class PatchMaker:
 
     def make_sheet(self, cycle: int, picture: int) -> Sheet:
         source, degradation, entry = self.source, self.source.degradation, self.entries[picture]
-        random = self.random(SHEETS, cycle, picture)
+        random = random_for(self.seed, SHEETS, cycle, picture)
         clean = original = self.chosen_region(entry, random)
         if degradation.scale > 1:
             name = str(random.choice(entry.filters or degradation.filters))

@@ -50,7 +50,7 @@ def read(request: Request) -> ModelData:
     weights = Weights(network)
     graph = prediction_graph(weights, request, settings)
     values, unmatched = values_of(weights, graph), ()
-    if request.weights:
+    if request.weights and not (request.definition.exists() and request.weights.samefile(request.definition)):
         values, unmatched = matched_values(request, weights, graph, settings)
     task = task_of(network, graph)
     weights.hollow_out()
@@ -148,7 +148,7 @@ def with_recipe(model: ModelData, request: Request, trainer: Trainer) -> ModelDa
     if request.arrays:
         recipe = trainer.on_arrays(request.arrays)
     elif request.data:
-        recipe, notes = trainer.on_pictures(request.data)
+        recipe, notes = trainer.on_pictures(request.data, is_trained=bool(model.weights))
         [source] = recipe.stages[0].sources
         if isinstance(source, Pairs):
             task = replace(trainer.task or Upscaling(), enlarge=1 if source.small_input else source.degradation.scale)

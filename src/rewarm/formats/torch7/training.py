@@ -50,11 +50,11 @@ class Trainer:
         shapes = {name: (batch, *arrays[name][1:]) for name in names}
         source = Supplied(names, batch)
         steps = max(rows // batch, 1)
-        stage = self.stage(shapes, source, source, steps, max(rows // batch, 1))
+        stage = self.stage(shapes, source, source, steps, steps)
         # With nothing held back, one test at the end tells all that there is to tell.
         return Recipe((replace(stage, test_every=0, snapshot_every=0, goal=None),), seed=SEED)
 
-    def on_pictures(self, path: Path) -> tuple[Recipe, list[str]]:
+    def on_pictures(self, path: Path, is_trained: bool) -> tuple[Recipe, list[str]]:
         """Return the recipe, and what the user should be told about it."""
         from rewarm.data.pair_pictures import list_pictures, smallest_side
 
@@ -81,7 +81,8 @@ class Trainer:
         notes = [f"{describe(source)}: {len(listing.train)} pictures to learn from, {len(listing.test)} held back."]
         if listing.too_small:
             notes.append(f"{listing.too_small} picture(s) under {smallest_side(source)} pixels a side are left out.")
-        return Recipe((stage,), seed=SEED), notes
+        # A model that is good already stays the best until training beats it.
+        return Recipe((replace(stage, test_at_start=is_trained),), seed=SEED), notes
 
     def stage(self, shapes: dict[str, Shape], source: Source, test: Source, steps: int, test_batches: int) -> Stage:
         """`steps` make one pass over the data, and a test follows each."""
@@ -108,7 +109,7 @@ class Trainer:
             tests=(Test(test_graph, (test,), test_batches, PictureFidelity() if is_picture else MEAN_OUTPUTS),),
             test_every=steps,
             report_every=min(steps, 50),
-            snapshot_every=steps,
+            snapshot_every=epoch,
             goal=Goal("psnr", True) if is_picture and settings.update_criterion == "mse" else Goal("loss", False),
         )
 

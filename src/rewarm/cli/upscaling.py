@@ -1,0 +1,68 @@
+"""Convert many pictures, for `rewarm upscale` and `rewarm waifu2x`."""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rewarm.cli.output import say, show
+from rewarm.errors import DataError, RewarmError
+from rewarm.files.pictures import SUFFIXES, open_picture, save_picture
+from rewarm.tasks.upscale import Upscaler, convert
+
+Conversion = tuple[Path, Path]  # from, to
+
+
+def require_safe(conversions: Sequence[Conversion], *others: Path | None) -> None:
+    """Refuse, before any work, outputs that would replace an input or one another."""
+    inputs = {identity(each) for each in (*(source for source, _ in conversions), *others) if each}
+    taken: dict[object, Path] = {}
+    for source, target in conversions:
+        if target.suffix.lower() not in SUFFIXES:
+            raise RewarmError(f"{target}: cannot write a picture of this kind. Use {', '.join(sorted(SUFFIXES))}.")
+        if identity(target) in inputs:
+            raise RewarmError(f"{target} is also an input, and would be lost. Choose another output path.")
+        if identity(first := taken.setdefault(identity(target), source)) != identity(source):
+            raise RewarmError(
+                f"{first} and {source} would both be saved as {target}. Rename one, or number the outputs."
+            )
+
+
+def identity(path: Path) -> object:
+    """The same for all names of one file, hard links included."""
+    status = path.stat() if path.exists() else None
+    return (status.st_dev, status.st_ino) if status and status.st_ino else path.resolve()
+
+
+def convert_all(
+    conversions: Sequence[Conversion],
+    stages: Sequence[Upscaler],
+    depth: int | None = None,
+    for_alpha: Upscaler | None = None,
+    quiet: bool = False,
+) -> None:
+    """A picture that cannot be read is reported and passed over, and fails the command at the end."""
+    failed, placements = 0, set()
+    for number, (source, target) in enumerate(conversions):
+        start = time.perf_counter()
+        try:
+            picture = open_picture(source)
+        except RewarmError as error:
+            if len(conversions) == 1:
+                raise
+            say(f"error: {error}")
+            failed += 1
+            continue
+        if number == failed:
+            for stage in stages:
+                stage.expect(picture.pixels.shape[0], picture.pixels.shape[1], len(conversions) - number)
+        result = convert(picture, stages, depth, for_alpha)
+        save_picture(target, result)
+        for placement in {str(stage.predictor.placement) for stage in stages} - placements:
+            placements.add(placement)
+            if not quiet:
+                say(placement)
+        if not quiet:
+            height, width, _ = result.pixels.shape
+            show(f"{target}: {width} x {height}, {time.perf_counter() - start:.2f} s")
+    if failed:
+        raise DataError(f"{failed} of {len(conversions)} pictures could not be read. The others were converted.")

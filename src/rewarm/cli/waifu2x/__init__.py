@@ -1,0 +1,1 @@
+"""The flags of waifu2x's two programs, translated."""

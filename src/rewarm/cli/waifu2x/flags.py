@@ -1,0 +1,57 @@
+"""Read `-name value` pairs, as Torch's CmdLine does."""
+
+import difflib
+from collections.abc import Collection, Sequence
+
+from rewarm.errors import RewarmError
+
+PLACEMENT = ("gpu", "device", "engine")
+# These chose kernels, threads, a file's encoding or a plot. Results do not depend on them.
+WITHOUT_EFFECT = ("backend", "force_cudnn", "thread", "load_mode", "plot")
+METHODS = ("noise", "scale", "noise_scale")
+
+
+class Flags(dict[str, str]):
+    def __init__(self, arguments: Sequence[str], known: Collection[str]) -> None:
+        super().__init__()
+        known = [*known, *PLACEMENT, *WITHOUT_EFFECT]
+        words = iter(arguments)
+        for word in words:
+            name = word.lstrip("-")
+            if name == word or name not in known:
+                near = "".join(f"Did you mean -{each}? " for each in difflib.get_close_matches(name, known, 1))
+                raise RewarmError(f"waifu2x has no flag {word!r} here. {near}See `rewarm waifu2x -h`.")
+            value = next(words, None)
+            if value is None:
+                raise RewarmError(f"The flag {word} has no value. Write it as `{word} VALUE`.")
+            self[name] = value
+
+    def choice(self, name: str, default: str, choices: Sequence[str]) -> str:
+        value = self.get(name) or default
+        if value not in choices:
+            raise RewarmError(f"-{name} is {value!r}. Give one of {', '.join(choices)}.")
+        return value
+
+    def whole(self, name: str, default: int, choices: Sequence[int] = ()) -> int:
+        text = self.get(name, str(default)).removesuffix(".0")
+        if not text.isdecimal() or len(text) > 9 or (choices and int(text) not in choices):
+            wanted = f"one of {', '.join(map(str, choices))}" if choices else "a whole number"
+            raise RewarmError(f"-{name} is {text!r}. Give {wanted}.")
+        return int(text)
+
+    def switch(self, name: str) -> bool:
+        return bool(self.whole(name, 0, (0, 1)))
+
+    def device(self) -> str:
+        """waifu2x counts CUDA devices from 1."""
+        if self.get("device") or not self.get("gpu"):
+            return self.get("device") or "auto"
+        numbers = self["gpu"].split(",")
+        if not all(each.isdecimal() and len(each) < 4 and int(each) > 0 for each in numbers):
+            raise RewarmError(f"-gpu is {self['gpu']!r}. Give CUDA device numbers from 1, or use -device cpu.")
+        return ",".join(f"cuda:{int(each) - 1}" for each in numbers)
+
+
+def model_name(noise_level: int | None, scale: int) -> str:
+    """Return a name such as "noise1_scale2.0x", which waifu2x follows with "_model.t7"."""
+    return "_".join([f"noise{noise_level}"] * (noise_level is not None) + [f"scale{scale:.1f}x"] * (scale > 1))

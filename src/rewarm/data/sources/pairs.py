@@ -1,0 +1,37 @@
+"""Batches of degraded patches and their originals."""
+
+from rewarm.data.batches import Batch, Batches, Opening, Specs, opener
+from rewarm.data.pair_pictures import list_pictures
+from rewarm.data.patches import PatchMaker
+from rewarm.model.job import Spec
+from rewarm.model.sources.pairs import Pairs
+
+TEST_SEED = 0
+
+
+class PairBatches(Batches):
+    """`size` is that of one round; every round has patches of its own."""
+
+    def __init__(self, source: Pairs, opening: Opening) -> None:
+        listing, testing = list_pictures(source), source.split == "test"
+        entries = listing.test if testing else listing.train
+        self.source, self.batch, self.size = source, source.batch, len(entries) * source.patches
+        self.maker = PatchMaker(source, entries, TEST_SEED if testing else opening.seed)
+
+    def specs(self) -> list[Specs]:
+        source = self.source
+        sides = (
+            source.crop // (source.degradation.scale if source.small_input else 1),
+            source.crop - 2 * source.border,
+        )
+        shapes = ((self.batch, source.channels, side, side) for side in sides)
+        return [dict(zip(source.outputs, map(Spec, shapes), strict=True))]
+
+    def at(self, index: int) -> Batch:
+        return dict(zip(self.source.outputs, self.maker.pairs(index), strict=True))
+
+    def close(self) -> None:
+        self.maker.sheet.cache_clear()
+
+
+opener.register(Pairs, PairBatches)

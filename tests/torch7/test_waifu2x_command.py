@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+import rewarm
+from rewarm.files.pictures import open_picture
+from tests.torch7.building import picture_folder, saved, scene, smoother
+
+ON_CPU = ("-device", "cpu", "-engine", "torch")
+SMALL = ("-crop_size", 24, "-patches", 8, "-batch_size", 4, "-inner_epoch", 1, "-validation_crops", 8)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    picture_folder(tmp_path / "data", 3, side=72)
+    (tmp_path / "list.txt").write_text("data/0.png\r\ndata\\1.png\r\n")
+    (tmp_path / "models").mkdir()
+    saved(tmp_path / "models/noise1_model.t7", smoother(), text=True)
+    saved(tmp_path / "models/scale2.0x_model.t7", smoother(scale=2), text=True)
+    return tmp_path
+
+
+def upscaled(model, picture, **options):
+    with rewarm.load(f"models/{model}_model.t7").on("cpu", "torch") as net:
+        return net.upscale(picture, **options)
+
+
+def test_a_list_is_denoised_and_then_enlarged(project, cli):
+    command = (
+        "waifu2x",
+        "-m",
+        "noise_scale",
+        "-model_dir",
+        "models",
+        "-l",
+        "list.txt",
+        "-o",
+        "out/%03d_%s.png",
+        *ON_CPU,
+    )
+    assert cli(*command, "-depth", 16, "-crop_size", 20, "-tta", 1, "-tta_level", 2)[0] == 0
+    deep = open_picture("data/1.png").pixels.astype(np.uint16) * 257
+    expected = upscaled("scale2.0x", upscaled("noise1", deep, tta=2), tta=2)
+    np.testing.assert_allclose(open_picture("out/002_1.png").pixels.astype(int), expected, atol=2)
+
+    (project / "out/001_0.png").unlink()
+    status, output, _ = cli(*command, "-resume", 1)
+    assert status == 0 and "001_0.png" in output and "002_1.png" not in output
+
+
+def test_a_combined_model_is_preferred_and_alpha_goes_through_the_plain_one(project, cli):
+    saved(project / "models/noise2_scale2.0x_model.t7", smoother(scale=2, depth=3))
+    Image.fromarray(scene(12, 12, 4)).save("a.png")
+    assert cli("waifu2x", "-i", "a.png", "-noise_level", 2, "-model_dir", "models", "-q", 1, *ON_CPU) == (0, "", "")
+    found = open_picture("a_noise_scale.png").pixels
+    np.testing.assert_array_equal(found[..., :3], upscaled("noise2_scale2.0x", "a.png")[..., :3])
+    np.testing.assert_array_equal(found[..., 3], upscaled("scale2.0x", "a.png")[..., 3])
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("-method noise -noise_level 3", "no noise3_model.t7, but noise1_model.t7, scale2.0x_model.t7"),
+        ("-o one.png", "would both be saved"),
+        ("-o data/%s.png", "also an input"),
+        ("-nose_level 1", "Did you mean -noise_level?"),
+        ("-depth 12", "one of 8, 16"),
+        ("-gpu 64", "cuda"),
+        ("-tta", "has no value"),
+    ],
+)
+def test_bad_flags_are_refused(project, cli, flags, cause):
+    status, _, errors = cli("waifu2x", "-l", "list.txt", "-model_dir", "models", *flags.split())
+    assert status == 1 and cause in errors
+
+
+def test_training_publishes_the_best_model_and_keeps_the_one_it_replaces(project, cli):
+    before = (project / "models/noise1_model.t7").read_bytes()
+    flags = ("-method", "noise", "-resume", "models/noise1_model.t7", "-epoch", 3, "-backend", "cudnn", "-loss", "l1")
+    status, _, errors = cli("waifu2x", "train", *flags, "-test", "data/0.png", *SMALL, *ON_CPU)
+    assert status == 0, errors
+    assert (project / "models/noise1_model.earlier1.t7").read_bytes() == before
+    assert (project / "models/noise1_model.t7").read_bytes() != before
+    best = rewarm.load("models/noise1_run/best.safetensors").weights
+    np.testing.assert_equal(dict(rewarm.load("models/noise1_model.t7").weights), dict(best))
+    preview = open_picture("models/noise1_best.png").pixels.astype(int)
+    np.testing.assert_allclose(preview, upscaled("noise1", "data/0.png"), atol=1)
+
+
+def test_a_built_in_trains_from_nothing(project, cli):
+    flags = ("-model", "upconv_7", "-method", "noise_scale", "-noise_level", 0, "-epoch", 1, "-save_history", 1)
+    status, _, errors = cli("waifu2x", "train", *flags, *SMALL, "-crop_size", 32, "-color", "y", *ON_CPU)
+    assert status == 0, errors
+    assert (project / "models/noise0_scale2.0x_model.4.t7").read_bytes().startswith(b"4\n1\n3\nV 1\n13\nnn.Sequential")
+    assert upscaled("noise0_scale2.0x", scene(9, 8)).shape == (18, 16, 3)
