@@ -97,7 +97,7 @@ def _rate(net: Section) -> schedules.Schedule:
 
 def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPictures | None:
     net, size = cfg.net, input_size(cfg)
-    batch, parts = batch_and_parts(cfg)
+    batch, _ = batch_and_parts(cfg)
     appearance = Appearance(
         flip=net.flag("flip", True),
         hue=net.number("hue", 0, -1, 1),
@@ -121,7 +121,6 @@ def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPic
             mosaic=net.flag("mosaic"),
             mixup=net.flag("mixup"),
             sizes=_random_sizes(net, head, size),
-            parts=parts,
             # The rolling statistics end at the largest size, unless that would be most of a short run.
             largest_from=steps - _INTERVAL if (steps := net.whole("max_batches", 0)) >= 10 * _INTERVAL else None,
         )

@@ -58,7 +58,6 @@ class BoxedPictures(ListedPictures):
     mosaic: bool = False
     mixup: bool = False
     sizes: tuple[Shape, ...] = ()
-    parts: int = 1
     largest_from: int | None = None
 
 

@@ -1,0 +1,109 @@
+"""What `rewarm detect` and `rewarm darknet` share: from inputs, through a detector, to sinks."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rewarm.cli.output import say
+from rewarm.errors import DataError, RewarmError
+from rewarm.files import pictures
+from rewarm.files.content import Kind, recognise
+from rewarm.files.paths import existing, find
+from rewarm.files.text import printable, read_lines
+from rewarm.tasks import video
+from rewarm.tasks.detect import Detection, Detector
+from rewarm.tasks.frames import Frame, Pace, detections_in
+
+Sink = Callable[[Frame, list[Detection]], None]
+
+_ENDLESS = 10**6  # frames to expect of a stream
+
+
+@dataclass(frozen=True)
+class Input:
+    """A picture or a video. `name` is the relative path that its results are saved under."""
+
+    source: str
+    name: Path
+    is_video: bool = False
+
+
+def inputs_of(arguments: Sequence[str]) -> list[Input]:
+    """Each argument is a picture, a video, a folder, a text file that lists pictures, a URL or camera:N."""
+    return [each for argument in arguments for each in _inputs_of(argument)]
+
+
+def _inputs_of(argument: str) -> list[Input]:
+    if video.is_live(argument):
+        return [Input(argument, Path("stream"), is_video=True)]
+    path = existing(argument)
+    if path.is_dir():
+        found = [Input(str(each), each.relative_to(path)) for each in pictures.pictures_in(path)]
+        if not found:
+            raise DataError(f"{path} holds no pictures. Check the path; name videos one by one.")
+        return found
+    if path.suffix.lower() in pictures.SUFFIXES or (kind := recognise(path)) is Kind.PICTURE:
+        return [Input(str(path), Path(path.name))]
+    if path.suffix.lower() in (".txt", ".list"):
+        listed = [find(line, path, f"{path}:{number}") for number, line in read_lines(path)]
+        return [Input(str(each), Path(each.name)) for each in listed]
+    if kind in (Kind.DARKNET_WEIGHTS, Kind.SNAPSHOT, Kind.PROTOBUF) and path.suffix.lower() not in video.SUFFIXES:
+        raise DataError(f"{path} is {kind.value}, not a picture or a video. Pass weights as --weights FILE.")
+    return [Input(str(path), Path(path.name), is_video=True)]
+
+
+def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink]) -> int:
+    """Return the number of pictures that could not be read. Each is reported, and the others go on."""
+    unreadable: list[str] = []
+    detector.expect(sum(map(_length, inputs)))
+    say(detector.predictor.placement)
+    pace, shown = Pace(), time.monotonic()
+    with (
+        contextlib.closing(_frames(inputs, unreadable)) as frames,
+        contextlib.closing(detections_in(detector, frames, pace)) as results,
+    ):
+        try:
+            for frame, found in results:
+                for sink in sinks:
+                    sink(frame, found)
+                if sys.stderr.isatty() and time.monotonic() > shown + 1:
+                    shown = time.monotonic()
+                    print(printable(str(pace)), end="\x1b[K\r", file=sys.stderr)
+        except KeyboardInterrupt:
+            # A camera has no other end, and the files so far must be finished properly.
+            if not any(video.is_live(each.source) for each in inputs):
+                raise
+    if pace.frames:
+        say(pace)
+    return len(unreadable)
+
+
+def require_all_read(unreadable: int) -> None:
+    if unreadable:
+        raise DataError(f"{unreadable} picture(s) could not be read, as listed above. The others are done.")
+
+
+def _length(given: Input) -> int:
+    if not given.is_video or video.is_live(given.source):
+        return _ENDLESS if given.is_video else 1
+    with contextlib.closing(video.Video(given.source)) as opened:
+        return opened.length
+
+
+def _frames(inputs: Sequence[Input], unreadable: list[str]) -> Generator[Frame, None, None]:
+    for given in inputs:
+        if given.is_video:
+            with contextlib.closing(video.Video(given.source)) as opened:
+                for number, pixels in enumerate(opened):
+                    yield Frame(given.source, given.name, pictures.Picture(pixels), number, opened.rate)
+            continue
+        try:
+            yield Frame(given.source, given.name, pictures.open_picture(given.source))
+        except RewarmError as error:
+            if len(inputs) == 1:
+                raise
+            say(f"error: {error}")
+            unreadable.append(given.source)

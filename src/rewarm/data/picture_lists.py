@@ -1,0 +1,207 @@
+"""Read lists of pictures with their boxes or classes, and report every fault before any work starts."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from rewarm.data.picture_sets import PictureSet
+from rewarm.errors import DataError, RewarmError, warn
+from rewarm.files.paths import find, locate
+from rewarm.files.pictures import open_picture, pictures_in
+from rewarm.files.text import read_lines
+from rewarm.model.sources.base import Split
+
+_MOST_LISTED = 200
+_ALL_DECODED_BYTES = 2**26
+_SLACK = 1e-3  # labelling tools round
+_ENDINGS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
+_PICTURE_FOLDERS = ("images", "JPEGImages")
+_HEADER = r"\W*(class|label|object|category|id)[^xy]*(y[^x]*)?x[^y]*y.*w.*h"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """`place` is the list and line that name the picture."""
+
+    path: Path
+    place: str
+
+
+def listed_pictures(data: PictureSet, split: Split, faults: list[str]) -> list[Listed]:
+    """Return a split's pictures that can be decoded, and add the others to `faults`."""
+    where = data.split(split)
+    if where.is_dir():
+        pictures = [Listed(path, str(where)) for path in pictures_in(where)]
+    else:
+        pictures = _lines_of(where, data, faults)
+    if not pictures and not faults:
+        raise DataError(f"{where} holds no pictures. Check the path, or list one picture a line.")
+    thorough = sum(each.path.stat().st_size for each in pictures) <= _ALL_DECODED_BYTES
+    doubtful = pictures if thorough else [each for each in pictures if not _looks_whole(each.path)]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        damage = {each: cause for each, cause in zip(doubtful, pool.map(_damage, doubtful), strict=True) if cause}
+    faults += damage.values()
+    return [each for each in pictures if each not in damage]
+
+
+def _lines_of(where: Path, data: PictureSet, faults: list[str]) -> list[Listed]:
+    pictures, explained = [], False
+    for number, line in read_lines(where):
+        place = f"{where}:{number}"
+        if path := locate(line, where) or locate(line, data.path):
+            pictures.append(Listed(path, place))
+        elif line.startswith("#"):
+            continue
+        elif explained:
+            faults.append(f"{place}: cannot find {line!r:.200}.")
+        else:
+            try:
+                find(line[:1000], where, place)
+            except RewarmError as error:
+                faults.append(str(error).replace("\n", "\n  "))
+                explained = True
+    return pictures
+
+
+def _looks_whole(path: Path) -> bool:
+    """Decoding a large set would take many minutes, and nearly all damage is a missing end."""
+    try:
+        with path.open("rb") as file:
+            ending = _ENDINGS.get(file.read(3))
+            file.seek(-8, os.SEEK_END)
+            return ending is not None and file.read().endswith(ending)
+    except OSError:
+        return False
+
+
+def _damage(picture: Listed) -> str:
+    try:
+        open_picture(picture.path)
+    except RewarmError as error:
+        return f"{picture.place}: {error}"
+    return ""
+
+
+def require_no_faults(faults: Sequence[str], data: PictureSet) -> None:
+    if faults:
+        more = [f"... and {len(faults) - _MOST_LISTED:,} more."] * (len(faults) > _MOST_LISTED)
+        listed = "".join(f"\n  {each}" for each in (*faults[:_MOST_LISTED], *more))
+        raise DataError(f"{data.path} has {len(faults):,} fault(s). Mend or remove these:{listed}")
+
+
+def boxed_pictures(data: PictureSet, split: Split, classes: int | None) -> tuple[list[Path], list[np.ndarray]]:
+    """Return the pictures, and for each its rows of (x, y, w, h, class)."""
+    faults: list[str] = []
+    pictures = listed_pictures(data, split, faults)
+    files = [label_file(each.path) for each in pictures]
+    boxes = [read_boxes(file, classes, faults) if file else np.zeros((0, 5), np.float32) for file in files]
+    require_no_faults(faults, data)
+    bare = [each for each, file in zip(pictures, files, strict=True) if file is None]
+    if len(bare) == len(pictures):
+        places = " or ".join(map(str, _label_places(bare[0].path)))
+        raise DataError(f"{bare[0].place}: no picture has a label file. The first one's belongs at {places}.")
+    if bare:
+        named = ", ".join(f"{each.path.name} ({each.place})" for each in bare[:5])
+        warn(
+            f"{len(bare):,} picture(s) have no label file and count as holding no objects: {named}"
+            f"{', ...' * (len(bare) > 5)}. Give each an empty one if that is meant."
+        )
+    return [each.path for each in pictures], boxes
+
+
+def _label_places(picture: Path) -> list[Path]:
+    parts = picture.with_suffix(".txt").parts
+    swaps = (at for at in reversed(range(len(parts) - 1)) if parts[at] in _PICTURE_FOLDERS)
+    return [Path(*parts), *(Path(*parts[:at], "labels", *parts[at + 1 :]) for at in swaps)]
+
+
+def label_file(picture: Path) -> Path | None:
+    return next((each for each in _label_places(picture) if each.is_file()), None)
+
+
+def read_boxes(path: Path, classes: int | None, faults: list[str]) -> np.ndarray:
+    rows = []
+    lines = [(number, line.partition("#")[0]) for number, line in read_lines(path)]
+    for number, line in lines:
+        if not line.strip(" \t,;\"'") or (not rows and _is_header(line)):
+            continue
+        row = _numbers(line)
+        fault = _fault(row, classes) if row else f"{line!r:.80} is not `class x y width height`."
+        if fault:
+            faults.append(f"{path}:{number}: {fault}")
+        else:
+            rows.append([*row[1:], row[0]])
+    return np.array(rows, np.float32).reshape(-1, 5)
+
+
+def _is_header(line: str) -> bool:
+    """Only the usual columns in the usual order: under any other header the numbers would be misread."""
+    line = line[:200].lower()
+    return not re.search(r"\d|min|max|left|top", line) and re.match(_HEADER, line) is not None
+
+
+def _numbers(line: str) -> list[float]:
+    """Where blanks or semicolons part five fields, a comma within one is a decimal comma."""
+    line = line.replace('"', " ").replace("\u2212", "-")
+    spaced = [field.strip(",") for field in line.replace(";", " ").split() if field.strip(",")]
+    for fields in (spaced, line.replace(",", " ").split()):
+        if len(fields) == 5:
+            try:
+                return [float(field.replace(",", ".")) for field in fields]
+            except ValueError:
+                continue
+    return []
+
+
+def _fault(row: list[float], classes: int | None) -> str:
+    label, x, y, width, height = row
+    if not all(map(math.isfinite, row)):
+        return "a value is not a finite number."
+    if label != int(label) or not 0 <= label < (classes or 2**24):
+        return f"the class is {label:g}, but classes are whole numbers from 0{f' to {classes - 1}' if classes else ''}."
+    if min(width, height) <= 0:
+        return f"the box has no area ({width:g} x {height:g})."
+    if min(x, y) < 0 or max(x, y, width, height) > 1 + _SLACK:
+        return f"the box ({x:g}, {y:g}, {width:g}, {height:g}) is out of range: centre and size are shares, 0 to 1."
+    return ""
+
+
+def classed_pictures(data: PictureSet, split: Split, classes: int) -> tuple[list[Path], np.ndarray]:
+    keys = data.class_keys()
+    if len(keys) != classes:
+        raise DataError(
+            f"{data.path} gives {len(keys)} classes, but the net has {classes}. Name a file of {classes} "
+            "`labels` in the .data file, or keep each class's pictures in a folder of its own."
+        )
+    faults: list[str] = []
+    pictures = listed_pictures(data, split, faults)
+    classes_of = _class_finder(keys)
+    found = [classes_of(each.path) for each in pictures]
+    for picture, matches in zip(pictures, found, strict=True):
+        if len(matches) != 1:
+            named = " and ".join(keys[each] for each in matches) or "no class"
+            faults.append(f"{picture.place}: the path of {picture.path.name} names {named}, and must name one.")
+    require_no_faults(faults, data)
+    return [each.path for each in pictures], np.array([matches[0] for matches in found])
+
+
+def _class_finder(keys: Sequence[str]) -> Callable[[Path], list[int]]:
+    """Darknet searches the whole path, and so trips on a label within another or in a folder far above."""
+    numbers = {key: number for number, key in enumerate(keys)}
+    pattern = re.compile("|".join(map(re.escape, sorted(keys, key=len, reverse=True))))
+
+    def classes_of(path: Path) -> list[int]:
+        if path.parent.name in numbers:
+            return [numbers[path.parent.name]]
+        matches = next(
+            (found for part in (path.stem, *path.parent.parts[::-1]) if (found := pattern.findall(part))), []
+        )
+        return sorted({numbers[each] for each in matches})
+
+    return classes_of

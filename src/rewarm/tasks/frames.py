@@ -1,0 +1,76 @@
+"""Run a detector over pictures or video, decoding and resizing the next frames while the network works."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from rewarm.data.prefetch import prefetched
+from rewarm.files.pictures import Picture
+from rewarm.tasks.detect import Detection, Detector
+
+STAGES = ("decode", "resize", "network", "boxes")
+
+
+@dataclass(frozen=True)
+class Frame:
+    """`name` is a relative path to save results under. `number` counts a video's frames from 0, at `rate` a second."""
+
+    source: str
+    name: Path
+    picture: Picture
+    number: int | None = None
+    rate: Fraction = Fraction(1)
+
+
+@dataclass
+class Pace:
+    """The stages overlap, so their `seconds` may add up to more than the time that has passed.
+
+    The first frame pays for loading and compiling. Once there are others, it is left out.
+    """
+
+    frames: int = 0
+    seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(STAGES, 0.0))
+    started: float = field(default_factory=time.perf_counter)
+    latest: float = 0.0
+
+    def count(self, seconds: Iterable[float]) -> None:
+        if self.frames == 1:
+            self.started, self.seconds = self.latest, dict.fromkeys(STAGES, 0.0)
+        for stage, spent in zip(STAGES, seconds, strict=True):
+            self.seconds[stage] += spent
+        self.frames, self.latest = self.frames + 1, time.perf_counter()
+
+    def __str__(self) -> str:
+        timed = max(self.frames - 1, 1)
+        stages = ", ".join(f"{stage} {1000 * spent / timed:.1f}" for stage, spent in self.seconds.items())
+        rate = timed / max(self.latest - self.started, 1e-9)
+        return f"{self.frames:,} frame{'s' * (self.frames != 1)}, {rate:.1f} frames/s (ms a frame: {stages})"
+
+
+def detections_in(
+    detector: Detector, frames: Iterator[Frame], pace: Pace
+) -> Generator[tuple[Frame, list[Detection]], None, None]:
+    def prepare(_: int) -> tuple[Frame, np.ndarray, float, float] | None:
+        start = time.perf_counter()
+        frame = next(frames, None)
+        decoded = time.perf_counter()
+        if frame is None:
+            return None
+        return frame, detector.prepare(frame.picture), decoded - start, time.perf_counter() - decoded
+
+    with contextlib.closing(prefetched(prepare, itertools.count())) as queue:
+        while item := next(queue):
+            frame, prepared, *seconds = item
+            start = time.perf_counter()
+            outputs = detector.run(prepared)
+            computed = time.perf_counter()
+            found = detector.boxes(outputs, frame.picture.pixels.shape)
+            pace.count([*seconds, computed - start, time.perf_counter() - computed])
+            yield frame, found

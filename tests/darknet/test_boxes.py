@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+from rewarm.model.boxes import Found, corners, suppress
+from rewarm.tasks.anchors import cluster_anchors
+from rewarm.training.precision import PrecisionTally
+
+
+def random_boxes(random, count):
+    return corners(np.hstack([random.uniform(0.2, 0.8, (count, 2)), random.uniform(0.05, 0.3, (count, 2))]))
+
+
+def measure(first, second, power):
+    common = np.prod((np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])).clip(0))
+    iou = common / (np.prod(first[2:] - first[:2]) + np.prod(second[2:] - second[:2]) - common)
+    gap = (first[:2] + first[2:] - second[:2] - second[2:]) / 2
+    hull = np.maximum(first[2:], second[2:]) - np.minimum(first[:2], second[:2])
+    return iou - (gap @ gap / (hull @ hull)) ** power if power else iou
+
+
+@pytest.mark.parametrize(("count", "power"), [(0, None), (60, None), (60, 0.6), (450, 0.6)])
+def test_suppression_equals_the_plain_loop(count, power):
+    random = np.random.default_rng(count)
+    found, kept = Found(random_boxes(random, count), random.random(count), random.integers(0, 2, count)), []
+    for row in np.argsort(-found.scores):
+        rivals = (each for each in kept if found.classes[each] == found.classes[row])
+        if not any(measure(found.boxes[row], found.boxes[each], power) > 0.1 for each in rivals):
+            kept.append(row)
+    np.testing.assert_equal(suppress(found, 0.1, power), found.take(np.array(kept, int)))
+    assert np.bincount(suppress(found, 0.1, power, most=3).classes, minlength=2).tolist() == [min(count, 3)] * 2
+
+
+def test_average_precision_equals_pycocotools():
+    coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
+    random, tally, truths, results = np.random.default_rng(0), PrecisionTally(4), [], []
+
+    def entries(picture, boxes, classes):
+        sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * 100
+        return [
+            {"image_id": picture, "category_id": int(each), "bbox": box.tolist()}
+            for box, each in zip(sized, classes, strict=True)
+        ]
+
+    for picture in range(20):
+        count = int(random.integers(0, 8))
+        boxes, classes = random_boxes(random, count), random.integers(0, 3, count)
+        near = np.tile(boxes, (2, 1)) + random.normal(0, 0.012, (2 * count, 4))
+        labels = np.concatenate([classes, classes, random.integers(0, 4, 4)])
+        found = Found(np.vstack([near, random_boxes(random, 4)]), np.sort(random.random(len(labels)))[::-1], labels)
+        tally.add(found, boxes, classes)
+        truths += entries(picture, boxes, classes)
+        results += [
+            each | {"score": score}
+            for each, score in zip(entries(picture, found.boxes, labels), found.scores, strict=True)
+        ]
+    known = coco.COCO()
+    known.dataset = {
+        "info": {},
+        "images": [{"id": each} for each in range(20)],
+        "categories": [{"id": each} for each in range(4)],
+        "annotations": [each | {"id": at, "area": 1, "iscrowd": 0} for at, each in enumerate(truths, 1)],
+    }
+    known.createIndex()
+    evaluation = cocoeval.COCOeval(known, known.loadRes(results), "bbox")
+    evaluation.evaluate()
+    evaluation.accumulate()
+    expected = evaluation.eval["precision"][:, :, :3, 0, -1].mean(1).T
+    assert 0.1 < expected.mean() < 0.9
+    np.testing.assert_allclose(list(tally.precisions().values()), expected, atol=1e-9)
+
+
+def test_anchors_find_the_clusters():
+    centres = np.array([[10, 14], [60, 30], [90, 120]])
+    sizes = np.random.default_rng(0).uniform(0.95, 1.05, (300, 2)) * np.tile(centres, (100, 1))
+    anchors, fit = cluster_anchors(sizes, 3)
+    np.testing.assert_allclose(anchors, centres, rtol=0.02)
+    assert fit > 0.9
