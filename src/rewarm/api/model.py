@@ -50,9 +50,24 @@ class Model:
         """Return the layers with their shapes, parameters and FLOPs. It prints as a table."""
         return describe(self._data)
 
-    def save(self, path: PathLike) -> None:
-        """Write by suffix: .safetensors, .onnx, or a format of the model's own family."""
-        dispatch.write(self._data, Path(path))
+    def save(
+        self,
+        path: PathLike,
+        *,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
+        decode: bool = False,
+        nms: float | None = None,
+        threshold: float = 0.25,
+    ) -> None:
+        """Write by suffix: .safetensors, .onnx, or a format of the model's own family.
+
+        The options are for ONNX: fixed input `shapes`, and YOLO's decoding and suppression.
+        """
+        if not (shapes or decode or nms is not None):
+            return dispatch.write(self._data, as_path(path))
+        from rewarm.formats import onnx
+
+        return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold))
 
     def to_torch(self) -> "torch.nn.Module":
         """Return an ordinary, trainable module with a copy of the weights."""

@@ -1,5 +1,6 @@
 """The entry point. Each module in `rewarm.cli.commands` has a `register(app)`."""
 
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -62,4 +63,6 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    # OpenMP's threads spin for milliseconds by default, which makes small steps crawl on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     sys.exit(run(sys.argv[1:]))

@@ -6,6 +6,7 @@ from typing import Any
 
 from rewarm.engines import devices
 from rewarm.engines.device import Device, Placement
+from rewarm.engines.self_check import known_problem
 from rewarm.engines.workspace import Workspace
 from rewarm.errors import DeviceError
 from rewarm.model.job import Numerics
@@ -97,33 +98,32 @@ def _named(kind: str, index: str | None) -> Device:
     if int(index or 0) >= len(listed):
         raise DeviceError(f"There is no {kind}:{index}. This machine has {', '.join(each.name for each in listed)}.")
     found = listed[int(index or 0)]
-    if problem := _problem(found):
+    if problem := known_problem(found):
         raise DeviceError(f"{found.name} ({found.description}) cannot be used: {problem}. Choose another device.")
     return found
-
-
-def _problem(device: Device) -> str:
-    if device.problem or not device.name.startswith("opencl"):
-        return device.problem
-    from rewarm.engines.opencl.devices import self_test
-
-    return self_test(device.name)
 
 
 def _automatic(engine: str | None, preference: Preference) -> Site:
     passed_over = []
     if engine in (None, "torch"):
-        if gpus := devices.torch_gpus():
-            return _site(gpus[0], "auto takes CUDA or MPS first")
-        passed_over.append(f"no CUDA ({devices.why_no_cuda()})")
+        gpus = devices.torch_gpus()
+        if site := _first_sound(gpus, passed_over, "auto takes CUDA or MPS first"):
+            return site
+        passed_over += [f"no CUDA ({devices.why_no_cuda()})"] * (not gpus)
     if engine in (None, "opencl"):
         gpus = [each for each in devices.opencl_devices() if each.kind == "gpu"]
-        for gpu in gpus:
-            if not (problem := _problem(gpu)):
-                return _site(gpu, ", ".join([*passed_over, "so auto takes an OpenCL GPU"]))
-            passed_over.append(f"not {gpu.name} ({problem})")
+        if site := _first_sound(gpus, passed_over, "auto takes an OpenCL GPU next"):
+            return site
         passed_over += ["no OpenCL GPU"] * (not gpus)
     return _on_cpu(engine, preference, ", ".join(passed_over) or "this engine runs on the CPU alone")
+
+
+def _first_sound(gpus: list[Device], passed_over: list[str], reason: str) -> Site | None:
+    for gpu in gpus:
+        if not (problem := known_problem(gpu)):
+            return _site(gpu, "; ".join([*passed_over, reason]))
+        passed_over.append(f"not {gpu.name} ({problem})")
+    return None
 
 
 def opencl_cpu() -> tuple[Device | None, str]:
@@ -131,7 +131,7 @@ def opencl_cpu() -> tuple[Device | None, str]:
     problems = []
     for each in devices.opencl_devices():
         if each.kind == "cpu":
-            if not (problem := _problem(each)):
+            if not (problem := known_problem(each)):
                 return each, ""
             problems.append(f"{each.name}: {problem}")
     return None, " ".join(problems or devices.why_no_opencl()).rstrip(".") or "no OpenCL driver serves the CPU"

@@ -6,8 +6,9 @@ import numpy as np
 
 from rewarm.errors import ModelError
 from rewarm.files.pictures import PictureLike
+from rewarm.model.model import ModelData
 from rewarm.model.tasks.base import Classification
-from rewarm.tasks.pictures import input_from
+from rewarm.tasks.pictures import input_from, picture_input
 from rewarm.tasks.predictor import Predictor
 
 
@@ -20,13 +21,23 @@ class ClassScore:
     index: int
 
 
+def _task_of(model: ModelData) -> Classification:
+    task = model.task or Classification(model.graph.outputs[-1], normalised=False)
+    if not isinstance(task, Classification):
+        raise ModelError(f"{model.origin.name} is not a classifier. Use detect, upscale or predict.")
+    return task
+
+
+def expect(predictor: Predictor, pictures: int) -> None:
+    name, shape = picture_input(predictor.model)
+    predictor.expect(pictures, {name: (1, *shape[1:])}, [_task_of(predictor.model).output])
+
+
 def classify(predictor: Predictor, image: PictureLike, top: int = 5) -> list[ClassScore]:
     model = predictor.model
     if top < 1:
         raise ModelError(f"top={top} asks for no class. Use 1 or more.")
-    task = model.task or Classification(model.graph.outputs[-1], normalised=False)
-    if not isinstance(task, Classification):
-        raise ModelError(f"{model.origin.name} is not a classifier. Use detect, upscale or predict.")
+    task = _task_of(model)
     scores = predictor.predict(input_from(model, image), [task.output])[task.output]
     if scores.squeeze().ndim > 1:
         raise ModelError(f"{model.origin.name} gives {scores.shape}, not a score for each class. Use predict.")

@@ -1,0 +1,60 @@
+"""`rewarm classify`."""
+
+import contextlib
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewarm.cli import options
+from rewarm.cli.output import say, show, show_json
+from rewarm.errors import DataError, FormatError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(classify)
+
+
+def classify(
+    definition: options.Definition,
+    pictures: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    weights: options.Weights = None,
+    labels: options.Labels = None,
+    top: Annotated[int, typer.Option(help="How many classes to show.")] = 5,
+    mean: options.Mean = None,
+    scale: options.Scale = None,
+    channel_order: options.ChannelOrder = None,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    precision: options.Precision = "default",
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> None:
+    """Name what each picture shows."""
+    from rewarm.files.paths import existing
+    from rewarm.files.pictures import pictures_in
+    from rewarm.tasks import classify as task
+    from rewarm.tasks.predictor import Predictor
+
+    paths = [path for given in map(existing, pictures) for path in (pictures_in(given) if given.is_dir() else [given])]
+    if not paths:
+        raise DataError(f"There is no picture in {', '.join(map(str, pictures))}.")
+    model = options.load_for_pictures(definition, weights, labels, settings, mean, scale, channel_order)
+    results, failures = [], 0
+    with contextlib.closing(Predictor(model, device, engine, precision)) as predictor:
+        task.expect(predictor, len(paths))
+        say(f"Running on {predictor.placement}")
+        for path in paths:
+            try:
+                scores = task.classify(predictor, path, top)
+            except (DataError, FormatError) as error:
+                failures += 1
+                say(f"error: {error}")
+                continue
+            results.append({"picture": path, "classes": scores})
+            if not json:
+                show("\n".join([str(path), *(f"  {each.score:7.2%}  {each.label}" for each in scores)]))
+    if json:
+        show_json(results)
+    if failures:
+        raise typer.Exit(1)

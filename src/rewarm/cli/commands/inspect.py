@@ -1,0 +1,78 @@
+"""`rewarm inspect`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rewarm.cli import options
+from rewarm.cli.output import plain, show, show_json, show_table
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(inspect)
+
+
+def inspect(
+    definition: options.Definition,
+    weights: options.Weights = None,
+    memory: Annotated[bool, typer.Option("--memory", help="Plan each phase and show what it needs.")] = False,
+    memory_limit: options.MemoryLimit = None,
+    data: options.Data = None,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> None:
+    """Show a model's layers, shapes, parameters and FLOPs."""
+    from rewarm.formats import dispatch
+    from rewarm.formats.request import Request
+    from rewarm.model.description import describe
+
+    request = Request(definition, weights, data=data and data.absolute(), settings=options.parse_settings(settings))
+    description = describe(dispatch.read(request))
+    planned = (
+        _plan(definition, weights, data, dict(request.settings), device, engine, memory_limit)
+        if memory or memory_limit
+        else None
+    )
+    if json:
+        return show_json(plain(description) | ({"memory": planned} if planned else {}))
+    show(description)
+    if planned:
+        from rewarm.training.budget import size_text
+
+        show(f"\nMemory on {planned.placement}")
+        show_table(("phase", "needs"), [(phase, size_text(size)) for phase, size in planned.phases.items()])
+        show(
+            "\n".join(
+                [
+                    f"Phases share their memory, so the whole needs {size_text(max(planned.phases.values()))}.",
+                    *planned.notes,
+                ]
+            )
+        )
+    return None
+
+
+def _plan(
+    definition: Path,
+    weights: Path | None,
+    data: Path | None,
+    settings: dict[str, Any],
+    device: str,
+    engine: str | None,
+    limit: str | None,
+) -> Any:
+    from rewarm.api.model import load
+    from rewarm.api.training import read_with_data
+    from rewarm.errors import RewarmError
+    from rewarm.training.budget import parse_size
+    from rewarm.training.forecast import forecast
+    from rewarm.training.options import RunOptions
+
+    try:
+        model, notes = read_with_data(definition, None, "fine-tune", data, settings)[0], []
+    except RewarmError as error:
+        model, notes = load(definition, weights, settings=settings)._data, [f"Training was not planned: {error}"]
+    return forecast(model, RunOptions(device, engine, memory_limit=parse_size(limit)), notes)

@@ -1,0 +1,127 @@
+"""`rewarm test`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rewarm.cli import options
+from rewarm.cli.output import say, show, show_json, show_table
+from rewarm.errors import FormatError, RewarmError
+
+_COLUMNS = 8
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(test)
+
+
+def test(
+    definition: Annotated[Path, typer.Argument(help="A solver or definition, a snapshot, or a run folder.")],
+    weights: Annotated[Path | None, typer.Option(help="A weights file, or a folder of them.")] = None,
+    data: options.Data = None,
+    batches: Annotated[int | None, typer.Option(help="How many batches to test; 0 is all the data.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep scoring a folder's snapshots as they appear.")] = False,
+    device: options.Device = "auto",
+    engine: options.Engine = None,
+    memory_limit: options.MemoryLimit = None,
+    precision: options.Precision = "default",
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> None:
+    """Score a model, or every snapshot in a folder."""
+    from rewarm.api.training import evaluate
+
+    given = options.parse_settings(settings)
+    how: dict[str, Any] = {
+        "batches": batches,
+        "device": device,
+        "engine": engine,
+        "memory_limit": memory_limit,
+        "precision": precision,
+    }
+    folder = weights or definition
+    if follow and folder.is_file():
+        raise RewarmError(f"--follow needs a folder, and {folder} is a file. Pass the run's folder.")
+    if not (follow or folder.is_dir()):
+        metrics = evaluate(definition, weights, data=data, settings=given, **how)
+        return (
+            show_json(metrics)
+            if json
+            else show_table(("metric", "value"), [(name, _text(each)) for name, each in metrics.items()])
+        )
+
+    rows = []
+    for path, step, metrics in _scores(definition if weights else None, folder, follow, data, given, how):
+        rows.append({"snapshot": path.name, "step": step, "metrics": metrics})
+        if follow:
+            show_json(rows[-1]) if json else show(
+                f"{path.name}: " + ", ".join(f"{name} {_text(each)}" for name, each in metrics.items())
+            )
+        _write_curve(folder, rows)
+    if not rows:
+        raise FormatError(f"{folder} holds no snapshot that could be scored. Pass the folder that the run announced.")
+    if not follow:
+        show_json(rows) if json else _show_rows(rows)
+    return say(f"The curve is in {folder / 'scores.svg'}") if (folder / "scores.svg").exists() else None
+
+
+def _scores(
+    definition: Path | None,
+    folder: Path,
+    follow: bool,
+    data: Path | None,
+    settings: dict[str, Any],
+    how: dict[str, Any],
+) -> Iterator[tuple[Path, int | None, dict[str, Any]]]:
+    from rewarm.api.training import open_bench, read_with_data
+    from rewarm.formats import folders
+    from rewarm.training.evaluation import merged
+    from rewarm.training.sweep import snapshots_in
+
+    with contextlib.ExitStack() as stack:
+        bench = None
+        for path in snapshots_in(folder, follow):
+            try:
+                if not (definition or path.suffix == ".safetensors"):
+                    raise RewarmError(f"{path} holds no test. Run: rewarm test DEFINITION --weights {folder}")
+                model, _ = read_with_data(definition or path, definition and path, "test", data, settings)
+            except FormatError as error:
+                if bench is None and definition:
+                    raise
+                say(f"warning: {error} It is left out.")
+                continue
+            bench = bench or stack.enter_context(open_bench(model, **how))
+            yield path, folders.step_in_name(path), merged(bench.score(model))
+
+
+def _numbers(metrics: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
+def _write_curve(folder: Path, rows: list[dict[str, Any]]) -> None:
+    from rewarm.report.curves import write_scores
+
+    points = [(row["step"], _numbers(row["metrics"])) for row in rows if row["step"] is not None]
+    if points:
+        with contextlib.suppress(FormatError, OSError):  # a read-only folder can still be scored
+            write_scores(folder / "scores.svg", points)
+
+
+def _show_rows(rows: list[dict[str, Any]]) -> None:
+    names = list(_numbers(rows[0]["metrics"]))[:_COLUMNS]
+    cells = [
+        (
+            row["snapshot"],
+            "" if row["step"] is None else row["step"],
+            *(_text(row["metrics"].get(name, "")) for name in names),
+        )
+        for row in rows
+    ]
+    show_table(("snapshot", "step", *names), cells)
+
+
+def _text(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,55 @@
+"""`rewarm train`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewarm.cli import options
+from rewarm.cli.output import show_json
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(train)
+
+
+def train(
+    source: Annotated[
+        Path | None, typer.Argument(help="A solver or definition. Not needed to resume a run folder.")
+    ] = None,
+    weights: Annotated[Path | None, typer.Option(help="Start a new run from these weights.")] = None,
+    resume: Annotated[Path | None, typer.Option(help="Continue from a snapshot or a run folder.")] = None,
+    data: options.Data = None,
+    steps: Annotated[int | None, typer.Option(help="Make this many steps now. The schedule is unchanged.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds weights, data order and dropout.")] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda:N, mps or opencl:N; several with commas.")] = "auto",
+    engine: options.Engine = None,
+    test_device: Annotated[str | None, typer.Option(help="Test there while training goes on.")] = None,
+    memory_limit: options.MemoryLimit = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder, for snapshots and the log.")] = None,
+    precision: options.Precision = "default",
+    settings: options.Settings = None,
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Write TensorBoard's logs too.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Train, fine-tune or resume. Ctrl-C finishes the step and saves."""
+    from rewarm.api import training
+
+    run = training.train(
+        source,
+        weights=weights,
+        resume=resume,
+        data=data,
+        steps=steps,
+        seed=seed,
+        device=device,
+        engine=engine,
+        test_device=test_device,
+        memory_limit=memory_limit,
+        out=out,
+        precision=precision,
+        settings=options.parse_settings(settings),
+        tensorboard=tensorboard,
+    )
+    if json:
+        show_json({"losses": run.losses, "metrics": run.metrics, "snapshot": run.snapshot, "placement": run.placement})
