@@ -7,7 +7,7 @@ meta kernels nor the compiler stack are ever imported.
 import bisect
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -25,6 +25,9 @@ from rewarm.plan.movement import constant, full
 from rewarm.plan.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
 
 _PLACEMENT = ("device", "layout", "memory_format", "pin_memory")
+
+# Hears of each op: its name, whether its result shares its first argument's memory, its tensors, its results.
+Watch = Callable[[str, bool, Sequence[Tensor], Sequence[Tensor]], None]
 
 
 class _Traced(Tensor):
@@ -70,8 +73,9 @@ class _Places(Observer):
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, watch: Watch | None) -> None:
         super().__init__()
+        self.watch = watch
         self.places = _Places()
         self.serials = itertools.count()
         self.constants: dict[int, tuple[Tensor, Node]] = {}
@@ -83,17 +87,22 @@ class _Tracer(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
-            return self._dispatch(op, args, kwargs or {})
+            result = self._dispatch(op, args, kwargs or {})
         except UnsupportedError as error:
             layer, phase = self.places.now()
             raise DeviceError(
                 f"{f'Layer {layer!r}' if layer else 'The step'} cannot be compiled for OpenCL: its {phase} pass "
                 f"needs {error}. Use the torch engine for this model."
             ) from None
+        if self.watch and not self.decomposing:
+            name = op.overloadpacket.__name__
+            shares = op.is_view or name == "_unsafe_view" or _is_in_place(name)
+            self.watch(name, shares, _tensors_in([args, *(kwargs or {}).values()]), _tensors_in(result))
+        return result
 
     def _dispatch(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name, overload = op.overloadpacket.__name__, op._overloadname
-        in_place = name.endswith("_") and not name.endswith("__")
+        in_place = _is_in_place(name)
         lowering = lowering_of(name[:-1] if in_place else name, overload)
         if lowering is None:
             return self._decomposed(op, args, kwargs)
@@ -147,6 +156,16 @@ class _Tracer(TorchDispatchMode):
         }
 
 
+def _is_in_place(name: str) -> bool:
+    return name.endswith("_") and not name.endswith("__")
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
 def _is_part(tensor: _Traced) -> bool:
     return tensor._base is not None
 
@@ -156,8 +175,8 @@ def _dtype_name(dtype: torch.dtype) -> Dtype:
     return "float32" if dtype.is_floating_point else names.get(dtype, "int32")
 
 
-def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec]) -> Trace:
-    tracer = _Tracer()
+def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec], watch: Watch | None = None) -> Trace:
+    tracer = _Tracer(watch)
     tensors, fed = tracer.sources("state", state), tracer.sources("feed", feeds)
     before = {name: tracer.lowered(tensor) for name, tensor in tensors.items()}
     with torch.inference_mode(False), tracer:

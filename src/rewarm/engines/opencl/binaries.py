@@ -55,7 +55,7 @@ class Binaries:
             loaded[batch] = None
             with contextlib.suppress(DeviceError):  # a binary that the driver refuses is built again
                 binary = cache.get(_BATCHES, batch.decode())
-                loaded[batch] = self.driver.program(binary) if binary else None
+                loaded[batch] = self.driver.load(binary) if binary else None
         return loaded[batch]
 
     def _build(self, sources: Mapping[str, str], on_compile: CompileProgress | None) -> dict[str, Handle]:
@@ -64,7 +64,7 @@ class Binaries:
         for batch in (digests[first::count] for first in range(count)):
             if on_compile:
                 on_compile(len(built), len(digests))
-            program = self.driver.program(assemble({kernel_name(digest): sources[digest] for digest in batch}))
+            program = self.driver.compile(assemble({kernel_name(digest): sources[digest] for digest in batch}))
             cache.put(_BATCHES, self._key(*batch), self.driver.binary(program))
             for digest in batch:
                 cache.put(_KERNELS, self._key(digest), self._key(*batch).encode())

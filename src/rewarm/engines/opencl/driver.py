@@ -1,12 +1,12 @@
 """The thin layer over PyOpenCL. Every device object is made here, and counted."""
 
 import atexit
+import contextlib
 import functools
 import os
 import shutil
 import tempfile
 import threading
-import warnings
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.engines.opencl import prelude
 from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.files import cache
 
-_BUILD_OPTIONS = b"-w"
+_BUILD_FAILED = -11
 _OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
 
 
@@ -124,17 +125,28 @@ class Driver:
         except self.cl.Error as error:
             raise self.failure(error, f"allocating {size:,} bytes") from error
 
-    def program(self, source: str | bytes) -> Handle:
-        """Build source text, or load a binary. PyOpenCL's own cache is passed by: it is slow, and it pickles."""
-        raw = self.cl._cl._Program
+    def compile(self, source: str) -> Handle:
+        """PyOpenCL's own cache is passed by: it is slow, and it pickles."""
+        if prelude.suits(self.device.platform.version):
+            with contextlib.suppress(DeviceError):
+                return self._built(prelude.SKIP_HEADER, prelude.declarations(source) + source)
+        return self._built(b"", source)
+
+    def load(self, binary: bytes) -> Handle:
+        return self._built(b"", [self.device], [binary])
+
+    def _built(self, options: bytes, *content: Any) -> Handle:
         try:
-            made = raw(self.context, source) if isinstance(source, str) else raw(self.context, [self.device], [source])
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", self.cl.CompilerWarning)
-                made.build(_BUILD_OPTIONS, [self.device])
+            program = self.cl._cl._Program(self.context, *content)
+            program._build(b"-w " + options, [self.device])
         except self.cl.Error as error:
-            raise self.failure(error, "compiling kernels") from error
-        return Handle("program", made)
+            log = (
+                program.get_build_info(self.device, self.cl.program_build_info.LOG)
+                if error.code == _BUILD_FAILED
+                else ""
+            )
+            raise self.failure(error, "compiling kernels", log) from error
+        return Handle("program", program)
 
     def binary(self, program: Handle) -> bytes:
         try:
@@ -165,13 +177,13 @@ class Driver:
         TALLY.copies["to host"] += 1
         return self.cl._cl._enqueue_read_buffer(queue, buffer.raw, array, src_offset=offset, is_blocking=blocking)
 
-    def failure(self, error: Any, doing: str) -> DeviceError:
+    def failure(self, error: Any, doing: str, log: str = "") -> DeviceError:
         if getattr(error, "code", None) in _OUT_OF_MEMORY:
             return OutOfMemoryError(
                 f"{self.description} ran out of memory while {doing} ({error}). "
                 "Set a lower --memory-limit, or use a smaller batch."
             )
         return DeviceError(
-            f"The OpenCL driver of {self.description} failed while {doing}: {str(error)[:2000]}\n"
+            f"The OpenCL driver of {self.description} failed while {doing}: {error} {log[:2000]}\n"
             "Run `rewarm devices --check`, or use the torch engine."
         )
