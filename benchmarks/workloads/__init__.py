@@ -1,0 +1,1 @@
+"""Each module has a `workloads(context)` that yields `Workload`s."""
