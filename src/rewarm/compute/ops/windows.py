@@ -20,7 +20,8 @@ def _taps(x: Tensor, window: Shape, stride: Shape, extent: Shape, dilation: Shap
     """Yield, for each place in the window, the element of padded `x` that every output sees there."""
     for place in itertools.product(*map(range, window)):
         axes = zip(place, dilation, stride, extent, strict=True)
-        yield x[(..., *(slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes))]
+        cuts = [slice(at * gap, at * gap + (count - 1) * step + 1, step) for at, gap, step, count in axes]
+        yield x[(*[slice(None)] * (x.ndim - len(cuts)), *cuts)]
 
 
 @computes(Patches)

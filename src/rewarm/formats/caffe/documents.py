@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from rewarm.errors import FormatError
 from rewarm.formats.caffe.layer import Holder, Slot
-from rewarm.model.model import Origin
+from rewarm.formats.caffe.message import Message
+from rewarm.formats.caffe.text import parse
+from rewarm.model.model import ModelData, Origin
 
 FAMILY = "caffe"
 
@@ -45,3 +47,8 @@ class Documents:
             return cls(net, solver, holders, tuple(label for label in listing["trained"] if label in holders))
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FormatError("This model's Caffe definition is lost or damaged. Load it from its prototxt.") from error
+
+
+def solver_of(model: ModelData) -> Message:
+    """Return the solver that the model was read from, without its nets; an empty one if there was none."""
+    return parse(Documents.of(model.origin).solver, "Solver", "the model's solver")

@@ -11,7 +11,7 @@ from rewarm.errors import ModelError
 from rewarm.formats.caffe.feeds import dummy_tops
 from rewarm.formats.caffe.layer import MANY, Holder, Layer, NetContext, Shared, refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import DATA_SETTINGS, feeding_layers, is_loss, translators
+from rewarm.formats.caffe.selection import DATA_SETTINGS, EXTRA_TRANSLATORS, feeding_layers, is_loss, translators
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.ops.pointwise import Constant, Identity, StopGradient
 from rewarm.model.ops.selection import Repeat
@@ -67,7 +67,8 @@ def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes,
     ends: dict[str, None] = {}
     for spec in layers:
         net.builder.place = spec.place
-        _warn_of_unknown_fields(spec, net.shared)
+        if spec.type not in (EXTRA_TRANSLATORS.get() or ()):
+            _note_unknown_fields(spec, net.shared)
         spec = _with_loss_top(spec, net) if is_loss(spec) and not spec.top else spec
         if id(spec) in feeding:
             for top, shape in input_shapes(spec).items():
@@ -79,6 +80,8 @@ def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes,
             ends.pop(bottom, None)
         ends.update(dict.fromkeys(spec.bottom if spec.type == "HDF5Output" else spec.top))
     outputs = [name for name in ends if not (scored and net.builder.names[name] in net.builder.inputs)]
+    if not outputs and not scored:
+        outputs = list(dict.fromkeys(bottom for spec in layers if spec.type == "Silence" for bottom in spec.bottom))
     if not outputs and not net.builder.losses:
         raise ModelError(f"{net.file}: the net has no output in the {net.phase} phase. Check its include rules.")
     for label, holder in net.holders.items():
@@ -93,7 +96,7 @@ def _with_loss_top(spec: Message, net: NetContext) -> Message:
     return spec.changed(top=[name])
 
 
-def _warn_of_unknown_fields(spec: Message, shared: Shared) -> None:
+def _note_unknown_fields(spec: Message, shared: Shared) -> None:
     for name, line in spec.unknown_fields():
         shared.unknown_fields.setdefault(name, f"{spec.place.rpartition(':')[0]}:{line}")
 

@@ -4,7 +4,6 @@ import dataclasses
 from pathlib import Path
 
 from rewarm.errors import FormatError, ModelError, warn
-from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing, find
 from rewarm.formats.caffe.assembly import Assembly
 from rewarm.formats.caffe.definition import Definition, open_definition
@@ -19,12 +18,6 @@ from rewarm.model.recipe import Progress
 
 
 def read(request: Request) -> ModelData:
-    if (
-        request.weights
-        and recognise(request.weights) is Kind.PROTOTXT
-        and recognise(request.definition) is not Kind.PROTOTXT
-    ):
-        request = dataclasses.replace(request, definition=request.weights, weights=request.definition)
     settings = Settings.of(request)
     definition = open_definition(request.definition, settings.state)
     predicting = prediction_layers(definition)

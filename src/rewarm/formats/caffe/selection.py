@@ -1,7 +1,7 @@
 """Which of a net's layers take part: in a phase, and in plain prediction."""
 
-import functools
 from collections.abc import Mapping
+from contextvars import ContextVar
 
 from rewarm.discovery import import_all
 from rewarm.formats.caffe.layer import TRANSLATORS, Translator
@@ -15,11 +15,14 @@ DATA_SETTINGS = {
     "WindowData": "window_data_param",
 }
 
+# For layers that the calling program implements itself. No file can add to these.
+EXTRA_TRANSLATORS: ContextVar[Mapping[str, Translator] | None] = ContextVar("extra_translators", default=None)
 
-@functools.cache
+
 def translators() -> Mapping[str, Translator]:
     import_all("rewarm.formats.caffe.layers")
-    return TRANSLATORS
+    extra = EXTRA_TRANSLATORS.get()
+    return {**TRANSLATORS, **extra} if extra else TRANSLATORS
 
 
 def is_loss(layer: Message) -> bool:

@@ -103,7 +103,7 @@ def _unescaped(body: str) -> bytes:
         return raw
     try:
         with warnings.catch_warnings(action="ignore"):
-            return bytes(codecs.escape_decode(raw)[0])  # type: ignore[arg-type]
+            return bytes(codecs.escape_decode(raw)[0])
     except ValueError:
         return raw
 

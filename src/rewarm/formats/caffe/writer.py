@@ -9,7 +9,7 @@ import numpy as np
 from rewarm.errors import FormatError
 from rewarm.files.atomic import replacing, write_bytes
 from rewarm.formats.caffe.binary import encode
-from rewarm.formats.caffe.documents import Documents
+from rewarm.formats.caffe.documents import Documents, solver_of
 from rewarm.formats.caffe.layer import Slot
 from rewarm.formats.caffe.matching import history_order
 from rewarm.formats.caffe.message import Message
@@ -18,8 +18,6 @@ from rewarm.formats.caffe.solver import milestones
 from rewarm.formats.caffe.text import parse
 from rewarm.formats.caffe.upgrade import upgraded
 from rewarm.model.model import ModelData, slot_name
-
-SUFFIXES = (".caffemodel", ".caffemodel.h5", ".solverstate", ".solverstate.h5", ".prototxt")
 
 _LARGEST_MESSAGE = 2**31 - 1
 
@@ -111,7 +109,7 @@ def _write_solver_state(model: ModelData, documents: Documents, path: Path) -> N
     weights = path.with_name(path.name[:at] + ".caffemodel" + path.name[at + len(".solverstate") :])
     write(model, weights)
     iteration = model.progress.step
-    drops = _rate_drops(parse(documents.solver, "Solver", "the model's solver"), iteration)
+    drops = _rate_drops(solver_of(model), iteration)
     if path.suffix.lower() != ".h5":
         _write_message(
             Message("SolverState", iter=iteration, learned_net=str(weights), history=history, current_step=drops), path

@@ -1,7 +1,5 @@
 """Layers that copy, cut, join and reorder blobs."""
 
-import itertools
-
 from rewarm.formats.caffe.layer import MANY, Layer, translates
 from rewarm.model.ops.convolution import Convolution, TransposedConvolution
 from rewarm.model.ops.layout import Concat, Permute, Reshape, Slice
@@ -21,7 +19,8 @@ def split(layer: Layer) -> None:
 
 @translates("Silence", bottoms=(1, MANY), tops=(0, 0))
 def silence(layer: Layer) -> None:
-    pass
+    for value in layer.inputs:
+        layer.add(Identity(), value)
 
 
 @translates("HDF5Output", bottoms=(1, MANY), tops=(0, 0))
@@ -71,7 +70,7 @@ def slice_(layer: Layer) -> None:
         layer.top(Chunk(axis, len(tops)), layer.x)
         return
     layer.require(len(points) == len(tops) - 1, f"has {len(tops)} tops, which need {len(tops) - 1} slice points.")
-    for index, (start, stop) in enumerate(itertools.pairwise([0, *points, None])):
+    for index, (start, stop) in enumerate(zip([0, *points], [*points, None], strict=True)):
         layer.top(Slice(axis, start, stop), layer.x, index=index)
 
 
