@@ -1,6 +1,6 @@
 """Decide which element-wise nodes are worth storing. All others are computed where they are used."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from rewarm.plan.arithmetic import COSTLY
@@ -14,10 +14,14 @@ _MOST_ARRAYS = 12
 
 
 class _Cost(NamedTuple):
-    """What it takes to compute one element: arithmetic, and the stored nodes that are read."""
+    """What it takes to compute one element: the arithmetic of each node on the way, and the stored nodes read."""
 
-    work: int
+    steps: Mapping[Node, int]
     reads: frozenset[Node]
+
+    @property
+    def work(self) -> int:
+        return sum(self.steps.values())
 
 
 def worth_storing(
@@ -42,7 +46,7 @@ def worth_storing(
             if not (last_static or ends_layer or _pays(node, cost, len(readers[node]), repeats[node])):
                 continue
             chosen.append(node)
-        costs[node] = _Cost(0, frozenset([node]))
+        costs[node] = _Cost({}, frozenset([node]))
     return chosen
 
 
@@ -65,12 +69,14 @@ def _only_pads(node: Reindex) -> bool:
 
 
 def _cost(node: Node, operands: Sequence[_Cost]) -> _Cost:
-    work = sum(each.work for each in operands)
+    steps = {each: work for operand in operands for each, work in operand.steps.items()}
     if isinstance(node, Pointwise):
-        work += 8 if node.function in COSTLY else 1
+        steps[node] = 8 if node.function in COSTLY else 1
     elif isinstance(node, Reduction):
-        work = (work + 1) * node.count
-    return _Cost(work, frozenset[Node]().union(*(each.reads for each in operands)))
+        steps = {node: (sum(steps.values()) + 1) * node.count}
+    elif isinstance(node, Reindex) and steps:
+        steps = {node: sum(steps.values())}  # another move of the same operand shares none of this work
+    return _Cost(steps, frozenset[Node]().union(*(each.reads for each in operands)))
 
 
 def _pays(node: Node, cost: _Cost, readers: int, repeats: float) -> bool:

@@ -34,7 +34,7 @@ class Node:
         self.phase = ""
         self.serial = -1
         self.transient = False  # larger than what it is made from or reduced to, so never worth storing
-        self.same_sign: Node | None = None  # a later node that is positive just where this one is
+        self.same_sign: Node | None = None  # is positive just where this node is, and cheaper to ask
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self.shape}@{self.serial}"

@@ -1,5 +1,6 @@
 """From a traced step to a plan: launches, their sources, and a place for every array."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,6 +12,7 @@ from rewarm.engines.opencl.generated import Dispatch, pointers_of
 from rewarm.engines.opencl.gpu_nests import dispatch_on_gpu
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.contract import Target
+from rewarm.engines.opencl.outlining import outlined
 from rewarm.engines.opencl.plans import Place, Plan, PlannedLaunch
 from rewarm.errors import OutOfMemoryError
 from rewarm.plan import memory
@@ -44,6 +46,8 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
         list(_dispatches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
         for hoisted in (True, False)
     )
+    if target.family == "cpu":
+        prologue, main = ([_outlined(each) for each in part] for part in (prologue, main))
     lifetimes = _lifetimes(prologue, main, work)
     _require_fit(lifetimes, [*prologue, *main], slab_limit)
     placement = memory.place(list(lifetimes.values()), slab_limit)
@@ -68,6 +72,11 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
         memory.largest_live_set(list(lifetimes.values())),
         bytes(places.constants),
     )
+
+
+def _outlined(dispatch: Dispatch) -> Dispatch:
+    source = outlined(dispatch.source, len(dispatch.arguments), len(dispatch.numbers), dispatch.group)
+    return dataclasses.replace(dispatch, source=source)
 
 
 class _Places:

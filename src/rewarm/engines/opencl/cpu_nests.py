@@ -51,7 +51,7 @@ class CpuNest:
             bounds[cut] = (f"block * {block}", "end")
         first = cut if items > 1 else 0
         for axis, (low, high) in zip(counts[first:], bounds[first:], strict=True):
-            lines += [_ROLLED] * (axis.size > 4)
+            lines += [_ROLLED] * (axis.size > 4 and (width > 1 or self.is_small or bool(self.loops.folds)))
             lines.append(f"for (int {axis.name} = {low}; {axis.name} < {high}; {axis.name}++) {{")
         whole = variable(last.name, counts[-1].size) * width + variable(LANE, width)
         self._write_element(writer.inner(last.bound_to(whole), width))

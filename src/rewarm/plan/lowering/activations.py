@@ -29,7 +29,9 @@ def hardtanh_backward(gradient: Node, x: Node, min_val: float, max_val: float) -
 def leaky_relu(x: Node, negative_slope: float = 0.01) -> Node:
     y = where(less(0, x), x, multiply(x, negative_slope))
     if negative_slope > 0 and _fresh_from_a_routine(x):
-        x.same_sign = y
+        x.same_sign = y  # then x has no second reader, and need never be stored
+    elif negative_slope > 0:
+        y.same_sign = x  # which is as likely to be computed anew as y is, and costs less
     return y
 
 
@@ -41,7 +43,6 @@ def _fresh_from_a_routine(x: Node) -> bool:
 
 @lowers("leaky_relu_backward")
 def leaky_relu_backward(gradient: Node, x: Node, negative_slope: float, self_is_result: bool) -> Node:
-    # Asking the result for the sign leaves x without a second reader, so it need never be stored.
     return where(less(0, x.same_sign or x), gradient, multiply(gradient, negative_slope))
 
 
