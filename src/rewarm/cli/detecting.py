@@ -59,7 +59,7 @@ def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink
     """Return the number of pictures that could not be read. Each is reported, and the others go on."""
     unreadable: list[str] = []
     detector.expect(sum(map(_length, inputs)))
-    say(detector.predictor.placement)
+    say(f"Running on {detector.predictor.placement}")
     pace, shown = Pace(), time.monotonic()
     with (
         contextlib.closing(_frames(inputs, unreadable)) as frames,

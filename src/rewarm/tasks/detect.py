@@ -10,6 +10,8 @@ from rewarm.data.fitting import fitted, normalised, picture_frame
 from rewarm.errors import ModelError
 from rewarm.files.pictures import Picture, PictureLike, open_picture
 from rewarm.model.boxes import Found, decode, suppress
+from rewarm.model.model import ModelData
+from rewarm.model.ops.priors import PriorDetections
 from rewarm.model.record import Shape
 from rewarm.model.tasks.base import ListedDetections
 from rewarm.model.tasks.grid import GridDetections
@@ -52,7 +54,7 @@ class Detector:
                 f"There are {len(model.labels)} labels for the {model.task.classes} classes of {model.origin.name}. "
                 "Give the names file that it was trained with, one name a line."
             )
-        self.predictor, self.task, self.labels = predictor, model.task, model.labels
+        self.predictor, self.task, self.labels = predictor, model.task, _labels_by_number(model)
         self.threshold, self.nms, self.clip = threshold, nms, clip
         self.how = replace(model.picture, fit=cast(Any, resize or model.picture.fit.replace("crop", "stretch")))
         self.input_name, shape = picture_input(model)
@@ -88,6 +90,14 @@ class Detector:
 
     def label(self, index: int) -> str:
         return self.labels[index] if index < len(self.labels) else str(index)
+
+
+def _labels_by_number(model: ModelData) -> tuple[str, ...]:
+    """An SSD's classes include the background, which names files often leave out."""
+    for op in (node.op for node in model.graph.nodes):
+        if isinstance(op, PriorDetections) and op.background >= 0 and len(model.labels) == op.classes - 1:
+            return (*model.labels[: op.background], "background", *model.labels[op.background :])
+    return model.labels
 
 
 def _listed(output: np.ndarray, threshold: float) -> Found:

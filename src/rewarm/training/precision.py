@@ -11,30 +11,31 @@ _RECALLS = np.linspace(0, 1, 101)
 class PrecisionTally:
     """Collects, picture by picture, which boxes hit a truth."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, levels: np.ndarray = OVERLAPS) -> None:
+        self.levels = levels
         self.truths = np.zeros(classes, np.int64)
         self.scores = [np.empty(0, np.float32)]
         self.classes = [np.empty(0, np.int32)]
-        self.hits = [np.empty((0, len(OVERLAPS)), bool)]
+        self.hits = [np.empty((0, len(self.levels)), bool)]
 
     def add(self, found: Found, boxes: np.ndarray, classes: np.ndarray) -> None:
         """`found` has the best score first. `boxes` and `classes` are the picture's truths."""
         self.truths += np.bincount(classes, minlength=len(self.truths))
         overlap = overlaps(found.boxes, boxes) * (found.classes[:, None] == classes)
-        hits = np.zeros((len(overlap), len(OVERLAPS)), bool)
-        free = np.ones((len(OVERLAPS), len(boxes)), bool)
-        levels = np.arange(len(OVERLAPS))
-        for row in np.flatnonzero(overlap.max(1, initial=0) >= OVERLAPS[0]):
+        hits = np.zeros((len(overlap), len(self.levels)), bool)
+        free = np.ones((len(self.levels), len(boxes)), bool)
+        levels = np.arange(len(self.levels))
+        for row in np.flatnonzero(overlap.max(1, initial=0) >= self.levels.min()):
             offers = overlap[row] * free
             best = offers.argmax(1)
-            hits[row] = offers[levels, best] >= OVERLAPS
+            hits[row] = offers[levels, best] >= self.levels
             free[levels, best] &= ~hits[row]
         self.scores.append(found.scores.astype(np.float32))
         self.classes.append(found.classes.astype(np.int32))
         self.hits.append(hits)
 
     def precisions(self) -> dict[int, np.ndarray]:
-        """Return the average precision at each of `OVERLAPS`, for the classes that have truths."""
+        """Return the average precision at each of the `levels` of IoU, for the classes that have truths."""
         order = np.argsort(-np.concatenate(self.scores), kind="stable")
         classes, hits = np.concatenate(self.classes)[order], np.concatenate(self.hits)[order]
         return {

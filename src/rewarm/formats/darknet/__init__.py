@@ -9,7 +9,7 @@ from rewarm.files.atomic import write_bytes
 from rewarm.files.paths import existing, require_distinct
 from rewarm.files.text import decode_text, read_text
 from rewarm.formats.darknet import graphs, heads, options, weights
-from rewarm.formats.darknet.cfg import Cfg, parse
+from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
 from rewarm.formats.darknet.network import Network, batch_and_parts
 from rewarm.formats.darknet.recipe import class_count, recipe_of
 from rewarm.formats.request import Request
@@ -22,11 +22,13 @@ _MOST_WARNINGS = 20
 
 
 def read(request: Request) -> ModelData:
-    request.require_known_settings("test_every")
+    request.require_known_settings("letter_box", "map_iou", "test_every")
     text = read_text(request.definition)
     net = _network(text, str(request.definition))
     cfg = net.cfg
     options.remark_on_unknown_keys(cfg)
+    for key, value in request.settings.items():
+        cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
     model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
     data = PictureSet.open(request.data) if request.data else None
     model = replace(model, labels=_labels(model, data, request))
@@ -96,11 +98,6 @@ def _with_recipe(model: ModelData, cfg: Cfg, data: PictureSet | None, request: R
     recipe = recipe_of(cfg, model, data, request.arrays, testing=request.purpose == "test")
     if request.purpose != "test":
         cfg.remarks.update(dict.fromkeys(options.unimplemented_in_training(cfg)))
-    if "test_every" in request.settings:
-        every = str(request.settings["test_every"])
-        if not every.isdecimal():
-            raise RewarmError(f"The setting test_every is {every!r}. Give a number of steps, or 0 for never.")
-        recipe = replace(recipe, stages=(replace(recipe.stages[0], test_every=int(every)),))
     return replace(model, recipe=recipe)
 
 

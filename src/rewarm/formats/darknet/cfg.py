@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from rewarm import limits
 from rewarm.errors import FormatError
 
+SETTING = 0  # the line of an option that the caller set
+
 _ALIASES = {
     "network": "net",
     "conv": "convolutional",
@@ -38,7 +40,8 @@ class Section:
         return key in self.options
 
     def place(self, key: str = "") -> str:
-        return f"{self.file}:{self.options[key][1] if key in self else self.line}"
+        line = self.options[key][1] if key in self else self.line
+        return f"{self.file} (its settings)" if line == SETTING else f"{self.file}:{line}"
 
     def remark(self, key: str, text: str) -> None:
         self.remarks[f"{self.place(key)}: {text}"] = None

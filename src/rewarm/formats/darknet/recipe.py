@@ -18,7 +18,7 @@ from rewarm.model.ops.losses import Accuracy
 from rewarm.model.recipe import Goal, Recipe, Stage, Test
 from rewarm.model.record import Shape
 from rewarm.model.restarts import CosineRestarts
-from rewarm.model.rules import Adam, Momentum, Update
+from rewarm.model.rules import Adam, Momentum, Rule, Update
 from rewarm.model.sources.base import Source, Supplied
 from rewarm.model.sources.pictures import Appearance, BoxedPictures, ClassedPictures
 from rewarm.model.tasks.base import Classification
@@ -44,27 +44,33 @@ def recipe_of(
     source = _source(cfg, model, str(data.path) if data else "")
     sources: tuple[Source, ...] = (Supplied((DATA, TRUTH), batch),) if arrays or source is None else (source,)
     tested = data is not None and (testing or data.has_test_split())
-    test, goal = _test(model, source, data) if source and data and tested else (None, None)
-    if net.flag("adam"):
-        # Darknet's Adam sees the sum over the batch, which makes its epsilon smaller against our mean.
-        rule = Adam(net.number("B2", 0.999, 0, 1), net.number("eps", 1e-6, least=0) / (batch * parts))
+    test, goal = _test(net, model, source, data) if source and data and tested else (None, None)
     stage = Stage(
         name="train",
         graph=graph,
         sources=sources,
         trained=graph.trainable(),
-        update=Update(rule if net.flag("adam") else Momentum(rate_inside=False), net.number("decay", 0.0001)),
+        update=Update(_rule(net, batch * parts), net.number("decay", 0.0001)),
         rate=schedules.Shifted(_rate(net)),
         steps=net.whole("max_batches", 0, least=0),
         momentum=schedules.Fixed(net.number("B1" if net.flag("adam") else "momentum", 0.9)),
         parts=parts,
         tests=(test,) if test else (),
-        test_every=_test_interval(data, batch * parts) if data and test and not testing else 0,
+        test_every=net.whole(
+            "test_every", _test_interval(data, batch * parts) if data and test and not testing else 0, least=0
+        ),
         report_every=10,
         snapshot_every=_INTERVAL,
         goal=goal,
     )
     return Recipe((stage,), folder=_backup_folder(data))
+
+
+def _rule(net: Section, batch: int) -> Rule:
+    if not net.flag("adam"):
+        return Momentum(rate_inside=False)
+    # Darknet's Adam sees the sum over the batch, against which its epsilon weighs less than against our mean.
+    return Adam(net.number("B2", 0.999, 0, 1), net.number("eps", 1e-6, least=0) / batch)
 
 
 def _rate(net: Section) -> schedules.Schedule:
@@ -162,12 +168,15 @@ def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]
     return tuple(tuple(max(round(count * side / longer), 1) * step for side in size[1:]) for count in kept)
 
 
-def _test(model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet) -> tuple[Test, Goal]:
+def _test(
+    net: Section, model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet
+) -> tuple[Test, Goal]:
     batch = min(source.batch, _LARGEST_TEST_BATCH)
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
     sources = (replace(source, split="test", batch=batch),)
     if isinstance(model.task, GridDetections):
-        return Test(graph, sources, scoring=AveragePrecision(model.task, model.labels)), Goal("mAP@0.5", True)
+        scoring = AveragePrecision(model.task, model.labels, overlap=net.number("map_iou", 0.5, 0.01, 1))
+        return Test(graph, sources, scoring=scoring), Goal(f"mAP@{scoring.overlap:g}", True)
     tops = sorted({1, min(data.number("top") or 1, source.classes)})
     return Test(_with_accuracies(graph, tops), sources), Goal("accuracy", True)
 

@@ -40,9 +40,13 @@ class GridDetections(Task):
 
 @record("average_precision")
 class AveragePrecision(Scoring):
-    """COCO's average precision of the boxes that score above `threshold`, after suppression at `nms`."""
+    """COCO's average precision of the boxes that score above `threshold`, after suppression at `nms`.
+
+    It is given at the IoU `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too.
+    """
 
     task: GridDetections
     labels: tuple[str, ...] = ()
     threshold: float = 0.005
     nms: float = 0.45
+    overlap: float = 0.5

@@ -7,7 +7,7 @@ from rewarm.errors import DataError
 from rewarm.model.boxes import corners, decode, suppress
 from rewarm.model.model import ModelData
 from rewarm.model.tasks.grid import AveragePrecision
-from rewarm.training.precision import PrecisionTally
+from rewarm.training.precision import OVERLAPS, PrecisionTally
 from rewarm.training.scores import Metrics, Scorer, scorer
 
 _MOST_BOXES = 100  # of a class in a picture, as in COCO
@@ -18,7 +18,7 @@ class DetectionScorer(Scorer):
 
     def __init__(self, scoring: AveragePrecision, model: ModelData) -> None:
         self.scoring = scoring
-        self.tally = PrecisionTally(scoring.task.classes)
+        self.tally = PrecisionTally(scoring.task.classes, np.array([scoring.overlap, *OVERLAPS]))
 
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
         scoring, task = self.scoring, self.scoring.task
@@ -36,8 +36,9 @@ class DetectionScorer(Scorer):
             raise DataError("The test pictures hold no boxes, so there is no precision. Check their label files.")
         mean = np.mean(list(precisions.values()), 0)
         distinct = len(set(labels)) == self.scoring.task.classes
-        by_class = {f"AP@0.5/{labels[at] if distinct else at}": float(each[0]) for at, each in precisions.items()}
-        return {"mAP@0.5": float(mean[0]), "mAP@0.5:0.95": float(mean.mean()), **by_class}
+        name = f"AP@{self.scoring.overlap:g}"
+        by_class = {f"{name}/{labels[at] if distinct else at}": float(each[0]) for at, each in precisions.items()}
+        return {f"m{name}": float(mean[0]), "mAP@0.5:0.95": float(mean[1:].mean()), **by_class}
 
 
 scorer.register(AveragePrecision, DetectionScorer)

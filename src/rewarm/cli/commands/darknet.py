@@ -1,0 +1,37 @@
+"""`rewarm darknet`, which takes the arguments of the darknet program."""
+
+import typer
+
+from rewarm.cli.output import show
+
+USAGE = """\
+Usage: rewarm darknet detect CFG WEIGHTS PICTURE... [the flags of detector test]
+       rewarm darknet detector test DATA CFG WEIGHTS [PICTURE...] [-thresh 0.25] [-ext_output] [-out FILE.json]
+                                    [-save_labels] [-letter_box]
+       rewarm darknet detector demo DATA CFG WEIGHTS [VIDEO | -c N] [-thresh 0.25] [-ext_output] [-out_filename FILE]
+       rewarm darknet detector train DATA CFG [WEIGHTS] [-map] [-clear] [-gpus 0,1] [-seed N]
+       rewarm darknet detector map DATA CFG WEIGHTS [-iou_thresh 0.5] [-letter_box]
+       rewarm darknet detector valid DATA CFG WEIGHTS [-out PREFIX] [-letter_box]
+       rewarm darknet detector calc_anchors DATA -num_of_clusters N -width W -height H
+       rewarm darknet classifier predict DATA CFG WEIGHTS [PICTURE...] [-t N]
+       rewarm darknet classifier train DATA CFG [WEIGHTS] [-topk] [-clear] [-gpus 0,1] [-seed N]
+       rewarm darknet classifier valid DATA CFG WEIGHTS
+       rewarm darknet partial CFG WEIGHTS OUTPUT LAYERS
+
+Every command takes -i N (a GPU, from 0), -nogpu, -device DEVICE and -engine ENGINE. No window is ever opened, so
+-dont_show changes nothing. Without a PICTURE, paths are read from standard input."""
+
+
+def register(app: typer.Typer) -> None:
+    # With -h as an option, every flag that holds the letter would be taken for a cluster that asks for help.
+    passing = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
+    app.command(context_settings=passing)(darknet)
+
+
+def darknet(context: typer.Context) -> None:
+    """Detect, classify, train and score, with the arguments of the darknet program."""
+    if not context.args or {"-h", "-help", "--help"}.intersection(context.args):
+        return show(USAGE)
+    from rewarm.cli.darknet.commands import dispatch
+
+    return dispatch(context.args)

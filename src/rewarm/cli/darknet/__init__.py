@@ -1,0 +1,1 @@
+"""The commands of `rewarm darknet`, which translate the original's arguments."""

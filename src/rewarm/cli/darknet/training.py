@@ -1,0 +1,146 @@
+"""`detector train | map` and `classifier train | valid`."""
+
+import contextlib
+import glob
+import itertools
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rewarm.api.training import evaluate, prepare_training
+from rewarm.cli.darknet.arguments import Arguments
+from rewarm.cli.output import say, show
+from rewarm.errors import RewarmError, TrainingError, warn
+from rewarm.formats import darknet, folders, native
+from rewarm.model.model import ModelData
+from rewarm.report.console import console
+from rewarm.report.events import Event
+from rewarm.training.options import RunOptions
+from rewarm.training.run import recipe_of, run_training
+
+
+class WeightsFiles:
+    """Keeps NAME_last, NAME_best, NAME_final and numbered .weights files beside a run's own snapshots."""
+
+    def __init__(self, model: ModelData) -> None:
+        self.name, self.stage = model.origin.name, recipe_of(model).stages[0]
+        self.folder = Path()
+
+    def hear(self, event: Event) -> None:
+        if event.kind == "start":
+            self.folder = Path(event["folder"])
+
+    def write(self, model: ModelData, mark: object) -> Path:
+        path = self.folder / f"{self.name}_{mark}.weights"
+        darknet.write(model, path)
+        return path
+
+    def on_snapshot(self, model: ModelData) -> None:
+        self.write(model, "last")
+        if (
+            model.progress
+            and model.progress.step
+            and model.progress.step % (1000 if self.stage.steps <= 10_000 else 10_000) == 0
+        ):
+            self.write(model, model.progress.step)
+
+    def on_best(self, model: ModelData) -> None:
+        self.write(model, "best")
+
+
+def train(arguments: Arguments) -> None:
+    arguments.expect("DATA CFG [WEIGHTS]", "map topk clear seed")
+    model, options = _starting_point(arguments)
+    files = WeightsFiles(model)
+    if not files.stage.tests and ("map" in arguments or "topk" in arguments):
+        raise TrainingError(
+            f"{arguments.path(0)} has no `valid` list that exists, so there is nothing to score. Add one."
+        )
+    with console() as listener:
+        options = replace(
+            options,
+            device=arguments.device(several=True),
+            engine=arguments.engine,
+            seed=arguments.whole("seed", least=0) if "seed" in arguments else None,
+            listeners=[files.hear, listener],
+            on_snapshot=files.on_snapshot,
+            on_best=files.on_best,
+        )
+        outcome = run_training(model, options)
+    say(f"The final weights are in {files.write(outcome.model, 'final')}")
+
+
+def _starting_point(arguments: Arguments) -> tuple[ModelData, RunOptions]:
+    """As in Darknet, whole weights go on from their count of samples unless -clear is given."""
+    definition, weights = arguments.path(1), arguments.path(2) if arguments.words[2:] else None
+    tested = "map" in arguments or "topk" in arguments
+    given: dict[str, Any] = {"data": arguments.path(0), "settings": {} if tested else {"test_every": 0}}
+    model, options = prepare_training(definition, weights=weights, **given)
+    whole = not model.unmatched and model.weights.keys() >= model.graph.parameters.keys()
+    if weights and whole and "clear" not in arguments:
+        resumed, resuming = prepare_training(definition, resume=weights, **given)
+        step, steps = resumed.progress.step if resumed.progress else 0, recipe_of(model).stages[0].steps
+        if step and step >= steps:
+            raise TrainingError(
+                f"{weights} has made {step:,} steps already, and max_batches is {steps:,}, so nothing is left to do. "
+                "Add -clear to start a new run from these weights, or raise max_batches."
+            )
+        if resumed.slots:
+            return resumed, resuming
+        if step and (snapshot := _snapshot_beside(weights, resumed, step)):
+            return prepare_training(definition, resume=snapshot, **given)
+        if step:
+            model, options = resumed, resuming
+    assert options.folder
+    return model, replace(options, folder=_without_weights(options.folder, model.origin.name))
+
+
+def _snapshot_beside(weights: Path, model: ModelData, step: int) -> Path | None:
+    """Return the native snapshot that these weights were written with, from which a run continues exactly."""
+    path = weights.parent / folders.snapshot_name(step)
+    with contextlib.suppress(RewarmError):
+        if path.exists():
+            held = native.read(path).weights
+            return path if all(np.array_equal(held.get(key, ()), each) for key, each in model.weights.items()) else None
+    return None
+
+
+def _without_weights(folder: Path, name: str) -> Path:
+    """Darknet's own runs leave no snapshots that would keep a new run out of their folder."""
+    siblings = itertools.chain([folder], (folder.with_name(f"{folder.name}-{each}") for each in itertools.count(2)))
+    return next(each for each in siblings if not any(each.glob(f"{glob.escape(name)}_*.weights")))
+
+
+def _scores(arguments: Arguments, **settings: Any) -> dict[str, Any]:
+    placed: dict[str, Any] = {"device": arguments.device(), "engine": arguments.engine}
+    return evaluate(arguments.path(1), arguments.path(2), data=arguments.path(0), settings=settings, **placed)
+
+
+def mean_precision(arguments: Arguments) -> None:
+    arguments.expect("DATA CFG WEIGHTS", "points iou_thresh thresh letter_box")
+    if arguments.number("points", 101) != 101:
+        raise RewarmError("rewarm averages precision over 101 points, as COCO does. Leave -points out.")
+    if "thresh" in arguments:
+        warn("-thresh has no effect: average precision covers every threshold.")
+    letterbox = {"letter_box": 1} if "letter_box" in arguments else {}
+    overlap = arguments.number("iou_thresh", 0.5)
+    scores = _scores(arguments, map_iou=overlap, **letterbox)
+    if "mAP@0.5:0.95" not in scores:
+        raise RewarmError(f"{arguments.path(1)} is not a detector. Use `classifier valid`.")
+    for name, value in scores.items():
+        if name.startswith("AP@"):
+            show(f"name = {name.partition('/')[2]}, ap = {100 * value:.2f}%")
+    for name, key in ((f"mAP@{overlap:.2f}", f"mAP@{overlap:g}"), ("mAP@0.50:0.95", "mAP@0.5:0.95")):
+        show(f"mean average precision ({name}) = {scores[key]:f}, or {100 * scores[key]:.2f} %")
+
+
+def accuracy(arguments: Arguments) -> None:
+    arguments.expect("DATA CFG WEIGHTS")
+    scores = _scores(arguments)
+    show(
+        ", ".join(
+            f"{name.replace('accuracy', 'top-1').replace('top-', 'top ')}: {each:f}" for name, each in scores.items()
+        )
+    )

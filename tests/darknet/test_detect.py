@@ -1,0 +1,134 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import rewarm
+from tests.darknet.nets import cfg, square_picture, write_net
+
+PLAIN = ("--device", "cpu", "--engine", "torch")
+
+
+def spot_detector(folder):
+    """A 2 x 4 grid whose one 12 x 6 anchor finds class 1 in each cell that holds something red."""
+    weights, biases = np.zeros((7, 3)), np.array([0, 0, 0, 0, -15, -9, 9])
+    weights[4, 0] = 20
+    head = ("convolutional filters=7 activation=linear", "yolo classes=2 anchors=12,6")
+    (folder / "net.names").write_text("other\nspot\n")
+    return write_net(folder, cfg("maxpool stride=8 padding=0", *head, width=32, height=16), [biases, weights])
+
+
+def spotted(height, width, *spots):
+    pixels = np.zeros((height, width, 3), np.uint8)
+    for x, y in spots:
+        pixels[y - 2 : y + 2, x - 2 : x + 2, 0] = 255
+    return pixels
+
+
+@pytest.fixture
+def net(tmp_path):
+    with rewarm.load(*spot_detector(tmp_path)).on("cpu", "torch") as opened:
+        yield opened
+
+
+def test_a_box_comes_in_the_picture_s_own_pixels(net):
+    [found] = net.detect(spotted(48, 64, (40, 12)))
+    assert (found.label, found.index) == ("spot", 1) and found.score > 0.99
+    assert found.box == pytest.approx((28, 3, 52, 21))
+
+
+def test_letterboxing_is_undone(net):
+    [found] = net.detect(spotted(32, 32, (8, 24)), resize="letterbox", clip=False)
+    assert found.box == pytest.approx((-4, 18, 20, 30))
+    assert net.detect(spotted(32, 32, (8, 24)), resize="letterbox")[0].box == pytest.approx((0, 18, 20, 30))
+
+
+def test_threshold_and_nms(net):
+    picture = spotted(16, 32, (4, 4), (12, 4))
+    assert [len(net.detect(picture, nms=nms)) for nms in (0.45, 0.1, 0)] == [2, 1, 2]
+    assert net.detect(picture, threshold=0.9999) == []
+    with pytest.raises(rewarm.RewarmError, match=r"give 0\.25"):
+        net.detect(picture, threshold=25)
+
+
+def test_names_for_another_net_are_refused(tmp_path):
+    with (
+        rewarm.load(*spot_detector(tmp_path), labels=["a", "b", "c"]).on("cpu", "torch") as net,
+        pytest.raises(rewarm.RewarmError, match="3 labels for the 2 classes"),
+    ):
+        net.detect(spotted(16, 32))
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spot_detector(tmp_path)
+    (tmp_path / "in").mkdir()
+    Image.fromarray(spotted(48, 64, (40, 12))).save("in/cell_0042.png")
+    Image.fromarray(spotted(16, 32)).save("in/empty.png")
+    return tmp_path
+
+
+def test_a_folder_gives_every_kind_of_output(cli, folder):
+    outputs = ("--json", "--out", "drawn", "--label-files", "labels", "--coco", "coco.json")
+    status, out, err = cli("detect", "net.cfg", "in", "--weights", "net.weights", *outputs, *PLAIN)
+    assert status == 0 and all(word in err for word in ("frames/s", "decode", "resize", "network", "boxes"))
+    assert [[found["box"] for found in each["detections"]] for each in json.loads(out)] == [[[28, 3, 52, 21]], []]
+    assert (folder / "labels/cell_0042.txt").read_text() == "1 0.625000 0.250000 0.375000 0.375000\n"
+    assert (folder / "labels/empty.txt").read_text() == ""
+    [result] = json.loads((folder / "coco.json").read_text())
+    assert (result["image_id"], result["category_id"], result["bbox"]) == (42, 1, [28, 3, 24, 18])
+    assert np.asarray(Image.open("drawn/cell_0042.png"))[21, 40].any()
+
+
+def test_a_broken_picture_is_reported_and_the_others_are_done(cli, folder):
+    (folder / "in/broken.jpg").write_text("<html>")
+    status, out, err = cli("detect", "net.cfg", "in", "--weights", "net.weights", "--json", *PLAIN)
+    assert status == 1 and "broken.jpg is a saved web page" in err and len(json.loads(out)) == 2
+
+
+@pytest.mark.parametrize("option", ["--out", "--label-files"])
+def test_pictures_and_their_labels_are_never_overwritten(cli, folder, option):
+    (folder / "in/empty.txt").write_text("0 .5 .5 .1 .1")
+    before = {each: each.read_bytes() for each in (folder / "in").iterdir()}
+    status, _, err = cli("detect", "net.cfg", "in", "--weights", "net.weights", option, "in", *PLAIN)
+    assert status == 1 and "would be lost" in err
+    assert {each: each.read_bytes() for each in (folder / "in").iterdir()} == before
+
+
+def test_a_video_gives_the_boxes_of_its_frames(cli, tmp_path):
+    av = pytest.importorskip("av")
+    definition, weights = write_net(tmp_path)
+    random = np.random.default_rng(0)
+    frames = [np.asarray(square_picture(random, (49, 41))[0]) for _ in range(8)]
+    with av.open(tmp_path / "clip.mov", "w") as container:
+        stream = container.add_stream("png", rate=10, width=49, height=41, pix_fmt="rgb24")
+        for pixels in frames:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+        container.mux(stream.encode())
+    given = (tmp_path / "clip.mov", "--weights", weights, "--out", tmp_path / "drawn.mp4", "--json")
+    status, out, _ = cli("detect", definition, *given, *PLAIN)
+    with rewarm.load(definition, weights).on("cpu", "torch") as net:
+        expected = [[[each.score, list(each.box)] for each in net.detect(pixels)] for pixels in frames]
+    assert status == 0 and all(expected) and expected[0] != expected[1]
+    assert [[[each["score"], each["box"]] for each in entry["detections"]] for entry in json.loads(out)] == expected
+    with av.open(tmp_path / "drawn.mp4") as drawn:
+        assert (len(list(drawn.decode(video=0))), drawn.streams.video[0].average_rate) == (8, 10)
+
+
+def test_darknet_s_own_arguments_give_its_own_output(cli, folder):
+    (folder / "net.data").write_text("classes = 2\nnames = net.names\nvalid = valid.txt\n")
+    (folder / "valid.txt").write_text("in/cell_0042.png\n")
+    files, plain = ("net.data", "net.cfg", "net.weights"), ("-nogpu", "-engine", "torch")
+    flags = ("-ext_output", "-dont_show", "-thresh", ".5", "-out", "result.json")
+    status, out, _ = cli("darknet", "detector", "test", *files, *flags, "in/cell_0042.png", *plain)
+    assert status == 0 and "spot: 99%\t(left_x:   28   top_y:    3   width:   24   height:   18)" in out
+    [entry] = json.loads((folder / "result.json").read_text())
+    assert entry["objects"][0]["relative_coordinates"]["center_x"] == 0.625 and (folder / "predictions.jpg").exists()
+    assert "spot: 99%\n" in cli("darknet", "detect", *files[1:], "in/cell_0042.png", *plain)[1]
+    assert cli("darknet", "detector", "valid", *files, *plain)[0] == 0
+    assert (folder / "results/comp4_det_test_spot.txt").read_text().split()[2:] == [
+        f"{each:f}" for each in (29, 4, 53, 22)
+    ]
+    assert "Did you mean -thresh?" in cli("darknet", "detect", *files[1:], "-tresh", "1")[2]
