@@ -32,7 +32,7 @@ def linear(inputs, outputs):
 def batch_norm(channels):
     names = ("running_mean", "running_var", "weight", "bias")
     arrays = {name: Tensor.of(numbers(channels, seed=seed, low=0.3)) for seed, name in enumerate(names)}
-    return module("nn.SpatialBatchNormalization", version=2, eps=1e-5, momentum=0.1, affine=True, **arrays)
+    return module("nn.SpatialBatchNormalization", eps=1e-5, momentum=0.1, affine=True, **arrays)
 
 
 def pooling(kind, window, stride, pad=0):

@@ -29,7 +29,7 @@ def test_weights_return_to_the_tree_that_they_came_from(tmp_path, text):
     old = module("nn.SpatialBatchNormalization", running_mean=Tensor.of(np.ones(1)), running_std=Tensor.of(np.ones(1)))
     source = saved(tmp_path / "a.t7", LuaTable(model=sequence(*layers, old), epoch=7, mean=Tensor.of(numbers(3))), text)
     model = edited(source, tmp_path / "b.t7")
-    assert list(model.weights) == ["1.weight", "1.bias", "2.bias", "3.running_mean", "3.running_var"]
+    assert list(model.weights) == ["1/weight", "1/bias", "2/bias", "3/running_mean", "3/running_var"]
     for key, array in rewarm.load(tmp_path / "b.t7").weights.items():
         np.testing.assert_allclose(array, model.weights[key], rtol=1e-6)
 
@@ -54,7 +54,7 @@ def test_a_snapshot_carries_the_tree_but_no_second_copy_of_the_weights(tmp_path)
     rewarm.load(saved(tmp_path / "a.t7", sequence(layer))).save(tmp_path / "a.safetensors")
     assert (tmp_path / "a.safetensors").stat().st_size < 1.1 * 64 * 576 * 4
     rewarm.load(tmp_path / "a.safetensors").save(tmp_path / "b.t7")
-    np.testing.assert_array_equal(rewarm.load(tmp_path / "b.t7").weights["1.weight"], layer.fields["weight"].array)
+    np.testing.assert_array_equal(rewarm.load(tmp_path / "b.t7").weights["1/weight"], layer.fields["weight"].array)
 
 
 @pytest.mark.parametrize(
@@ -82,9 +82,9 @@ def test_json_refuses_what_it_cannot_hold(tmp_path):
 def test_weights_of_another_tree_fit_or_are_named(tmp_path):
     wide = saved(tmp_path / "wide.t7", sequence(convolution(3, 4, seed=1), convolution(4, 5)))
     narrow = saved(tmp_path / "narrow.t7", sequence(convolution(3, 4), convolution(4, 2)))
-    with pytest.raises(rewarm.RewarmError, match=r"differ at 2\.weight, 2\.bias"):
+    with pytest.raises(rewarm.RewarmError, match=r"differ at 2/weight, 2/bias"):
         rewarm.load(narrow, wide)
     arrays = {"data": (1, 3, 5, 5), "target": (1, 2, 1, 1)}
     model = torch7.read(Request(narrow, wide, "fine-tune", arrays=arrays))
-    assert model.unmatched == ("2.weight", "2.bias") and list(model.weights) == ["1.weight", "1.bias"]
-    np.testing.assert_array_equal(model.weights["1.weight"], rewarm.load(wide).weights["1.weight"])
+    assert model.unmatched == ("2/weight", "2/bias") and list(model.weights) == ["1/weight", "1/bias"]
+    np.testing.assert_array_equal(model.weights["1/weight"], rewarm.load(wide).weights["1/weight"])

@@ -53,7 +53,7 @@ def criterion_on(name, outputs, target, patterns=None):
     builder, weights = GraphBuilder(), {str(number): output for number, output in enumerate(outputs)}
     values = [builder.apply(key, Variable(output.shape), parameters=[key]) for key, output in weights.items()]
     builder.losses += Criterion(builder, builder.input("target", target.shape)).losses(name, values)
-    loss, gradients = loss_and_gradients(builder.finish(()), weights | {"loss.patterns1": patterns}, {"target": target})
+    loss, gradients = loss_and_gradients(builder.finish(()), weights | {"loss/patterns1": patterns}, {"target": target})
     return loss, list(gradients.values())
 
 

@@ -41,7 +41,8 @@ def convert_all(
     quiet: bool = False,
 ) -> None:
     """A picture that cannot be read is reported and passed over, and fails the command at the end."""
-    failed, placements = 0, set()
+    failed = 0
+    placements: set[str] = set()
     for number, (source, target) in enumerate(conversions):
         start = time.perf_counter()
         try:
@@ -54,7 +55,7 @@ def convert_all(
             continue
         if number == failed:
             for stage in stages:
-                stage.expect(picture.pixels.shape[0], picture.pixels.shape[1], len(conversions) - number)
+                stage.expect(picture.pixels.shape[0], picture.pixels.shape[1], len(conversions) - number - 1)
         result = convert(picture, stages, depth, for_alpha)
         save_picture(target, result)
         for placement in {str(stage.predictor.placement) for stage in stages} - placements:

@@ -117,7 +117,7 @@ def compressed(pixels: np.ndarray, degradation: Degradation, random: np.random.G
 def varied(pixels: np.ndarray, variation: Variation, random: np.random.Generator) -> np.ndarray:
     if random.random() < variation.blur_rate:
         radius = int(random.choice(variation.blur_sizes)) // 2
-        pixels = to_bytes(_blurred(pixels, random.uniform(*sorted(variation.blur_deviation)), radius))
+        pixels = to_bytes(_blurred(pixels, random.uniform(*variation.blur_deviation), radius))
     if random.random() < variation.colour_rate:
         # Stretch the colours along their principal axes.
         axes = np.linalg.eigh(np.cov(pixels.reshape(-1, 3), rowvar=False))[1]

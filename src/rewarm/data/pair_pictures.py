@@ -1,8 +1,11 @@
 """List the pictures that pairs are made from, and split them."""
 
 import csv
+import functools
 import hashlib
 import json
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,9 +19,6 @@ from rewarm.model.sources.pairs import Pairs
 
 LIST_NAME = "image_list.txt"
 SHOWN = 20
-
-Stamp = tuple[Path, int, int]
-_sides: dict[Stamp, int] = {}  # a run lists its pictures three times, but decodes them once
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,10 @@ def list_pictures(source: Pairs) -> Listing:
     root = root / LIST_NAME if (root / LIST_NAME).is_file() else root
     problems: list[str] = []
     entries = [("", Entry(each)) for each in pictures_in(root)] if root.is_dir() else listed(root, problems)
-    sides = {}
-    for place, entry in entries:
-        try:
-            sides[entry.path] = shorter_side(entry.path, f"{place}: {entry.path}" if place else "")
-        except RewarmError as error:
-            problems.append(str(error))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        opened = list(pool.map(lambda each: examined(*each), entries))
+    problems += [each for each in opened if isinstance(each, str)]
+    sides = {entry.path: side for (_, entry), side in zip(entries, opened, strict=True) if isinstance(side, int)}
     if problems:
         more = f"\n... and {len(problems) - SHOWN} more" if len(problems) > SHOWN else ""
         raise DataError(f"{root}: {len(problems)} picture(s) cannot be used:\n" + "\n".join(problems[:SHOWN]) + more)
@@ -71,12 +69,18 @@ def list_pictures(source: Pairs) -> Listing:
     return Listing(train, test, len(entries) - len(usable))
 
 
-def shorter_side(path: Path, place: str) -> int:
-    status = path.stat()
-    stamp = (path, status.st_size, status.st_mtime_ns)
-    if stamp not in _sides:
-        _sides[stamp] = min(open_picture(path, place).pixels.shape[:2])
-    return _sides[stamp]
+def examined(place: str, entry: Entry) -> int | str:
+    """Return the picture's shorter side, or what is wrong with it."""
+    try:
+        return shorter_side(entry.path, entry.path.stat().st_mtime_ns)
+    except RewarmError as error:
+        return f"{place}: {error}" if place else str(error)
+
+
+@functools.lru_cache(maxsize=2**17)
+def shorter_side(path: Path, modified: int) -> int:
+    """A run lists its pictures three times, but decodes them once."""
+    return min(open_picture(path).pixels.shape[:2])
 
 
 def listed(file: Path, problems: list[str]) -> list[tuple[str, Entry]]:

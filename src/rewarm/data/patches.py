@@ -83,7 +83,7 @@ class PatchMaker:
         clean = original = self.chosen_region(entry, random)
         if degradation.scale > 1:
             name = str(random.choice(entry.filters or degradation.filters))
-            clean = shrink(original, degradation.scale, name, random.uniform(*sorted(degradation.blur)))
+            clean = shrink(original, degradation.scale, name, random.uniform(*degradation.blur))
             clean = clean if source.small_input else enlarge(clean, degradation.scale)
         noisy = clean if degradation.noise_level is None else compressed(clean, degradation, random)
         corners = self.chosen_corners(original, len(original) // len(clean), random)

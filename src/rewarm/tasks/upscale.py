@@ -144,7 +144,7 @@ def convert(
     for stage in stages:
         colour = stage.colours(colour, slack=0 if stage is last else 2 * last.tile)
     planes.insert(0, colour.map(as_grey) if channels < 3 else colour)
-    result = np.empty((height, width, channels), {8: np.uint8, 16: np.uint16, None: pixels.dtype}[depth])
+    result = np.empty((height, width, channels), np.dtype(f"uint{depth}") if depth else pixels.dtype)
     for top in range(0, height, BAND_ROWS):
         band = np.concatenate([each.rows(top, min(top + BAND_ROWS, height)) for each in planes])
         if not np.isfinite(band).all():

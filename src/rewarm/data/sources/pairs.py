@@ -10,12 +10,10 @@ TEST_SEED = 0
 
 
 class PairBatches(Batches):
-    """`size` is that of one round; every round has patches of its own."""
-
     def __init__(self, source: Pairs, opening: Opening) -> None:
         listing, testing = list_pictures(source), source.split == "test"
         entries = listing.test if testing else listing.train
-        self.source, self.batch, self.size = source, source.batch, len(entries) * source.patches
+        self.source, self.batch, self.size = source, source.batch, len(entries) * source.patches * source.rounds
         self.maker = PatchMaker(source, entries, TEST_SEED if testing else opening.seed)
 
     def specs(self) -> list[Specs]:

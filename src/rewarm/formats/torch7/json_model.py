@@ -10,7 +10,10 @@ from rewarm.formats.torch7 import architectures
 from rewarm.formats.torch7.objects import Instance, LuaTable, Tensor, module
 from rewarm.formats.torch7.tree import Module
 
-GEOMETRY = ("nInputPlane", "nOutputPlane", "kW", "kH", "dW", "dH", "padW", "padH", "dilationW", "dilationH")
+GEOMETRY = (
+    *("nInputPlane", "nOutputPlane", "groups", "padding"),
+    *(field + axis for field in ("k", "d", "pad", "dilation", "adj") for axis in "WH"),
+)
 CONFIG_PREFIX = "w2nn_"
 CHAINS = ("vgg_7", "upconv_7", "upconv_7l")
 

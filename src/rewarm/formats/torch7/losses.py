@@ -95,7 +95,7 @@ class Criterion:
         sides = (self.apply(clip, self.shaped(output)), self.apply(clip, self.target))
         error = value = self.apply(Combine("sum", (1.0, -1.0)), *sides)
         for level in range(depth):
-            key, op = f"{LAYER}.patterns{level + 1}", Convolution(PATTERNS, (3, 3), bias=False)
+            key, op = f"{LAYER}/patterns{level + 1}", Convolution(PATTERNS, (3, 3), bias=False)
             value = self.builder.apply(LAYER, op, value, parameters=[key], kind="Criterion")
             self.builder.configure(key, filler=PatternFiller(level, identity=level == 0), preset=True, rate=0.0)
         responses, pixels = (math.prod(self.builder.shapes[each]) for each in (value, error))

@@ -163,11 +163,11 @@ def long_storage(numbers: Sequence[int]) -> Storage:
     return Storage("torch.LongStorage", np.array(numbers, "<i8"))
 
 
-def module(name: str, *children: Instance, version: int = 1, **fields: Any) -> Instance:
+def module(name: str, *children: Instance, **fields: Any) -> Instance:
     """Make a module with the fields that every nn.Module has. Fields that are None are left out."""
     buffers = {"output": Tensor("torch.FloatTensor"), "gradInput": Tensor("torch.FloatTensor")}
     table = LuaTable(_type="torch.FloatTensor", train=False, **buffers)
     if children:
         table["modules"] = LuaTable.of(children)
     table.update({key: value for key, value in fields.items() if value is not None})
-    return Instance(name, table, version)
+    return Instance(name, table)

@@ -31,8 +31,8 @@ def is_ascii(content: bytes) -> bool:
     return content[:1].isdigit()
 
 
-def parse(content: bytes, place: str, *, hollow: bool = False) -> Any:
-    """Return the object in a file. With `hollow`, a negative length stands for a storage left out."""
+def parse(content: bytes, place: str, *, hollow: int = 0) -> Any:
+    """Return the object in a file. A negative length is a storage left out, for up to `hollow` numbers in all."""
     if is_ascii(content):
         # Git turns line ends into CRLF on Windows, taking an ascii model for text.
         content = content.replace(b"\r\n", b"\n") if content[1:3] == b"\r\n" else content
@@ -147,7 +147,7 @@ class AsciiCursor(BinaryCursor):
 class Parser:
     """Keeps its own stack of half-read items, as Python's is too shallow for a long nngraph."""
 
-    def __init__(self, cursor: BinaryCursor, hollow: bool) -> None:
+    def __init__(self, cursor: BinaryCursor, hollow: int) -> None:
         self.cursor, self.hollow = cursor, hollow
         self.seen: dict[int, Any] = {}
 
@@ -241,8 +241,9 @@ class Parser:
 
     def storage(self, index: int, name: str, dtype: np.dtype) -> Storage:
         [count] = self.cursor.longs(1)
-        if count < 0 and self.hollow:
-            storage = Storage(name, hollow_array(limits.checked_size([-count], self.cursor.place), dtype), True)
+        if 0 < -count <= self.hollow:
+            self.hollow += count
+            storage = Storage(name, hollow_array(-count, dtype), True)
         else:
             storage = Storage(name, self.cursor.array(count, dtype))
         self.seen[index] = storage

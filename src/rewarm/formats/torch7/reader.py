@@ -49,8 +49,10 @@ def read(request: Request) -> ModelData:
     require_known_modules(network)
     weights = Weights(network)
     graph = prediction_graph(weights, request, settings)
-    values, unmatched = values_of(weights, graph), ()
-    if request.weights and not (request.definition.exists() and request.weights.samefile(request.definition)):
+    weights.keep_only(graph.parameters)
+    unmatched: tuple[str, ...] = ()
+    values = values_of(weights, graph)
+    if request.weights and request.weights != request.definition:
         values, unmatched = matched_values(request, weights, graph, settings)
     task = task_of(network, graph)
     weights.hollow_out()
@@ -91,9 +93,7 @@ def prediction_graph(weights: Weights, request: Request, settings: Settings) -> 
 
 def values_of(weights: Weights, graph: Graph) -> dict[str, np.ndarray]:
     stored = [each for each in weights.all() if each.tensor.storage and not each.tensor.storage.hollow]
-    shapes = {key: parameter.shape for key, parameter in graph.parameters.items()}
-    # What the graph does not use is kept too, as the writer must put it back.
-    return {each.key: each.read().reshape(shapes.get(each.key, each.tensor.shape)) for each in stored}
+    return {each.key: each.read().reshape(graph.parameters[each.key].shape) for each in stored}
 
 
 def matched_values(
@@ -111,8 +111,7 @@ def matched_values(
     for each in own:
         other = given.get(each.key)
         if other and (other.tensor.size, other.tensor.shape[0]) == (each.tensor.size, each.tensor.shape[0]):
-            shape = graph.parameters[each.key].shape if each.key in graph.parameters else each.tensor.shape
-            values[each.key] = other.read().reshape(shape)
+            values[each.key] = other.read().reshape(graph.parameters[each.key].shape)
     unmatched = tuple(key for key in given if key not in values)
     missing = [each.key for each in own if each.key not in values]
     if request.purpose != "fine-tune" and (unmatched or missing):
@@ -148,10 +147,11 @@ def with_recipe(model: ModelData, request: Request, trainer: Trainer) -> ModelDa
     if request.arrays:
         recipe = trainer.on_arrays(request.arrays)
     elif request.data:
+        trainer = replace(trainer, task=(task := trainer.task or Upscaling()))
         recipe, notes = trainer.on_pictures(request.data, is_trained=bool(model.weights))
         [source] = recipe.stages[0].sources
         if isinstance(source, Pairs):
-            task = replace(trainer.task or Upscaling(), enlarge=1 if source.small_input else source.degradation.scale)
+            task = replace(task, enlarge=1 if source.small_input else source.degradation.scale)
     else:
         raise TrainingError(
             f"{request.definition} names no data of its own. Pass data= (--data): a folder of pictures, "

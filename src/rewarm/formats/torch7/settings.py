@@ -59,6 +59,12 @@ class Settings:
     random_blur_sigma_max: float = 1.0
     input_shape: str = ""
 
+    def bounds(self, name: str) -> tuple[float, float]:
+        low, high = getattr(self, f"{name}_min"), getattr(self, f"{name}_max")
+        if low > high:
+            raise RewarmError(f"The setting {name}_min is {low}, above {name}_max, {high}. Swap or change them.")
+        return low, high
+
     def sizes(self, name: str) -> tuple[int, ...]:
         """Read a setting that lists whole numbers."""
         words = getattr(self, name).split(",")

@@ -50,7 +50,7 @@ class Trainer:
         shapes = {name: (batch, *arrays[name][1:]) for name in names}
         source = Supplied(names, batch)
         steps = max(rows // batch, 1)
-        stage = self.stage(shapes, source, source, steps, steps)
+        stage = self.stage(shapes, source, source, steps)
         # With nothing held back, one test at the end tells all that there is to tell.
         return Recipe((replace(stage, test_every=0, snapshot_every=0, goal=None),), seed=SEED)
 
@@ -71,20 +71,21 @@ class Trainer:
         # Each region of a held-back picture gives 16 patches, so that the test sees many degradations.
         patches = min(16, settings.validation_crops)
         test = replace(source, split="test", variation=gentler, patches=patches, passes=1)
+        test = replace(test, rounds=settings.validation_crops // patches)
         test = replace(test, batch=min(source.batch, len(listing.test) * patches))
         tile, side = source.crop // geometry.scale, source.crop - 2 * geometry.border
         shapes: dict[str, Shape] = {
             name: (source.batch, geometry.channels, size, size) for name, size in ((INPUT, tile), (TARGET, side))
         }
         steps = len(listing.train) * source.patches // source.batch
-        stage = self.stage(shapes, source, test, steps, len(listing.test) * settings.validation_crops // test.batch)
+        stage = self.stage(shapes, source, test, steps)
         notes = [f"{describe(source)}: {len(listing.train)} pictures to learn from, {len(listing.test)} held back."]
         if listing.too_small:
             notes.append(f"{listing.too_small} picture(s) under {smallest_side(source)} pixels a side are left out.")
         # A model that is good already stays the best until training beats it.
         return Recipe((replace(stage, test_at_start=is_trained),), seed=SEED), notes
 
-    def stage(self, shapes: dict[str, Shape], source: Source, test: Source, steps: int, test_batches: int) -> Stage:
+    def stage(self, shapes: dict[str, Shape], source: Source, test: Source, steps: int) -> Stage:
         """`steps` make one pass over the data, and a test follows each."""
         settings, batch = self.settings, shapes[TARGET][0]
         if settings.resume_epoch > settings.epoch:
@@ -106,7 +107,7 @@ class Trainer:
             Shifted(decay, epoch * (settings.resume_epoch - 1)),
             steps=epoch * (settings.epoch - settings.resume_epoch + 1),
             momentum=Fixed(0.9),
-            tests=(Test(test_graph, (test,), test_batches, PictureFidelity() if is_picture else MEAN_OUTPUTS),),
+            tests=(Test(test_graph, (test,), 0, PictureFidelity() if is_picture else MEAN_OUTPUTS),),
             test_every=steps,
             report_every=min(steps, 50),
             snapshot_every=epoch,
@@ -151,7 +152,7 @@ class Trainer:
             settings.random_overlay_rate,
             settings.random_unsharp_mask_rate,
             settings.sizes("random_blur_size"),
-            (settings.random_blur_sigma_min, settings.random_blur_sigma_max),
+            settings.bounds("random_blur_sigma"),
         )
         crop = self.crop(geometry)
         return Pairs(
@@ -195,7 +196,7 @@ class Trainer:
         return Degradation(
             scale,
             filters,
-            (settings.resize_blur_min, settings.resize_blur_max),
+            settings.bounds("resize_blur"),
             None if method == "scale" else noise_level,
             "photo" if settings.style == "photo" else "art",
             settings.nr_rate,

@@ -119,7 +119,7 @@ class Module:
 def whole_numbers(value: Any, most: int) -> Shape | None:
     if isinstance(value, Storage) and value.values.size <= most:
         value = LuaTable.of(value.values.tolist())
-    items = value.sequence() if isinstance(value, LuaTable) else [None]
+    items: list[Any] = value.sequence() if isinstance(value, LuaTable) else [None]
     fits = all(isinstance(item, int | float) and abs(item) <= limits.TENSOR_ELEMENTS for item in items)
     return tuple(map(int, items)) if fits and len(items) <= most else None
 

@@ -1,6 +1,6 @@
 """Where a tree keeps its weights, and how they leave it and return."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,14 +60,18 @@ class Weights:
         if tensor.array.dtype.kind != "f":
             raise FormatError(f"{module.place}: its {field} holds whole numbers. In Torch7, call :float() and save it.")
         epsilon = module.number("eps", 1e-5) if field == "running_std" else None
-        name = "running_var" if field == "running_std" else field
-        self.by_view.setdefault(view_of(tensor), Stored(f"{module.path}.{name}", tensor, epsilon))
+        name = "running_var" if field == "running_std" and not module.has("running_var") else field
+        self.by_view.setdefault(view_of(tensor), Stored(f"{module.path}/{name}", tensor, epsilon))
 
     def of(self, module: Module, field: str) -> Stored:
         return self.by_view[view_of(module.tensor(field))]
 
     def all(self) -> list[Stored]:
         return list(self.by_view.values())
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        """Leave alone the tensors that are named like weights, but that no layer uses."""
+        self.by_view = {view: each for view, each in self.by_view.items() if each.key in keys}
 
     def hollow_out(self) -> None:
         """Drop weights, gradients and buffers, leaving a skeleton small enough for every snapshot to carry."""

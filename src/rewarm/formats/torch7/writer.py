@@ -11,6 +11,7 @@ from rewarm.formats.torch7.serialiser import serialise
 from rewarm.formats.torch7.tree import network_in
 from rewarm.formats.torch7.weights import Weights
 from rewarm.model.model import ModelData
+from rewarm.model.weights import listed
 
 
 def write(model: ModelData, path: Path) -> None:
@@ -18,11 +19,16 @@ def write(model: ModelData, path: Path) -> None:
     documents = model.origin.documents
     if model.origin.family != FAMILY or SKELETON not in documents:
         raise ModelError(f"{path}: only a model that came from Torch7 can be saved so. Use .safetensors or .onnx.")
-    root = parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=True)
-    weights = Weights(network_in(root, str(path)))
+    if missing := [key for key in model.graph.parameters if key not in model.weights]:
+        raise ModelError(f"{path}: the model has no weights for {listed(missing)}. Train it before saving.")
     sizes = {key: values.size for key, values in model.weights.items()}
+    # The tree may come from a damaged snapshot. A sound one leaves out the weights and their gradients.
+    room = 4 * (sum(sizes.values()) + len(documents[SKELETON]))
+    root = parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=room)
+    weights = Weights(network_in(root, str(path)))
+    weights.keep_only(model.graph.parameters)
     if missing := [each.key for each in weights.all() if sizes.get(each.key) != each.tensor.size]:
-        raise ModelError(f"{path}: the model has no weights for {', '.join(missing[:10])}. Train it before saving.")
+        raise ModelError(f"{path}: the weights of {listed(missing)} do not fit the model's tree. Load its .t7 again.")
     weights.fill(model.weights)
     if path.suffix.lower() == ".json":
         write_bytes(path, json_of(weights.network))

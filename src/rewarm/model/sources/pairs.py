@@ -44,7 +44,8 @@ class Pairs(Source):
     In each round every picture gives a square of side `region`, which is degraded and gives `patches`
     patches of side `crop`; the round then passes over them `passes` times. A share `detail_rate` of the
     patches is the most detailed of `detail_tries`. The target lacks a `border`. The input is smaller by
-    the scale if `small_input`, and otherwise enlarged again. The test split is the same for every seed.
+    the scale if `small_input`, and otherwise enlarged again. The test split is the same for every seed,
+    and all of it is `rounds` rounds.
     """
 
     path: str
@@ -59,6 +60,7 @@ class Pairs(Source):
     variation: Variation
     patches: int = 64
     passes: int = 1
+    rounds: int = 1
     region: int = 256
     detail_rate: float = 0.5
     detail_tries: int = 10
