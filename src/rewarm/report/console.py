@@ -14,6 +14,7 @@ from rewarm.engines.device import Placement
 from rewarm.report.displays import Display, open_display
 from rewarm.report.events import Event, Listener
 from rewarm.report.units import rate_text, size_text, time_text, value_text
+from rewarm.report.watch import TimeSplit
 
 _PACE_SECONDS = 30.0
 _PACE_EVENTS = 400
@@ -34,8 +35,10 @@ class Narrator:
         self.stage: Mapping[str, Any] = {}
         self.marks: deque[tuple[float, int]] = deque(maxlen=_PACE_EVENTS)
         self.outputs = ""
+        self.split = TimeSplit()
 
     def __call__(self, event: Event) -> None:
+        self.split(event)
         if handler := getattr(self, f"on_{event.kind}", None):
             handler(event)
 
@@ -82,6 +85,8 @@ class Narrator:
         self.display.progress("Step", step, stop, ", ".join(parts), details)
 
     def on_test(self, event: Event) -> None:
+        if len(self.marks) == 1:  # a test before the first step says nothing of the pace
+            self.marks[0] = (event.time, self.marks[0][1])
         title = f"Test {event['index']}" if event["index"] else "Test"
         self.display.line(
             f"{title} at step {event['step']:,}: {_listed(event['metrics'])} "
@@ -100,7 +105,8 @@ class Narrator:
             return
         stopped = event["status"] == "stopped"
         title = "Stopped" if stopped else "Finished"
-        self.display.line(f"{title} at step {event['step']:,}, after {time_text(event['seconds'])}.", "bold")
+        split = f" Once prepared: {self.split}." if self.split.shares() else ""
+        self.display.line(f"{title} at step {event['step']:,}, after {time_text(event['seconds'])}.{split}", "bold")
         if self.folder and (stopped or self.more_to_do):
             command = ["rewarm", "train", "--resume", self.folder]
             quoted = subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command)

@@ -3,13 +3,29 @@
 import contextlib
 from pathlib import Path
 
+from rewarm import errors
 from rewarm.formats import folders
 from rewarm.report.events import Stream
 from rewarm.report.log import EventLog
+from rewarm.report.tensorboard import TensorBoard
+from rewarm.report.watch import RunWatch
 
 
 def attach_views(events: Stream, folder: Path | None, tensorboard: bool, stack: contextlib.ExitStack) -> None:
     """Add the watch and, given a folder, the event log and perhaps TensorBoard's. `stack` closes them."""
+    is_shown = bool(events.listeners)
+
+    def warn(text: str) -> None:
+        # A run with a folder turns its Python warnings into events, so they reach the log too.
+        if is_shown and folder:
+            events.emit("warning", text=text)
+        else:
+            errors.warn(text)
+
+    if tensorboard and not folder:
+        raise errors.TrainingError("TensorBoard's logs go in the run folder, and this run has none. Pass --out.")
     if folder:
-        log = EventLog(folder / folders.LOG, lambda text: events.emit("warning", text=text))
-        events.listeners.append(stack.enter_context(contextlib.closing(log)))
+        if tensorboard:
+            events.listeners.append(stack.enter_context(contextlib.closing(TensorBoard(folder))))
+        events.listeners.append(stack.enter_context(contextlib.closing(EventLog(folder / folders.LOG, warn))))
+    events.listeners.append(RunWatch(warn))

@@ -1,0 +1,1 @@
+"""Measure where the time of a prediction or a training step goes."""

@@ -1,0 +1,48 @@
+"""The same work on several devices."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from rewarm.engines.choice import ENGINES
+from rewarm.errors import DeviceError
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Where two results differ most. `relative` is `absolute` over the largest value of that output."""
+
+    output: str
+    absolute: float
+    relative: float
+
+
+def places_in(text: str) -> list[tuple[str, str | None]]:
+    """Read DEVICE, ENGINE or DEVICE/ENGINE, with commas between.
+
+    A bare "cpu" takes the torch engine: left to choose, it might be OpenCL compared with itself.
+    """
+    places: list[tuple[str, str | None]] = []
+    for entry in filter(None, (each.strip().lower() for each in text.split(","))):
+        device, _, engine = entry.partition("/")
+        if device in ENGINES and device != "opencl":
+            device, engine = "auto", device
+        places.append((device, engine or ("torch" if device == "cpu" else None)))
+    if len(places) < 2:
+        raise DeviceError(f"--compare {text} names fewer than two places. Write it like cpu,opencl,cpu/onnxruntime.")
+    return places
+
+
+def largest_difference(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> Difference:
+    """Results that differ in shape, or in where they are finite, are infinitely far apart."""
+    differences = []
+    for name, one in first.items():
+        other, finite = second[name], np.isfinite(one)
+        if one.shape != other.shape or not np.array_equal(finite, np.isfinite(other)):
+            return Difference(name, np.inf, np.inf)
+        one, other = one[finite].astype(np.float64), other[finite]
+        absolute = float(np.abs(one - other).max(initial=0))
+        scale = float(max(np.abs(one).max(initial=0), np.abs(other).max(initial=0)))
+        differences.append(Difference(name, absolute, absolute and absolute / scale))
+    return max(differences, key=lambda each: each.absolute)
