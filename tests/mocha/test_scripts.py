@@ -148,7 +148,15 @@ def test_a_script_that_includes_itself_is_refused(script):
         rewarm.load(script('using Mocha\ninclude("net.jl")\ninclude("net.jl")'))
 
 
-def test_a_snapshot_that_the_script_loads_is_used(script, tmp_path):
-    write_jld(tmp_path / "best.jld", {"ip": [np.ones((3, 5)), np.zeros((1, 3))]})
-    model = rewarm.load(script(DENSE + 'net = Net("n", b, [data, ip])\nload_snapshot(net, "best.jld")'))
+@pytest.mark.parametrize("name", ["snapshot-000010.jld", "."])
+def test_a_snapshot_that_the_script_loads_is_used(script, tmp_path, name):
+    write_jld(tmp_path / "snapshot-000010.jld", {"ip": [np.ones((3, 5)), np.zeros((1, 3))]})
+    model = rewarm.load(script(DENSE + f'net = Net("n", b, [data, ip])\nload_snapshot(net, "{name}")'))
     assert model.weights["ip/weight"].sum() == 15
+
+
+def test_prediction_needs_neither_the_scripts_arrays_nor_their_number(script, tmp_path):
+    data = 'X = load("x.jld", "X")\nMemoryDataLayer(tops=[:data], batch_size=size(X, 2), data=Array[X])\n'
+    snapshot = write_jld(tmp_path / "s.jld", {"ip": [np.ones((3, 5)), np.zeros((1, 3))]})
+    with pytest.warns(RewarmWarning, match="taken to be 5"):
+        assert mocha.read(Request(script(data + DENSE.split("\n")[1]), snapshot)).graph.inputs == {"data": (1, 5)}

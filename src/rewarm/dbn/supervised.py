@@ -118,9 +118,10 @@ class _FineTuned(Estimator):
         stack = replace(network, kind=UNSUPERVISED, settings=settings | {"device": self.device})
         self.unsupervised_dbn_ = UnsupervisedDBN._of(stack)
         for name, key in (("output_weights_", OUTPUT_WEIGHTS), ("output_bias_", OUTPUT_BIAS)):
-            vars(self).pop(name, None)
             if network.outputs:
                 setattr(self, name, np.require(network.weights[key], requirements="W"))
+            elif hasattr(self, name):
+                delattr(self, name)
 
     def _network(self) -> Network:
         network = self._hidden_layers()

@@ -116,4 +116,4 @@ def _checked(kind: str, name: str, value: Any) -> Any:
 
 
 def _is_count(value: Any, least: int) -> bool:
-    return isinstance(value, int | np.integer) and least <= value < 2**31
+    return isinstance(value, int | np.integer) and least <= int(value) < 2**31

@@ -55,6 +55,7 @@ def unpickle(content: bytes, place: str, allowed: re.Pattern[str]) -> Any:
     """`allowed` matches the "module name" of all that the pickle may name, beside NumPy's builders."""
     machine = _Machine(place, allowed)
     stream = io.BytesIO(content)
+    argument: Any
     try:
         for _ in range(_INSTRUCTIONS):
             opcode = _OPCODES[stream.read(1)[0]]

@@ -76,8 +76,8 @@ class Inputs:
         batch, shuffle = layer.whole("batch_size"), layer.flag("shuffle")
         if self.request.data:
             return Hdf5Rows("", tops, batch).reading(str(self.request.data.absolute()), split)
-        if layer.kind == "MemoryData":
-            return Supplied(tops, batch, shuffle)
+        if layer.kind == "MemoryData" or self.request.arrays:
+            return Supplied(tops, batch, shuffle and layer.kind == "MemoryData")
         return Hdf5Rows(str(self.list_file(layer)), tops, batch, shuffle)
 
     def list_file(self, layer: Layer, required: bool = False) -> Path:

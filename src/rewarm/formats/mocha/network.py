@@ -12,6 +12,7 @@ from rewarm.errors import warn
 from rewarm.files import paths
 from rewarm.files.hdf5 import open_hdf5, read_array
 from rewarm.formats.mocha.fields import Fields
+from rewarm.formats.mocha.julia.values import Unknown
 from rewarm.formats.mocha.topology import Layer
 from rewarm.model import fillers
 from rewarm.model.builder import GraphBuilder
@@ -92,7 +93,9 @@ class Network:
             sample = usual if known is None else known
             if sample is None:
                 raise UnknownShapeError(layer, blob)
-            value = self.declare(layer, blob, (layer.whole("batch_size"), *sample))
+            # Prediction takes batches of any size, so it need not know the script's.
+            any_batch = self.phase == "predict" and isinstance(layer.values["batch_size"], Unknown)
+            value = self.declare(layer, blob, (1 if any_batch else layer.whole("batch_size"), *sample))
             self.blobs[blob] = self.transformed(layer, blob, value)
         return self.blobs[blob]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rewarm.errors import FormatError, ModelError, RewarmError, warn
 from rewarm.files import paths
+from rewarm.formats.folders import foreign_snapshots
 from rewarm.formats.mocha import graphs, weights
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.inputs import Inputs, shape_from_weights, standard_shape
@@ -111,16 +112,19 @@ class Reader:
         return weights.resumed(model, self.shared, [self.nets[each.net] for each in self.solvings()], self.stored)
 
     def named_weights(self) -> Stored | None:
-        """Open a file that the script itself loads. A folder of snapshots is only ever resumed on request."""
-        names = [net.stored_in for net in self.nets]
-        if self.training:
-            names += [each.settings.get("load_from") for each in self.script.solvers if isinstance(each.settings, dict)]
-        for path in (paths.locate(name, self.script.path) for name in names if isinstance(name, str)):
-            if path and path.is_file():
+        """Open what the script itself loads. A solver's folder of snapshots is only ever resumed on request."""
+        solvers = [each.settings for each in self.script.solvers if self.training and isinstance(each.settings, dict)]
+        loaded = [net.stored_in for net in self.nets]
+        for name in (*loaded, *(settings.get("load_from") for settings in solvers)):
+            path = paths.locate(name, self.script.path) if isinstance(name, str) else None
+            if path and path.is_dir():
+                path = next(reversed(foreign_snapshots(path, (".jld",))), None)
+                if path and name not in loaded:
+                    self.notes.append(f"Mocha would go on from {path}. To do so, resume from it.")
+                    continue
+            if path:
                 self.notes.append(f"The weights come from {path}, which the script names.")
                 return read_stored(path)
-            if path and path.is_dir() and any(path.glob("snapshot-*.jld")):
-                self.notes.append(f"Mocha would go on from the snapshots in {path}. To do so, resume from that folder.")
         return None
 
     def bare_model(self) -> ModelData:

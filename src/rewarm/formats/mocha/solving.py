@@ -112,16 +112,13 @@ class Stages:
         return found
 
     def has_data(self, net: Net, trained: Net) -> bool:
+        """Arrays serve a validation net only if the script, too, tests on its training data."""
         request = self.inputs.request
         if request.data or request.purpose == "test":
             return True
-        same = [layer.values.get("data") for layer in self.nets[trained] if layer.kind == "MemoryData"]
-        for layer in (each for each in self.nets[net] if each.is_data):
-            if layer.kind == "MemoryData" and not any(_same_items(layer.values["data"], each) for each in same):
-                return False
-            if layer.kind != "MemoryData" and request.arrays and not self.inputs.list_file(layer).exists():
-                return False
-        return True
+        training = [_data_of(layer) for layer in self.nets[trained] if layer.is_data]
+        supplied = (each for each in self.nets[net] if each.is_data and (request.arrays or each.kind == "MemoryData"))
+        return all(any(_data_of(layer) is each for each in training) for layer in supplied)
 
     def interval(self, layers: Sequence[Layer], breaks: Sequence[Made]) -> int:
         intervals = []
@@ -153,6 +150,6 @@ class Stages:
         return Goal(metric, policy.flag("higher_better"), policy.number("gamma", 0))
 
 
-def _same_items(first: Any, second: Any) -> bool:
-    listed = isinstance(first, list) and isinstance(second, list)
-    return listed and bool(first) and bool(second) and first[0] is second[0]
+def _data_of(layer: Layer) -> object:
+    data = layer.values.get("data")
+    return data[0] if isinstance(data, list) and data else layer

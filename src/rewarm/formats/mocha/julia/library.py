@@ -303,6 +303,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "@sprintf": _formatted,
     "joinpath": lambda *parts: text_of(posixpath.join(*parts)),
     "dirname": posixpath.dirname,
+    "pwd": lambda: ".",
+    **dict.fromkeys(("abspath", "normpath"), text_of),
     **dict.fromkeys(("length", "endof", "lastindex"), length),
     "isempty": lambda items: length(items) == 0,
     "size": _size,
