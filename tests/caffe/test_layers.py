@@ -193,3 +193,34 @@ def test_silence_hides_a_blob_unless_the_net_has_no_other_output():
     silenced = layer("ReLU") + layer("Silence", "out", "", name="hush")
     assert run(silenced + layer("TanH", tops="other"), data=X).keys() == {"other"}
     assert run(silenced, data=X).keys() == {"out"}
+
+
+def test_proposals_feed_region_pooling():
+    scores, offsets = np.zeros((1, 18, 2, 2)), np.zeros((1, 36, 2, 2))
+    scores[0, 9, 1, 1], scores[0, 9, 1, 0], scores[0, 12, 0, 0] = 0.9, 0.8, 0.7
+    offsets[0, 0, 1] = 1
+    layers = layer("Proposal", "scores offsets size", "rois sure", "proposal_param { post_nms_topn: 2 }")
+    layers += layer("Split", "rois", "shown read")
+    layers += layer("ROIPooling", "data read", "out", "roi_pooling_param { pooled_h: 1 pooled_w: 1 }")
+    found = run(layers, scores=scores, offsets=offsets, size=[[60, 500, 1]], data=X[:1])
+    # The first anchor is 184 x 96 around (24, 24), moved right by its width. Its neighbour overlaps it too much.
+    close(found["shown"], [[0, 116, 0, 300, 59], [0, 0, 0, 72, 59]])
+    close(found["sure"], [[0.9], [0.7]])
+    close(found["out"][1, :, 0, 0], X[0].max((1, 2)))
+
+
+def test_settings_and_fork_fields_survive_in_a_caffemodel_that_is_opened_alone():
+    pool = layer("Pooling", "out", "small", "pooling_param { kernel_size: 2 stride: 2 ceil_mode: false engine: MKL }")
+    expected = run(EDGE_NET + pool, settings={"crop": "aligned"}, data=X[:, :1])["small"]
+    rewarm.load("net.prototxt", settings={"crop": "aligned"}).save("alone.caffemodel")
+    close(predict(rewarm.load("alone.caffemodel"), data=X[:, :1])["small"], expected)
+
+
+def test_the_batch_norms_of_segnet_and_pspnet():
+    scale, bias, mean, variance = np.abs(normal(4, 1, 4, 1, 1))
+    segnet = run(layer("BN", settings="bn_param { bn_mode: INFERENCE }"), caffemodel(out=[scale, bias]), data=X)
+    close(segnet["out"], X * scale + bias)
+    pspnet = run(
+        layer("BN", settings="bn_param { frozen: true }"), caffemodel(out=[scale, bias, mean, variance]), data=X
+    )
+    close(pspnet["out"], (X - mean) / np.sqrt(variance + 1e-5) * scale + bias)

@@ -1,13 +1,15 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from PIL import Image
 
 import rewarm
 from rewarm.errors import RewarmError
 from rewarm.formats.caffe.binary import decode
-from tests.caffe.nets import ON_CPU, caffemodel, inputs, layer, make_project, normal, saved
+from tests.caffe.nets import BODY, ON_CPU, SCORING, caffemodel, inputs, layer, make_project, normal, saved
 
 QUIET = {**ON_CPU, "quiet": True}
 
@@ -172,3 +174,16 @@ def test_random_fillers(filler, mean, deviation):
         "out/weights"
     ]
     assert_allclose((weights.mean(), weights.std()), (mean, deviation), atol=deviation / 20)
+
+
+def test_a_folder_of_pictures_replaces_input_layers_and_databases():
+    for index in range(4):
+        Path("pictures/train", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + index, 30), (index % 2 * 9, 0, 0)).save(f"pictures/train/{'ab'[index % 2]}/{index}.png")
+    shutil.copytree("pictures/train", "pictures/test")
+    cropped = 'data_param { source: "gone" batch_size: 2 } transform_param { crop_size: 7 mean_value: [1, 2, 3] }'
+    for start in (inputs(label=(2,), data=(2, 3, 7, 7)), layer("Data", "", "data label", cropped)):
+        solver = f'net_param {{ {start + BODY + SCORING} }} base_lr: 0.01 lr_policy: "fixed" max_iter: 1 test_iter: 9'
+        run = rewarm.train(saved("solver.prototxt", solver), data="pictures", **QUIET)
+        assert run.model.weights["fc/weights"].shape == (3, 100)
+        assert run.metrics.keys() == {"accuracy", "loss"}

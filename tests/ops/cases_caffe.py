@@ -3,7 +3,7 @@ import numpy as np
 from rewarm.model.ops.convolution import Convolution
 from rewarm.model.ops.criteria import ContrastiveLoss, GainLoss, OneAgainstAllLoss, SigmoidLoss, SmoothL1Loss
 from rewarm.model.ops.pooling import Pool
-from rewarm.model.ops.priors import PriorBoxes, PriorDetections
+from rewarm.model.ops.priors import PriorBoxes, PriorDetections, RegionProposals
 from rewarm.model.ops.selection import Chunk, CropLike, Exceeds, FilterRows, Repeat, TakeRows, TopK
 from rewarm.model.ops.sequences import Recurrence
 from rewarm.model.ops.standardising import Standardise
@@ -53,3 +53,5 @@ def cases(random):
     yield Case(priors, [np.zeros(shape) for shape in maps])
     detections = PriorDetections(3, "centre_size", kept=2)
     yield Case(detections, [(1, 48), random.random((1, 36)), priors.table(maps)])
+    proposals = RegionProposals(((20.0, 10.0), (10.0, 20.0)), least_side=0, kept=2)
+    yield Case(proposals, [(1, 4, 2, 3), 0.1 * random.random((1, 8, 2, 3)), np.array([[32, 48, 1]])])

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rewarm.errors import ModelError, RewarmError
 from rewarm.formats.caffe.definition import Definition, Phase
-from rewarm.formats.caffe.deploy import with_plain_inputs
+from rewarm.formats.caffe.deploy import as_document, with_joined_inputs, with_plain_inputs
 from rewarm.formats.caffe.documents import Documents
 from rewarm.formats.caffe.feeds import Feeder, UnknownShapeError, declared_shapes
 from rewarm.formats.caffe.layer import NetContext, Shared
@@ -24,6 +24,7 @@ from rewarm.formats.request import Request
 from rewarm.model import rules, schedules
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
+from rewarm.model.ops.losses import Accuracy
 from rewarm.model.recipe import Recipe, Stage, Test
 from rewarm.model.record import Shape
 from rewarm.model.sources.base import Split
@@ -32,7 +33,7 @@ _USUAL_SIDES = (32, 224, 227, 256, 299, 300, 28, 64, 96, 112, 128, 48, 24, 12)
 
 
 class Assembly:
-    """`trained_net` is the one whose blobs a solver state lists."""
+    """`trained` names the training net's layers with blobs, in the order that a solver state has them."""
 
     def __init__(
         self,
@@ -48,23 +49,30 @@ class Assembly:
         self.predicting = predicting
         self.shared = Shared(stored, settings.crop)
         self.assumed: Shape = settings.input_shape[-3:]
-        self.trained_net: Net
+        self.trained: tuple[str, ...] = ()
 
     def model(self) -> ModelData:
         try:
             return self.attempt()
-        except UnknownShapeError:
-            for sample in self.usual_shapes():
-                self.assumed = sample
-                with contextlib.suppress(ModelError):
-                    model = self.attempt()
-                    name, shape = next(iter(model.graph.inputs.items()))
-                    self.shared.warnings.append(
-                        f"{self.definition.prediction.file} does not state the size of {name!r}, and its data cannot "
-                        f"be opened. {shape[1:]} is the first usual size that fits; set input_shape for another."
-                    )
-                    return model
-            raise
+        except UnknownShapeError as unknown:
+            return self.with_usual_shape(unknown)
+
+    def with_usual_shape(self, unknown: UnknownShapeError) -> ModelData:
+        failures = []
+        for sample in self.usual_shapes():
+            self.assumed = sample
+            try:
+                model = self.attempt()
+            except ModelError as error:
+                failures.append(f"With {sample}: {error}")
+                continue
+            name, shape = next(iter(model.graph.inputs.items()))
+            self.shared.warnings.append(
+                f"{self.definition.prediction.file} does not state the size of {name!r}, and its data cannot "
+                f"be opened. {shape[1:]} is the first usual size that fits; set input_shape for another."
+            )
+            return model
+        raise UnknownShapeError(f"{unknown}\nNone of the usual sizes fits. {failures[0]}")
 
     def usual_shapes(self) -> Iterator[Shape]:
         """Digits come first, unless a crop or a mean file speaks of photographs."""
@@ -85,7 +93,6 @@ class Assembly:
         )
         strict = set(self.shared.holders) if purpose != "fine-tune" else set()
         if recipe is None:
-            self.trained_net = net
             recipe = self.optional_recipe()
         source = next(iter(feeding_layers(self.predicting)), None)
         model = ModelData(
@@ -112,23 +119,25 @@ class Assembly:
     def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[Net, Feeder]:
         feeder = self.feeder(phase, split, required=self.request.purpose != "predict")
         context = NetContext(title, phase.file, phase.state.phase, self.shared)
-        return build_net(phase.layers, context, feeder, scored=True), feeder
+        layers = phase.layers if self.request.data is None else with_joined_inputs(phase.layers)
+        return build_net(layers, context, feeder, scored=True), feeder
 
     def test(self, index: int, phase: Phase) -> Test:
-        self.last_net, feeder = self.scored_net(phase, f"test{index}", "test")
+        net, feeder = self.scored_net(phase, f"test{index}", "test")
+        scores = net.graph.losses or any(isinstance(node.op, Accuracy) for node in net.graph.nodes)
+        if self.request.data and not scores:
+            raise ModelError(f"{phase.file} has no Accuracy or loss layer to test with. Pass the train_val net.")
         # A test_iter is meant for the definition's own data; other data gets one whole pass.
         replaced = self.request.data is not None or self.request.arrays is not None
-        return Test(
-            self.last_net.graph, tuple(feeder.sources), self.settings.test_iter or (0 if replaced else phase.batches)
-        )
+        return Test(net.graph, tuple(feeder.sources), 0 if replaced else phase.batches)
 
     def optional_recipe(self) -> Recipe | None:
         """Prediction needs none, but a profile or a later run can use it."""
-        before = Shared(**{name: copy.copy(value) for name, value in vars(self.shared).items()}), self.trained_net
+        before = Shared(**{name: copy.copy(value) for name, value in vars(self.shared).items()})
         with contextlib.suppress(RewarmError):
             if self.definition.solver or any(map(is_loss, self.definition.training.layers)):
                 return self.recipe()
-        self.shared, self.trained_net = before
+        self.shared, self.trained = before, ()
         return None
 
     def recipe(self) -> Recipe:
@@ -136,10 +145,9 @@ class Assembly:
         idle = (rules.Update(rules.Momentum()), schedules.Fixed(0.0), 0)
         if self.request.purpose == "test":
             tests = tuple(self.test(*each) for each in enumerate(definition.tests or [definition.prediction]))
-            self.trained_net = self.last_net
             return Recipe((Stage("test", tests[0].graph, tests[0].sources, (), *idle, tests=tests),))
-        self.trained_net, feeder = self.scored_net(definition.training, "training", "train")
-        graph, sources = self.trained_net.graph, tuple(feeder.sources)
+        net, feeder = self.scored_net(definition.training, "training", "train")
+        graph, sources, self.trained = net.graph, tuple(feeder.sources), tuple(net.holders)
         if not graph.losses:
             raise ModelError(
                 f"{definition.training.file} has no loss in the TRAIN phase. Train with the train_val net."
@@ -168,19 +176,10 @@ class Assembly:
         )
 
     def documents(self, layers: list[Message]) -> Documents:
-        definition = self.definition
-        unchanged = definition.text and list(map(id, layers)) == list(map(id, definition.prediction.layers))
-        unchanged = unchanged and not any(layer.blobs for layer in layers) and not self.settings.state.values
-        bare = [layer.changed(include=None, exclude=None, blobs=None) for layer in layers]
-        net = Message("Net", name=definition.prediction.net.name, layer=bare)
-        return Documents(
-            definition.text if unchanged else render(net),
-            render(definition.solver.changed(net_param=None, train_net_param=None, test_net_param=None))
-            if definition.solver
-            else "",
-            self.shared.holders,
-            tuple(self.trained_net.holders),
-        )
+        solver = self.definition.solver or Message("Solver")
+        bare_solver = solver.changed(net_param=None, train_net_param=None, test_net_param=None)
+        net = as_document(self.definition, layers, self.shared.crop_offsets)
+        return Documents(net, render(bare_solver), self.shared.holders, self.trained)
 
     def notes(self, recipe: Recipe | None) -> tuple[str, ...]:
         if self.request.arrays is not None and recipe and recipe.stages[0].tests and self.request.purpose != "test":

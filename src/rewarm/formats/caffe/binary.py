@@ -62,8 +62,8 @@ def _whole(value: int, field: Field) -> Any:
         names = ENUMS[field.type]
         if value < len(names) and names[value]:
             return names[value]
-        if field.type == "v1_type":
-            return f"V1 type {value}"
+        if field.type in ("v1_type", "engine"):
+            return f"V1 type {value}" if field.type == "v1_type" else "DEFAULT"
         raise wire.WireError(f"{field.name} has the unknown value {value}")
     return bool(value) if field.type == "bool" else wire.signed(value) if field.type == "int" else value % 2**32
 

@@ -1,13 +1,22 @@
 """The net that predicts: data layers become inputs, and the scores become outputs."""
 
+import math
 from collections.abc import Mapping
 
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.definition import Definition
 from rewarm.formats.caffe.feeds import Feeder, declared_shapes
+from rewarm.formats.caffe.layer import refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import feeding_layers, with_borrowed_inputs, without_scoring
+from rewarm.formats.caffe.selection import (
+    active_layers,
+    feeding_layers,
+    merged_state,
+    with_borrowed_inputs,
+    without_scoring,
+)
+from rewarm.formats.caffe.text import render
 from rewarm.model.record import Shape
 
 
@@ -43,5 +52,35 @@ def with_plain_inputs(
         settings = Message("input_param", shape=[shape_message(shapes[top]) for top in tops])
         plain = Message("Layer", layer.place, name=layer.name, type="Input", top=tops, input_param=settings)
         # Caffe ignores it on an Input layer, and it keeps the scale and the mean with the model.
-        replacements[id(layer)] = plain.changed(transform_param=layer.stated("transform_param"))
-    return [replacements.get(id(layer), layer) for layer in layers]
+        replacements[layer] = plain.changed(transform_param=layer.stated("transform_param"))
+    return [replacements.get(layer, layer) for layer in layers]
+
+
+def with_joined_inputs(layers: list[Message]) -> list[Message]:
+    """A data set gives samples and labels together, so it needs one layer that has both as its tops."""
+    feeding = feeding_layers(layers)
+    if len(feeding) < 2:
+        return layers
+    first, second, *others = feeding
+    shapes = declared_shapes(first) | declared_shapes(second)
+    if others or {first.type, second.type} != {"Input"} or len(shapes) != 2:
+        raise refusal(second, "is a second source of data, and --data can replace only one. Edit the net's sources.")
+    tops = sorted(shapes, key=lambda top: -math.prod(shapes[top]))
+    joined = first.changed(
+        top=tops, input_param=Message("input_param", shape=[shape_message(shapes[top]) for top in tops])
+    )
+    return [joined, *(layer for layer in layers if layer is not first and layer is not second)]
+
+
+def as_document(definition: Definition, layers: list[Message], crop_offsets: Mapping[Message, Shape]) -> str:
+    """Return the source text if Caffe would make the same net of it, and otherwise spell `layers` out."""
+    net = definition.prediction.net
+    as_written = active_layers(net, merged_state("TEST", net.state.changed(phase=None)))
+    if definition.text and layers == as_written and not any(layer.blobs or layer in crop_offsets for layer in layers):
+        return definition.text
+    spelled = []
+    for layer in layers:
+        if layer in crop_offsets:
+            layer = layer.changed(crop_param=layer.crop_param.changed(offset=list(crop_offsets[layer])))
+        spelled.append(layer.changed(include=None, exclude=None, blobs=None))
+    return render(Message("Net", name=net.name, layer=spelled))

@@ -18,6 +18,8 @@ from rewarm.model.record import Shape, Table
 from rewarm.model.sources.base import Generated, Source, Split, Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
 
+_USUAL_FRAME, _USUAL_CROPS = 256, (224, 227)
+
 
 class UnknownShapeError(DataError):
     """Neither the definition nor any data says how large an input is."""
@@ -120,6 +122,8 @@ class Feeder:
         from rewarm.data.batches import input_shapes
 
         self.sources.append(self.source(layer, declared))
+        if not self.required and layer.type != "HDF5Data" and all(self.stated_sample(layer)):
+            return self.guessed(layer)  # opening a large data set takes time, and could tell no more
         with contextlib.suppress(*() if self.required else (RewarmError,)):
             shapes = input_shapes(self.sources[-1])
             return {top: tuple(shapes[top]) for top in layer.top}
@@ -159,6 +163,8 @@ class Feeder:
         source: Source = Hdf5Rows(path, tops, batch, shuffle)
         if layer.type != "HDF5Data":
             channels, size = self.pictures(layer, next(iter(declared.values()), ()))
+            if self.data and not size:
+                channels, size = self.prepared_pictures(layer)
             root = self.root(layer, path)
             source = LabelledSamples(path, tops, batch, self.transform(layer), shuffle, None, root, channels, size)
         return (source.reading(str(self.data.absolute()), self.split) if self.data else None) or source
@@ -186,13 +192,25 @@ class Feeder:
             return 3 if listed.is_color else 1, (listed.new_height, listed.new_width) if listed.new_height else ()
         return 3 if settings.force_color or layer.data_param.force_encoded_color else int(settings.force_gray), ()
 
-    def guessed(self, layer: Message) -> dict[str, Shape]:
+    def prepared_pictures(self, layer: Message) -> tuple[int, Shape]:
+        """Other pictures must be brought to the form that the net's own data set was made in."""
+        (channels, size), crop = self.stated_sample(layer, cropped=False), layer.transform_param.crop_size
+        if len(self.assumed) == 3:
+            channels, size = self.assumed[0], size or (() if crop else self.assumed[1:])
+        frame = _USUAL_FRAME if crop in _USUAL_CROPS else crop * 8 // 7
+        return channels, size or ((frame, frame) if crop else ())
+
+    def stated_sample(self, layer: Message, cropped: bool = True) -> tuple[int, Shape]:
+        """Return the channels and the size of a sample, as far as the definition tells; 0 and () otherwise."""
         crop, mean = layer.transform_param.crop_size, mean_of(layer, self.file, False)
         channels, size = self.pictures(layer, ())
         if mean is not None and mean.shape != (1, 1, 1):
             channels = channels or mean.shape[0]
             size = size or (mean.shape[1:] if layer.transform_param.mean_file else ())
-        size = (crop, crop) if crop else size
+        return channels, (crop, crop) if crop and cropped else size
+
+    def guessed(self, layer: Message) -> dict[str, Shape]:
+        channels, size = self.stated_sample(layer)
         sample = (channels, *size)
         if not (channels and size):
             if not self.assumed:

@@ -57,11 +57,11 @@ def matched_weights(
     return weights, tuple(unmatched)
 
 
-def history_order(holders: Iterable[Holder]) -> list[Slot]:
+def history_order(holders: Mapping[str, Holder], trained: Iterable[str]) -> list[Slot]:
     """Return the blobs that a solver keeps history for: all of the training net's, a shared one once."""
     owners: dict[object, Slot] = {}
-    for holder in holders:
-        for slot in holder.slots:
+    for label in trained:
+        for slot in holders[label].slots:
             owners.setdefault(slot.key or object(), slot)
     return list(owners.values())
 

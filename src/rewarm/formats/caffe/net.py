@@ -32,17 +32,17 @@ class Net:
 
 
 def require_known(layers: Sequence[Message], file: Path) -> None:
-    unknown: dict[str, dict[int, Message]] = {}
+    unknown: dict[str, dict[Message, None]] = {}
     for layer in layers:
         if layer.type not in translators() and layer.type not in _SOURCES:
             python = layer.python_param
             title = f"Python ({python.module}.{python.layer})" if layer.type == "Python" else layer.type or "no type"
-            unknown.setdefault(title, {})[id(layer)] = layer
+            unknown.setdefault(title, {})[layer] = None
     if not unknown:
         return
     lines = []
     for title, found in list(unknown.items())[:_MOST_LISTED]:
-        first, *others = found.values()
+        first, *others = found
         near = next((each for each in (*translators(), *_SOURCES) if _alike(each, title)), "")
         lines.append(
             f"\n  {title}: {first.name!r} at {first.place}"
@@ -63,14 +63,14 @@ def _alike(known: str, found: str) -> bool:
 def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes, scored: bool) -> Net:
     """A `scored` net is one to train or test. Its outputs are in Caffe's order, and no input is among them."""
     require_known(layers, net.file)
-    feeding = set(map(id, feeding_layers(layers)))
+    feeding = set(feeding_layers(layers))
     ends: dict[str, None] = {}
     for spec in layers:
         net.builder.place = spec.place
         if spec.type not in (EXTRA_TRANSLATORS.get() or ()):
             _note_unknown_fields(spec, net.shared)
         spec = _with_loss_top(spec, net) if is_loss(spec) and not spec.top else spec
-        if id(spec) in feeding:
+        if spec in feeding:
             for top, shape in input_shapes(spec).items():
                 net.builder.input(top, shape)
         else:

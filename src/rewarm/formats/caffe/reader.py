@@ -47,7 +47,7 @@ def read(request: Request) -> ModelData:
     return dataclasses.replace(
         model,
         progress=Progress(step=state.iteration, samples=samples),
-        slots=matched_history(state, history_order(assembly.trained_net.holders.values()), stage, request.weights),
+        slots=matched_history(state, history_order(assembly.shared.holders, assembly.trained), stage, request.weights),
         notes=(*model.notes, note),
     )
 

@@ -1,7 +1,8 @@
 """The fields of Caffe's messages.
 
 A field is written "number name type[=default]". A type that ends in * is repeated, and a number of 0 means
-that the field has no agreed place in binary files.
+that the field has no place in binary files. Numbers from 20001 on are rewarm's own, for fields that forks number
+each in their own way.
 """
 
 import functools
@@ -50,10 +51,10 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
     "convolution": (106, 10, """1 num_output uint, 2 bias_term bool=true, 3 pad uint*, 4 kernel_size uint*,
         5 group uint=1, 6 stride uint*, 7 weight_filler Filler, 8 bias_filler Filler, 9 pad_h uint, 10 pad_w uint,
         11 kernel_h uint, 12 kernel_w uint, 13 stride_h uint, 14 stride_w uint, 15 engine engine, 16 axis int=1,
-        17 force_nd_im2col bool, 18 dilation uint*, 0 hole uint*"""),
+        17 force_nd_im2col bool, 18 dilation uint*, 20001 hole uint*"""),
     "data": (107, 11, f"""1 source text, 4 batch_size uint, 7 rand_skip uint, 8 backend backend,
         9 force_encoded_color bool, 10 prefetch uint, 0 shuffle bool, {_OLD_TRANSFORM}"""),
-    "dropout": (108, 12, "1 dropout_ratio float=0.5, 0 scale_train bool=true, 0 engine engine"),
+    "dropout": (108, 12, "1 dropout_ratio float=0.5, 20001 scale_train bool=true, 0 engine engine"),
     "dummy_data": (109, 26, """1 data_filler Filler*, 2 num uint*, 3 channels uint*, 4 height uint*, 5 width uint*,
         6 shape Shape*"""),
     "eltwise": (110, 24, "1 operation combination=SUM, 2 coeff float*, 3 stable_prod_grad bool"),
@@ -72,7 +73,8 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
     "mvn": (120, 34, "1 normalize_variance bool=true, 2 across_channels bool, 3 eps float=1e-9"),
     "pooling": (121, 19, """1 pool pool, 2 kernel_size uint, 3 stride uint=1, 4 pad uint, 5 kernel_h uint,
         6 kernel_w uint, 7 stride_h uint, 8 stride_w uint, 9 pad_h uint, 10 pad_w uint, 11 engine engine,
-        12 global_pooling bool, 13 round_mode rounding, 0 ceil_mode bool=true, 0 torch_pooling bool"""),
+        12 global_pooling bool, 13 round_mode rounding, 20001 ceil_mode bool=true,
+        20002 torch_pooling bool"""),
     "power": (122, 21, "1 power float=1, 2 scale float=1, 3 shift float"),
     "relu": (123, 30, "1 negative_slope float, 2 engine engine"),
     "sigmoid": (124, 38, "1 engine engine"),
@@ -113,9 +115,11 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
     "detection_output": (204, 0, """1 num_classes uint, 2 share_location bool=true, 3 background_label_id int,
         4 nms_param Suppression, 5 save_output_param SavedOutput, 6 code_type coding=CORNER, 7 keep_top_k int=-1,
         8 variance_encoded_in_target bool, 9 confidence_threshold float=-inf, 0 visualize bool,
-        0 visualize_threshold float, 0 save_file text, 0 clip bool"""),
+        0 visualize_threshold float, 0 save_file text, 20001 clip bool"""),
     "norm": (206, 0, """1 across_spatial bool=true, 2 scale_filler Filler, 3 channel_shared bool=true,
         4 eps float=1e-10"""),
+    "proposal": (201, 0, """1 feat_stride uint=16, 2 base_size uint=16, 3 min_size uint=16, 4 ratio float*,
+        5 scale float*, 6 pre_nms_topn uint=6000, 7 post_nms_topn uint=300, 8 nms_thresh float=0.7"""),
     "roi_pooling": (8266711, 0, "1 pooled_h uint, 2 pooled_w uint, 3 spatial_scale float=1"),
     "smooth_l1_loss": (8266712, 0, "1 sigma float=1"),
     "psroi_pooling": (10002, 0, "1 spatial_scale float=1, 2 output_dim int, 3 group_size int"),
@@ -139,6 +143,7 @@ FORK_SETTINGS: Mapping[str, str] = {
     "Normalize": "norm_param",
     "Permute": "permute_param",
     "PriorBox": "prior_box_param",
+    "Proposal": "proposal_param",
     "PSROIPooling": "psroi_pooling_param",
     "ROIPooling": "roi_pooling_param",
     "ShuffleChannel": "shuffle_channel_param",

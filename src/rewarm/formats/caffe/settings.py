@@ -16,21 +16,20 @@ class Settings:
     crop: str
     state: Message
     input_shape: Shape
-    test_iter: int | None
     more_weights: tuple[str, ...]
 
     @classmethod
     def of(cls, request: Request) -> "Settings":
-        request.require_known_settings("crop", "input_shape", "level", "more_weights", "stage", "test_iter")
+        request.require_known_settings("crop", "input_shape", "level", "more_weights", "stage")
         given = request.settings
         crop = str(given.get("crop", "")).replace("center", "centre")
         if crop and crop not in CROP_RULES:
             raise RewarmError(f"The setting crop is one of {', '.join(CROP_RULES)}, not {crop!r}.")
-        level, test_iter, shape = (_numbers(name, given.get(name)) for name in ("level", "test_iter", "input_shape"))
-        if min((*test_iter, *shape), default=1) < 1:
-            raise RewarmError("The settings input_shape and test_iter take positive numbers.")
+        level, shape = (_numbers(name, given.get(name)) for name in ("level", "input_shape"))
+        if min(shape, default=1) < 1:
+            raise RewarmError("The setting input_shape takes positive numbers.")
         state = Message("State").changed(stage=_items(given.get("stage")) or None, level=level[0] if level else None)
-        return cls(crop, state, shape, test_iter[0] if test_iter else None, tuple(_items(given.get("more_weights"))))
+        return cls(crop, state, shape, tuple(_items(given.get("more_weights"))))
 
 
 def _items(value: Any, separators: str = ",") -> list[str]:

@@ -158,6 +158,8 @@ def _scalar(text: str, type_: str) -> Any:
             return float(re.sub(r"(?<=[0-9.])[fF]$", "", text))
         except ValueError:
             return None
+    if type_ == "engine":  # forks add their own, and none changes a result
+        return text if text in ENUMS[type_] else "DEFAULT"
     number = _integer(text)
     if type_ in ("int", "uint"):
         return None if number is None or (number < 0 and type_ == "uint") else number

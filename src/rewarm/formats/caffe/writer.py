@@ -99,7 +99,7 @@ def _write_hdf5_weights(blobs: Blobs, documents: Documents, path: Path) -> None:
 def _write_solver_state(model: ModelData, documents: Documents, path: Path) -> None:
     if model.progress is None or model.recipe is None:
         raise FormatError(f"{path}: this model is no snapshot of a run, so it has no solver state. Save a .caffemodel.")
-    order = history_order(documents.holders[label] for label in documents.trained)
+    order = history_order(documents.holders, documents.trained)
     history = [
         model.slots.get(slot_name(name, slot.key), np.zeros(slot.shape, np.float32)).reshape(slot.shape)
         for name in model.recipe.stages[0].update.rule.slots

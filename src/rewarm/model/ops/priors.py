@@ -105,26 +105,71 @@ class PriorDetections(HostOp):
                 found = np.flatnonzero(passing[:, label])
                 found = found[np.argsort(-scores[found, label], kind="stable")[: self.candidates]]
                 own = boxes[:, 0 if self.shared_boxes else label]
-                found = found[self.survivors(own[found])]
+                found = found[survivors(own[found], self.overlap, self.kept, self.tightening)]
                 rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
         table = np.concatenate(rows)
         return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
 
-    def survivors(self, boxes: np.ndarray) -> list[int]:
-        """Return the indices of the boxes, which come best first, that overlap no better survivor too much."""
-        left, top, right, bottom = np.ascontiguousarray(boxes.T, np.float64)
-        areas = (right - left).clip(0) * (bottom - top).clip(0)
-        worst, allowed = np.zeros(len(boxes)), self.overlap
-        kept: list[int] = []
-        for at in range(len(boxes)):
-            if worst[at] > allowed:
-                continue
-            kept.append(at)
-            if len(kept) == self.kept:
-                break
-            width = np.maximum(np.minimum(right, right[at]) - np.maximum(left, left[at]), 0)
-            shared = width * np.maximum(np.minimum(bottom, bottom[at]) - np.maximum(top, top[at]), 0)
-            np.maximum(worst, shared / np.maximum(areas + areas[at] - shared, 1e-300), out=worst)
-            if self.tightening < 1 and allowed > 0.5:
-                allowed *= self.tightening
-        return kept
+
+@record("region_proposals")
+class RegionProposals(HostOp):
+    """The likeliest regions of one picture, from (scores, offsets, (height, width, zoom)) over a grid of anchors.
+
+    `anchors` are (width, height) around `centre` + `step` * cell; pixel ranges include their ends. The
+    second half of the scores' channels is read. The outputs are rows of (0, x0, y0, x1, y1), best first,
+    and their scores. Regions with a side under `least_side` * zoom are dropped.
+    """
+
+    anchors: tuple[tuple[float, float], ...]
+    centre: float = 8.0
+    step: int = 16
+    least_side: int = 16
+    overlap: float = 0.7
+    candidates: int = 6000
+    kept: int = 300
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        scores, offsets, picture = inputs
+        count = len(self.anchors)
+        fits = len(scores) == 4 and scores[:2] == (1, 2 * count) and offsets == (1, 4 * count, *scores[2:])
+        require(
+            fits, f"{count} anchors need one picture with {2 * count} channels of scores and {4 * count} of offsets"
+        )
+        require(math.prod(picture) >= 3, "the third input must hold the picture's height, width and zoom")
+        most = min(self.kept, self.candidates, count * math.prod(scores[2:]))
+        require(most > 0, "it must keep at least one region")
+        return [(most, 5), (most, 1)]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        (rows, columns), (height, width, zoom) = inputs[0].shape[2:], inputs[2].ravel()[:3]
+        scores = inputs[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
+        offsets = inputs[1][0].transpose(1, 2, 0).reshape(rows, columns, -1, 4)
+        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)[:, :, None]
+        centres = self.centre + self.step * cells + offsets[..., :2] * self.anchors
+        halves = np.exp(offsets[..., 2:].clip(max=40)) * self.anchors / 2
+        boxes = np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4)
+        boxes = boxes.clip(0, (width - 1, height - 1) * 2)
+        found = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_side * zoom).all(1))
+        found = found[np.argsort(-scores[found], kind="stable")[: self.candidates]]
+        found = found[survivors(boxes[found] + (0, 0, 1, 1), self.overlap, self.kept)]
+        return [np.pad(boxes[found], ((0, 0), (1, 0))).astype(np.float32), scores[found, None]]
+
+
+def survivors(boxes: np.ndarray, allowed: float, most: int | None, tightening: float = 1.0) -> list[int]:
+    """Return the indices of the boxes, which come best first, that overlap no better survivor too much."""
+    left, top, right, bottom = np.ascontiguousarray(boxes.T, np.float64)
+    areas = (right - left).clip(0) * (bottom - top).clip(0)
+    worst = np.zeros(len(boxes))
+    kept: list[int] = []
+    for at in range(len(boxes)):
+        if worst[at] > allowed:
+            continue
+        kept.append(at)
+        if len(kept) == most:
+            break
+        width = np.maximum(np.minimum(right, right[at]) - np.maximum(left, left[at]), 0)
+        shared = width * np.maximum(np.minimum(bottom, bottom[at]) - np.maximum(top, top[at]), 0)
+        np.maximum(worst, shared / np.maximum(areas + areas[at] - shared, 1e-300), out=worst)
+        if tightening < 1 and allowed > 0.5:
+            allowed *= tightening
+    return kept

@@ -109,8 +109,10 @@ def crop(layer: Layer) -> None:
     if not offsets:
         offsets = (0,) * cropped
         aligned = _aligning_offsets(layer) if (axis, cropped) == (2, 2) else None
-        if aligned is not None and rule in ("aligned", "centre"):
-            offsets = aligned if rule == "aligned" else None
+        if aligned is not None and rule == "aligned":
+            offsets = layer.net.shared.crop_offsets[layer.spec] = aligned
+        elif aligned is not None and rule == "centre":
+            offsets = None
         elif aligned is not None and any(aligned) and not rule:
             layer.warn(
                 "has no offset after a Deconvolution. BVLC Caffe keeps the top left corner, as is done here; "

@@ -1,11 +1,11 @@
-"""The prior boxes and the detections of SSD."""
+"""The prior boxes and detections of SSD, and the proposals of Faster R-CNN."""
 
 import math
 from typing import Literal
 
 from rewarm import limits
 from rewarm.formats.caffe.layer import Layer, translates
-from rewarm.model.ops.priors import PriorBoxes, PriorDetections
+from rewarm.model.ops.priors import PriorBoxes, PriorDetections, RegionProposals
 
 _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER": "corner",
@@ -69,3 +69,27 @@ def detection_output(layer: Layer) -> None:
         settings.clip,
     )
     layer.top(op, *layer.inputs[:3])
+
+
+@translates("Proposal", bottoms=(3, 3), tops=(1, 2))
+def proposal(layer: Layer) -> None:
+    settings = layer.spec.proposal_param
+    ratios, scales = settings.ratio or [0.5, 1, 2], settings.scale or [8, 16, 32]
+    limits.require_within(len(ratios) + len(scales), _MOST_SIZES, f"{settings.place}: the number of ratios and scales")
+    layer.require(all(1e-6 < each < 1e6 for each in (*ratios, *scales)), "needs positive ratios and scales.")
+    widths = [round(settings.base_size / math.sqrt(ratio)) for ratio in ratios]
+    anchors = tuple(
+        (width * scale, round(width * ratio) * scale)
+        for width, ratio in zip(widths, ratios, strict=True)
+        for scale in scales
+    )
+    op = RegionProposals(
+        anchors,
+        settings.base_size / 2,
+        settings.feat_stride,
+        settings.min_size,
+        settings.nms_thresh,
+        settings.pre_nms_topn,
+        settings.post_nms_topn,
+    )
+    layer.top(op, *layer.inputs)

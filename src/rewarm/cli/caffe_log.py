@@ -1,0 +1,143 @@
+"""Caffe's log lines, as its own and other people's log parsers expect them."""
+
+import collections
+import datetime
+import os
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rewarm.files.text import printable
+from rewarm.model.graph import Graph
+from rewarm.model.recipe import Stage
+from rewarm.report.events import Event
+from rewarm.report.profile import Profile
+
+_PASSES = ("forward", "backward")
+
+
+class Log:
+    """Writes to standard error, and to caffe.INFO in `folder` if there is one."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.file = folder / "caffe.INFO" if folder else None
+        if folder:
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def __call__(self, text: str, source: str = "caffe.cpp", level: str = "I") -> None:
+        # Parsers count columns, so the prefix has the four that Caffe's has.
+        prefix = f"{level}{datetime.datetime.now():%m%d %H:%M:%S.%f} {os.getpid():5} {source}:0]"
+        lines = "".join(f"{prefix} {line}\n" for line in printable(text).split("\n"))
+        print(lines, end="", file=sys.stderr, flush=True)
+        if self.file:
+            with self.file.open("a", encoding="utf-8") as file:
+                file.write(lines)
+
+
+def loss_weight(graph: Graph, name: str) -> float:
+    return sum(loss.reported_weight for loss in graph.losses if loss.reported == graph.value(name))
+
+
+def numbers(outputs: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+    return ((name, float(value)) for name in sorted(outputs) for value in np.ravel(outputs[name]))
+
+
+def output_lines(outputs: Mapping[str, Any], graph: Graph) -> Iterator[str]:
+    for name, value in numbers(outputs):
+        weight = loss_weight(graph, name)
+        yield f"{name} = {value:g}" + (f" (* {weight:g} = {weight * value:g} loss)" if weight else "")
+
+
+def benchmark_lines(profile: Profile) -> Iterator[str]:
+    """Yield what `caffe time` prints."""
+    yield f"Use {profile.placement}"
+    yield from profile.notes
+    yield "The whole times include the update of the weights." if profile.train else "There is no backward pass."
+    yield "*** Benchmark begins ***"
+    yield f"Testing for {len(profile.runs)} iterations."
+    for number, seconds in enumerate(profile.runs, 1):
+        yield f"Iteration: {number} forward-backward time: {seconds * 1e3:g} ms."
+    yield "Average time per layer: "
+    spent: dict[str, dict[str, float]] = collections.defaultdict(lambda: dict.fromkeys(_PASSES, 0.0))
+    for row in profile.rows:
+        if row.phase in _PASSES:
+            spent["+".join(row.layers)][row.phase] += row.device_time * 1e3
+    for layer, passes in spent.items():
+        yield from (f"{layer:>10}\t{name}: {passes[name]:g} ms." for name in _PASSES if layer)
+    for name in _PASSES:
+        yield f"Average {name.title()} pass: {sum(passes[name] for passes in spent.values()):g} ms."
+    yield f"Average Forward-Backward: {np.mean(profile.runs) * 1e3:g} ms."
+    yield f"Total Time: {sum(profile.runs) * 1e3:g} ms."
+    yield "*** Benchmark ends ***"
+
+
+class SolverLog:
+    """A listener that prints what `caffe train` does.
+
+    Caffe tests the final weights after it has saved them, so the last tests wait for `finish`.
+    """
+
+    def __init__(self, log: Log, stage: Stage, policy: str, average_loss: int) -> None:
+        self.log, self.stage, self.policy = log, stage, policy
+        self.recent: collections.deque[float] = collections.deque(maxlen=max(average_loss, 1))
+        self.shown_at, self.shown_step = time.perf_counter(), 0
+        self.last_tests: list[Event] = []
+        self.folder: Path | None = None
+
+    def __call__(self, event: Event) -> None:
+        if event.kind == "start":
+            self.folder = Path(event["folder"]) if event["folder"] else None
+            self.log(
+                f"Use {event['device']} ({event['description']}) with the {event['engine']} engine: {event['reason']}"
+            )
+            self.log(f"Native snapshots and the event log go to {event['folder']}")
+        elif event.kind in ("note", "warning"):
+            self.log(event["text"], level="W" if event.kind == "warning" else "I")
+        elif event.kind == "stage":
+            self.shown_at, self.shown_step = time.perf_counter(), event["step"]
+        elif event.kind == "steps":
+            self.steps(event)
+        elif event.kind == "test" and event["step"] >= self.stage.steps:
+            self.last_tests.append(event)
+        elif event.kind == "test":
+            self.test(event["step"], event["index"], event["metrics"])
+
+    def begin(self, name: str) -> None:
+        self.log("Starting Optimization")
+        self.log(f"Solving {name}", "solver.cpp")
+        self.log(f"Learning Rate Policy: {self.policy}", "solver.cpp")
+
+    def displays(self, step: int) -> bool:
+        return self.stage.report_every > 0 and step % self.stage.report_every == 0
+
+    def steps(self, event: Event) -> None:
+        self.recent.extend(event["losses"])
+        step, now = event["step"] - 1, time.perf_counter()
+        if not event["losses"] or not self.displays(step):
+            return
+        lapse = now - self.shown_at
+        speed = f"{(step - self.shown_step) / (lapse or 1):g} iter/s, {lapse:g}s/{self.stage.report_every} iters"
+        self.shown_at, self.shown_step = now, step
+        self.log(f"Iteration {step} ({speed}), loss = {np.mean(self.recent):g}", "solver.cpp")
+        for index, line in enumerate(output_lines(event["outputs"], self.stage.graph)):
+            self.log(f"    Train net output #{index}: {line}", "solver.cpp")
+        self.log(f"Iteration {step}, lr = {event['rates'][-1]:g}", "sgd_solver.cpp")
+
+    def test(self, step: int, net: int, metrics: Mapping[str, Any]) -> None:
+        self.log(f"Iteration {step}, Testing net (#{net})", "solver.cpp")
+        for index, line in enumerate(output_lines(metrics, self.stage.tests[net].graph)):
+            self.log(f"    Test net output #{index}: {line}", "solver.cpp")
+
+    def finish(self, step: int, loss: float | None) -> None:
+        """`loss` is that of the final weights on the next batch."""
+        if loss is not None:
+            self.recent.append(loss)
+            self.log(f"Iteration {step}, loss = {np.mean(self.recent):g}", "solver.cpp")
+        for event in self.last_tests:
+            self.test(event["step"], event["index"], event["metrics"])
+        self.log("Optimization Done.", "solver.cpp")
+        self.log("Optimization Done.")

@@ -1,0 +1,142 @@
+"""`rewarm caffe train`: an ordinary run, with Caffe's log, snapshot names and signals."""
+
+import argparse
+import contextlib
+import itertools
+import signal
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rewarm.api.training import open_bench, prepare_training
+from rewarm.cli.caffe_log import Log, SolverLog
+from rewarm.formats import caffe
+from rewarm.model.model import ModelData
+from rewarm.model.schedules import Fixed
+from rewarm.training.budget import parse_size
+from rewarm.training.loop import due
+from rewarm.training.options import Outcome, RunOptions
+from rewarm.training.run import recipe_of, run_training
+
+
+def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None, settings: dict[str, Any]) -> None:
+    log(f"Initializing solver from {flags.solver}", "solver.cpp")
+    model, options = prepare_training(
+        flags.solver, weights=weights, resume=flags.snapshot, data=flags.data, out=flags.out, settings=settings
+    )
+    if flags.snapshot or weights:
+        log(f"Resuming from {flags.snapshot}" if flags.snapshot else f"Finetuning from {flags.weights}")
+    solver, [stage] = caffe.solver_of(model), recipe_of(model).stages
+    prefix = caffe.snapshot_prefix(solver, Path(flags.solver))
+    prefix = Path(flags.out, prefix.name) if flags.out else prefix
+    listener, snapshots = SolverLog(log, stage, solver.lr_policy, solver.average_loss), Snapshots(log, prefix, model)
+    log(f"Snapshots go to {prefix}_iter_N.caffemodel and .solverstate")
+    options = replace(
+        options,
+        device=device or ("cpu" if solver.solver_mode == "CPU" else "auto"),
+        engine=flags.engine,
+        memory_limit=parse_size(flags.memory_limit),
+        folder=options.folder if flags.out or solver.snapshot_prefix else Path(f"{prefix}_run"),
+        listeners=[listener],
+        on_snapshot=snapshots.write,
+    )
+    listener.begin(model.origin.name)
+    step = model.progress.step if model.progress else 0
+    if stage.tests and 0 < step < stage.steps and due(step, stage.test_every):
+        with open_bench(
+            model, None, None, options.device.split(",")[0], options.engine, flags.memory_limit, quiet=True
+        ) as bench:
+            for index, result in enumerate(bench.score(model)):
+                listener.test(step, index, result.metrics)
+    try:
+        outcome = _run_through_signals(model, options, flags, listener, snapshots)
+    except KeyboardInterrupt:
+        log("Optimization stopped early.", "solver.cpp")
+        raise
+    assert outcome.model.progress
+    step = outcome.model.progress.step
+    listener.finish(step, _next_loss(outcome, options) if listener.displays(step) else None)
+
+
+class Snapshots:
+    """Writes each snapshot as Caffe's pair of files. Older files of those names are kept as NAME.~1~."""
+
+    def __init__(self, log: Log, prefix: Path, model: ModelData) -> None:
+        self.log, self.prefix, self.solver = log, prefix, caffe.solver_of(model)
+        self.keeps_latest = False
+        self.latest: ModelData | None = None
+
+    def write(self, model: ModelData) -> None:
+        assert model.progress
+        step, solver = model.progress.step, self.solver
+        self.latest = model if self.keeps_latest else None
+        if step >= solver.max_iter and not solver.snapshot_after_train and not due(step, solver.snapshot):
+            return
+        suffix, form = (".h5", "HDF5") if solver.snapshot_format == "HDF5" else ("", "binary proto")
+        weights, state = (Path(f"{self.prefix}_iter_{step}.{kind}{suffix}") for kind in ("caffemodel", "solverstate"))
+        if weights.exists() or state.exists():
+            self.set_aside(weights, state)
+        self.log(f"Snapshotting to {form} file {weights}", "solver.cpp")
+        self.log(f"Snapshotting solver state to {form} file {state}", "sgd_solver.cpp")
+        caffe.write(model, state)
+
+    def set_aside(self, *paths: Path) -> None:
+        endings = (f".~{number}~" for number in itertools.count(1))
+        ending = next(each for each in endings if not any(Path(f"{path}{each}").exists() for path in paths))
+        for path in filter(Path.exists, paths):
+            self.log(f"Keeping the older {path} as {path.rename(f'{path}{ending}')}", level="W")
+
+
+def _run_through_signals(
+    model: ModelData, options: RunOptions, flags: argparse.Namespace, listener: SolverLog, snapshots: Snapshots
+) -> Outcome:
+    """An interrupted run saves and stops. Where a signal asks only for a snapshot, it is resumed at once."""
+    while True:
+        with _hangups(flags.sighup_effect, snapshots) as heard:
+            snapshots.keeps_latest = flags.sigint_effect != "stop"
+            try:
+                return run_training(model, options)
+            except KeyboardInterrupt:
+                if (flags.sighup_effect if heard else flags.sigint_effect) == "stop":
+                    raise
+        model, options = snapshots.latest or model, replace(options, folder=listener.folder or options.folder)
+        listener.last_tests.clear()
+
+
+@contextlib.contextmanager
+def _hangups(effect: str, snapshots: Snapshots) -> Iterator[list[int]]:
+    """Turn the first SIGHUP into an interrupt, and yield the list in which that shows."""
+    heard: list[int] = []
+
+    def hear(number: int, _frame: object) -> None:
+        if effect != "none" and not heard:
+            heard.append(number)
+            snapshots.keeps_latest = True
+            signal.raise_signal(signal.SIGINT)
+
+    hangup = getattr(signal, "SIGHUP", None)
+    if (
+        hangup is None
+        or threading.current_thread() is not threading.main_thread()
+        or signal.getsignal(hangup) == signal.SIG_IGN
+    ):
+        yield heard
+        return
+    before = signal.signal(hangup, hear)
+    try:
+        yield heard
+    finally:
+        signal.signal(hangup, before)
+
+
+def _next_loss(outcome: Outcome, options: RunOptions) -> float:
+    """Caffe ends its log with the loss of one more batch, which it does not learn from."""
+    model, recipe = outcome.model, recipe_of(outcome.model)
+    assert model.progress
+    stage = replace(recipe.stages[0], rate=Fixed(0.0), parts=1, tests=())
+    progress = replace(model.progress, step=model.progress.step * recipe.stages[0].parts)
+    probe = replace(model, recipe=replace(recipe, stages=(stage,)), progress=progress)
+    where = RunOptions(options.device, outcome.placement.engine, steps=1, memory_limit=options.memory_limit)
+    return run_training(probe, where).losses[0]
