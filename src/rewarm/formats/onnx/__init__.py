@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rewarm.errors import ModelError, warn
+from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.onnx.encoding import content, encode
 from rewarm.formats.onnx.tensors import Body, Net, Tensor
@@ -40,6 +40,10 @@ AS_IT_IS = Options()
 
 def write(model: ModelData, path: Path, options: Options = AS_IT_IS) -> None:
     """Weights too large for one file go beside it, into `path` + ".data"."""
+    if not path.name.lower().endswith(".onnx"):
+        raise FormatError(
+            f"{path}: fixed shapes, decoding and NMS are for ONNX. Leave them out, or write a .onnx file."
+        )
     body = translate(model, options)
     arrays = {each: content(each.array) for each in body.constants() if each.array is not None}
     elsewhere, offset = {}, 0
@@ -67,7 +71,8 @@ def translate(model: ModelData, options: Options) -> Body:
     from rewarm.formats.onnx.interface import Interface
 
     graph, net = exported_graph(model, options), Net()
-    interface = Interface(graph, fixed=options.shapes is not None)
+    # A .t7 file states no input size, and several may fit its dense layers.
+    interface = Interface(graph, fixed=options.shapes is not None, guessed=model.origin.family == "torch7")
     inputs = {name: Tensor(net, name=name, dimensions=interface.dimensions(name, name)) for name in graph.inputs}
     translation = Translation(graph, for_prediction(model, graph), inputs, graph.inputs, net)
     if carried := layers_of(graph, (key for key, each in graph.parameters.items() if each.role == "carried")):

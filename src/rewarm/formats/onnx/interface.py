@@ -22,8 +22,10 @@ _GROWTHS: tuple[Callable[[int], int], ...] = (lambda size: 2 * size, lambda size
 class Interface:
     """`variants` has the shapes of all values, first as declared and then for each other size that was accepted."""
 
-    def __init__(self, graph: Graph, fixed: bool = False) -> None:
+    def __init__(self, graph: Graph, fixed: bool = False, guessed: bool = False) -> None:
+        """If the declared sizes are `guessed`, a picture's height and width stay open whatever the rules say."""
         self.graph = graph
+        self.guessed = guessed and not fixed
         self.variants = [graph.shapes()]
         self.symbols: dict[tuple[int, ...], str] = {}
         axes = [(name, axis) for name, shape in graph.inputs.items() for axis in range(len(shape))]
@@ -67,7 +69,7 @@ class Interface:
             word = _PICTURE_AXES[axis] if rank == 4 or axis == 0 else str(axis)
             if counted:
                 found.append(f"{name}_{word}")
-            elif len(set(sizes)) == 1:
+            elif len(set(sizes)) == 1 and not (self.guessed and value in self.graph.inputs and axis >= 2):
                 found.append(sizes[0])
             else:
                 symbol = word if value == next(iter(self.graph.inputs)) and not word.isdigit() else f"{name}_{word}"

@@ -1,0 +1,87 @@
+"""`rewarm convert`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rewarm.cli import options
+from rewarm.cli.output import say, show, show_json, show_table
+from rewarm.errors import RewarmError
+
+_INPUTS_HELP = "Pictures or arrays to compare on, instead of noise. Without --out, the last is the file to write."
+_SHAPE_HELP = "ONNX: fix an input's size, as 1x3x416x416 or NAME=1x3x416x416; repeatable."
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(convert)
+
+
+def convert(
+    definition: options.Definition,
+    inputs: Annotated[list[Path] | None, typer.Argument(help=_INPUTS_HELP)] = None,
+    weights: options.Weights = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A .onnx, a .safetensors, or a file of the model's own family.")
+    ] = None,
+    labels: options.Labels = None,
+    shapes: Annotated[list[str] | None, typer.Option("--shape", help=_SHAPE_HELP)] = None,
+    decode: Annotated[bool, typer.Option("--decode", help="ONNX: end a YOLO in boxes and scores.")] = False,
+    nms: Annotated[
+        float | None, typer.Option(help="ONNX: end a YOLO in detections, suppressed at this overlap.")
+    ] = None,
+    threshold: Annotated[float, typer.Option(help="The least score of a detection, with --nms.")] = 0.25,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")
+    ] = 2e-4,
+    verify: Annotated[bool, typer.Option(help="Run the original and the copy, and compare them.")] = True,
+    allow_missing: options.AllowMissing = False,
+    settings: options.Settings = None,
+    json: options.Json = False,
+) -> None:
+    """Write a model as ONNX, as a snapshot or in its family's format, and check that it computes the same."""
+    from rewarm.api import conversion
+    from rewarm.api.model import load
+    from rewarm.cli.commands.predict import _read_inputs
+    from rewarm.files.paths import require_distinct
+    from rewarm.formats.onnx import Options
+
+    paths = [*(inputs or ()), *([out] if out else ())]
+    if not paths:
+        raise RewarmError("Name the file to write, as in: rewarm convert net.cfg --weights net.weights --out net.onnx")
+    *sample_files, target = paths
+    require_distinct(target, definition, weights, labels, *sample_files)
+    if out is None and target.exists() and weights is None and target.suffix not in (".onnx", ".safetensors"):
+        raise RewarmError(f"{target} exists. If it holds the weights, pass it as --weights; to replace it, as --out.")
+    model = load(
+        definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
+    )
+    fixed = _parse_shapes(shapes, next(iter(model._data.graph.inputs), "")) if shapes else None
+    samples = _read_inputs(model._data, sample_files) if sample_files else None
+    found = conversion.convert(
+        model, target, Options(fixed, decode, nms, threshold), samples, tolerance if verify else None
+    )
+    if verify and not found:
+        say(f"{target} holds no model that runs by itself, so there was nothing to compare.")
+    if json:
+        return show_json({"path": target, "verified": bool(found), "differences": found})
+    if not found:
+        return show(f"Wrote {target}, unverified.")
+    rows = [(each.output, each.inputs, f"{each.absolute:.2g}", f"{each.relative:.2g}") for each in found]
+    show_table(("output", "input", "difference", "of its range"), rows)
+    worst = max(found, key=lambda each: each.relative)
+    return show(
+        f"Wrote {target}. The largest difference is {worst.absolute:.2g}: "
+        f"{worst.relative:.2g} of the range of {worst.output}, where {tolerance:g} is allowed."
+    )
+
+
+def _parse_shapes(texts: list[str], first_input: str) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[1-9]\d{0,9}([x,][1-9]\d{0,9})*", sizes, re.ASCII):
+            raise RewarmError(f"--shape {text}: write a shape as 1x3x416x416 or NAME=1x3x416x416.")
+        shapes[name or first_input] = tuple(map(int, re.split("[x,]", sizes)))
+    return shapes
