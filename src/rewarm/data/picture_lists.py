@@ -126,7 +126,7 @@ def label_file(picture: Path) -> Path | None:
 
 
 def read_boxes(path: Path, classes: int | None, faults: list[str]) -> np.ndarray:
-    rows = []
+    rows: list[list[float]] = []
     lines = [(number, line.partition("#")[0]) for number, line in read_lines(path)]
     for number, line in lines:
         if not line.strip(" \t,;\"'") or (not rows and _is_header(line)):

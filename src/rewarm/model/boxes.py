@@ -69,16 +69,22 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def suppress(found: Found, nms: float, distance_power: float | None = None, most: int | None = None) -> Found:
     """Greedy suppression within each class, keeping the `most` best of each. The best score comes first."""
-    found = found.take(np.argsort(-found.scores, kind="stable"))
-    count = len(found.scores)
+    return found.take(surviving_rows(found, nms, distance_power, most))
+
+
+def surviving_rows(
+    found: Found, nms: float, distance_power: float | None = None, most: int | None = None
+) -> np.ndarray:
+    order = np.argsort(-found.scores, kind="stable")
+    found, count = found.take(order), len(order)
     if count <= 1:
-        return found
+        return order
     if count <= min(_BLOCK, most or _BLOCK):
         same = found.classes[:, None] == found.classes
-        return found.take(_greedy(_clashes(found.boxes, found.boxes, nms, distance_power) & same))
+        return order[_greedy(_clashes(found.boxes, found.boxes, nms, distance_power) & same)]
     groups = [np.flatnonzero(found.classes == each) for each in np.unique(found.classes)]
     kept = [rows[_survivors(found.boxes[rows], nms, distance_power, most or count)] for rows in groups]
-    return found.take(np.sort(np.concatenate(kept)))
+    return order[np.sort(np.concatenate(kept))]
 
 
 def _survivors(boxes: np.ndarray, nms: float, distance_power: float | None, most: int) -> np.ndarray:

@@ -59,8 +59,8 @@ class Detector:
         self.how = replace(model.picture, fit=cast(Any, resize or model.picture.fit.replace("crop", "stretch")))
         self.input_name, shape = picture_input(model)
         self.shape = (1, *shape[1:])
-        grids = isinstance(self.task, GridDetections)
-        self.outputs = [each.output for each in (cast(Any, self.task).heads if grids else [self.task])]
+        task = model.task
+        self.outputs = [each.output for each in task.heads] if isinstance(task, GridDetections) else [task.output]
 
     def expect(self, pictures: int) -> None:
         self.predictor.expect(pictures, {self.input_name: self.shape}, self.outputs)
@@ -83,7 +83,7 @@ class Detector:
         found = suppress(found, self.nms or 1.0, power)
         if self.clip:
             found = found._replace(boxes=found.boxes.clip(0, 1))
-            found = found.take((found.boxes[:, 2:] > found.boxes[:, :2]).all(1))
+            found = found.take(np.flatnonzero((found.boxes[:, 2:] > found.boxes[:, :2]).all(1)))
         boxes = found.boxes * (picture[1], picture[0], picture[1], picture[0])
         rows = zip(found.classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True)
         return [Detection(self.label(index), score, tuple(box), index) for index, score, box in rows]

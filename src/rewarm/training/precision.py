@@ -40,7 +40,7 @@ class PrecisionTally:
         classes, hits = np.concatenate(self.classes)[order], np.concatenate(self.hits)[order]
         return {
             number: np.array([_average_precision(each, count) for each in hits[classes == number].T])
-            for number, count in enumerate(self.truths)
+            for number, count in enumerate(self.truths.tolist())
             if count
         }
 

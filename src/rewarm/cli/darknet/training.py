@@ -39,12 +39,9 @@ class WeightsFiles:
 
     def on_snapshot(self, model: ModelData) -> None:
         self.write(model, "last")
-        if (
-            model.progress
-            and model.progress.step
-            and model.progress.step % (1000 if self.stage.steps <= 10_000 else 10_000) == 0
-        ):
-            self.write(model, model.progress.step)
+        step = model.progress.step if model.progress else 0
+        if step and self.stage.snapshot_kept_every and step % self.stage.snapshot_kept_every == 0:
+            self.write(model, step)
 
     def on_best(self, model: ModelData) -> None:
         self.write(model, "best")

@@ -61,6 +61,7 @@ def recipe_of(
         ),
         report_every=10,
         snapshot_every=_INTERVAL,
+        snapshot_kept_every=1000 if net.whole("max_batches", 0) <= 10_000 else 10_000,
         goal=goal,
     )
     return Recipe((stage,), folder=_backup_folder(data))
