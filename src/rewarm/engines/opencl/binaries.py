@@ -1,77 +1,146 @@
 """Kernels by the digest of their source, compiled at most once for each device.
 
-A program costs as much to build as three kernels in it, so missing kernels are built in batches. The cache
-holds each batch's binary, and for each kernel the name of its batch.
+Missing kernels are built in batches, as each program has a fixed cost. The cache holds each batch's binary, and
+for each kernel the batch that it is in.
 """
 
 import contextlib
 import functools
+import itertools
+import os
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from rewarm.engines.opencl import relay
 from rewarm.engines.opencl.driver import Driver, Handle
 from rewarm.engines.opencl.kernels.sources import assemble
+from rewarm.engines.opencl.plans import Kernel, Plan
 from rewarm.engines.workspace import CompileProgress
 from rewarm.errors import DeviceError
 from rewarm.files import cache
 
 _BATCHES, _KERNELS = "opencl-binaries", "opencl-kernels"
-_BATCH_SIZE = 24
+_BATCH_TEXT = 160_000  # characters of source; a second or two of compiling
+_LARGEST_BATCH_TEXT = 5 * _BATCH_TEXT
+_BRIEF = 600  # microseconds of one core, against some ten for each break in a chain
+_MOST_HELPERS = 8
 _REMEMBERED = 4096
 
 
-def kernel_name(digest: str) -> str:
+class Entry(NamedTuple):
+    """The kernel `name` of a program, or with a `body`, that function of the program's relay."""
+
+    program: Handle
+    name: str
+    body: int | None
+
+
+class _Batch(NamedTuple):
+    digests: Sequence[str]
+    relayed: bool
+    source: str
+
+
+def _name(digest: str) -> str:
     return f"k{digest}"
+
+
+def _entry(program: Handle, digest: str, body: int | None) -> Entry:
+    return Entry(program, _name(digest) if body is None else relay.KERNEL, body)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Binaries:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self._programs: OrderedDict[str, Handle] = OrderedDict()
+        self.relays = relay.suits(driver.device.platform.name, driver.is_cpu)
+        self._edition = cache.key_of(driver.identity, relay.program_source({}) if self.relays else "")
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
 
-    def programs(self, sources: Mapping[str, str], on_compile: CompileProgress | None = None) -> dict[str, Handle]:
-        """Return the program that holds each kernel."""
+    def entries(self, plan: Plan, on_compile: CompileProgress | None = None) -> dict[str, Entry]:
+        kernels = plan.kernels
         with self.driver.lock:
-            loaded: dict[bytes, Handle | None] = {}
-            found = {digest: self._programs.get(digest) or self._load(digest, loaded) for digest in sources}
-            missing = [digest for digest, program in found.items() if program is None]
-            built = self._build({digest: sources[digest] for digest in missing}, on_compile) if missing else {}
-            programs = {digest: program or built[digest] for digest, program in found.items()}
-            for digest, program in programs.items():
-                self._programs[digest] = program
-                self._programs.move_to_end(digest)
-            while len(self._programs) > _REMEMBERED:
-                self._programs.popitem(last=False)
-            return programs
+            loaded: dict[str, Handle | None] = {}
+            found = {digest: self._entries.get(digest) or self._load(digest, loaded) for digest in kernels}
+            missing = {digest: kernels[digest] for digest, entry in found.items() if entry is None}
+            built = self._build(list(self._batches(missing, plan)), on_compile) if missing else {}
+            entries = {digest: entry or built[digest] for digest, entry in found.items()}
+            for digest, entry in entries.items():
+                self._entries[digest] = entry
+                self._entries.move_to_end(digest)
+            while len(self._entries) > _REMEMBERED:
+                self._entries.popitem(last=False)
+            return entries
 
     def _key(self, *digests: str) -> str:
-        return cache.key_of(self.driver.identity, *digests)
+        return cache.key_of(self._edition, *digests)
 
-    def _load(self, digest: str, loaded: dict[bytes, Handle | None]) -> Handle | None:
-        batch = cache.get(_KERNELS, self._key(digest))
-        if batch is None or not batch.isalnum():
-            return None
-        if batch not in loaded:
-            loaded[batch] = None
-            with contextlib.suppress(DeviceError):  # a binary that the driver refuses is built again
-                binary = cache.get(_BATCHES, batch.decode())
-                loaded[batch] = self.driver.load(binary) if binary else None
-        return loaded[batch]
+    def _load(self, digest: str, loaded: dict[str, Handle | None]) -> Entry | None:
+        batch, _, body = (cache.get(_KERNELS, self._key(digest)) or b"").decode(errors="replace").partition(" ")
+        if batch.isalnum() and batch not in loaded:
+            loaded[batch] = self._program(cache.get(_BATCHES, batch))
+        program = loaded.get(batch)
+        return program and _entry(program, digest, int(body) if body.isdigit() else None)
 
-    def _build(self, sources: Mapping[str, str], on_compile: CompileProgress | None) -> dict[str, Handle]:
-        digests, built = list(sources), dict[str, Handle]()
-        count = -(-len(digests) // _BATCH_SIZE)
-        for batch in (digests[first::count] for first in range(count)):
-            if on_compile:
-                on_compile(len(built), len(digests))
-            program = self.driver.compile(assemble({kernel_name(digest): sources[digest] for digest in batch}))
-            cache.put(_BATCHES, self._key(*batch), self.driver.binary(program))
-            for digest in batch:
-                cache.put(_KERNELS, self._key(digest), self._key(*batch).encode())
-                built[digest] = program
-        if on_compile:
-            on_compile(len(digests), len(digests))
+    def _program(self, binary: bytes | None) -> Handle | None:
+        with contextlib.suppress(DeviceError):  # a binary that the driver refuses is built again
+            return self.driver.load(binary) if binary else None
+        return None
+
+    def _build(self, batches: Sequence[_Batch], on_compile: CompileProgress | None) -> dict[str, Entry]:
+        built, total = dict[str, Entry](), sum(len(batch.digests) for batch in batches)
+        report = on_compile or (lambda done, total: None)
+        report(0, total)
+        with contextlib.closing(self._binaries(batches)) as binaries:
+            for batch, binary in zip(batches, binaries, strict=True):
+                program = self._program(binary)
+                if program is None:
+                    program = self.driver.compile(batch.source)
+                    binary = self.driver.binary(program)
+                key = self._key(*batch.digests)
+                cache.put(_BATCHES, key, binary)
+                for body, digest in enumerate(batch.digests):
+                    built[digest] = _entry(program, digest, body if batch.relayed else None)
+                    cache.put(_KERNELS, self._key(digest), f"{key} {body if batch.relayed else ''}".encode())
+                report(len(built), total)
         return built
+
+    def _binaries(self, batches: Sequence[_Batch]) -> Generator[bytes, None, None]:
+        """Yield what other processes have compiled of each batch. Starting one takes a second."""
+        helpers = min(_cores(), _MOST_HELPERS, len(batches), sum(len(batch.source) for batch in batches) // _BATCH_TEXT)
+        if helpers < 2 or not self.driver.is_cpu:
+            yield from itertools.repeat(b"", len(batches))
+            return
+        from rewarm.engines.opencl.building import binaries_from_helpers
+
+        yield from binaries_from_helpers(self.driver.name, [batch.source for batch in batches], helpers)
+
+    def _batches(self, kernels: Mapping[str, Kernel], plan: Plan) -> Iterator[_Batch]:
+        """Only the kernels of one batch can form a chain, so those of a plan with brief launches stay together."""
+        relayed = {digest: kernel for digest, kernel in kernels.items() if self.relays and relay.takes(kernel)}
+        brief = sum(launch.work for launch in plan.launches) < _BRIEF * len(plan.launches)
+        running = {launch.kernel for launch in plan.launches} if brief and _text(relayed) > _BATCH_TEXT else set()
+        together = {digest: kernel for digest, kernel in relayed.items() if digest in running}
+        rest = {digest: kernel for digest, kernel in relayed.items() if digest not in running}
+        for batch in (*_cut(together, _LARGEST_BATCH_TEXT), *_cut(rest, _BATCH_TEXT)):
+            yield _Batch(batch, True, relay.program_source({_name(digest): kernels[digest] for digest in batch}))
+        for batch in _cut({digest: kernel for digest, kernel in kernels.items() if digest not in relayed}, _BATCH_TEXT):
+            yield _Batch(batch, False, assemble({_name(digest): kernels[digest].source for digest in batch}))
+
+
+def _text(kernels: Mapping[str, Kernel]) -> int:
+    return sum(len(kernel.source) for kernel in kernels.values())
+
+
+def _cut(kernels: Mapping[str, Kernel], limit: int) -> list[list[str]]:
+    """Cut kernels into runs of neighbours with about equal amounts of source."""
+    text, ends = _text(kernels), itertools.accumulate(len(kernel.source) for kernel in kernels.values())
+    numbers = {digest: (end - 1) * -(-text // limit) // text for digest, end in zip(kernels, ends, strict=True)}
+    return [list(group) for _, group in itertools.groupby(kernels, numbers.get)]
 
 
 @functools.cache

@@ -1,5 +1,7 @@
 """The planner's convolutions and products as launches of the hand-tuned routines."""
 
+import math
+
 from rewarm.engines.opencl.generated import Dispatch, epilogue_of
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
@@ -9,6 +11,8 @@ from rewarm.plan.steps import Call
 
 Problem = ConvolutionProblem | ProductProblem
 
+_FLOPS_PER_MICROSECOND = 50_000
+_FEWEST_TERMS = 24  # with fewer, memory sets the pace
 _KINDS: dict[str, routines.Kind] = {"y": "forward", "dx": "input_gradient", "dw": "weight_gradient"}
 _NAMES = {
     "forward": ("x", "w", "y"),
@@ -45,6 +49,13 @@ def routine_of(kind: routines.Kind, problem: Problem, epilogue: Epilogue, target
     return make(problem, epilogue, target)
 
 
+def _flops(problem: Problem) -> int:
+    if isinstance(problem, ProductProblem):
+        return 2 * problem.batch * problem.rows * problem.columns * problem.depth
+    per_result = max(problem.channels // problem.groups * math.prod(problem.window), _FEWEST_TERMS)
+    return 2 * problem.batch * math.prod(problem.output) * problem.filters * per_result
+
+
 def dispatches_of(call: Call, target: Target) -> list[Dispatch]:
     epilogue, operands = epilogue_of(call, target.family == "cpu")
     kind, problem = problem_of(call)
@@ -63,7 +74,9 @@ def dispatches_of(call: Call, target: Target) -> list[Dispatch]:
             routine.label,
             call.layers,
             call.phase,
+            _flops(problem) / _FLOPS_PER_MICROSECOND / len(routine.launches),
             launch.numbers,
+            routines.key_of(kind, problem, target),
         )
         for launch in routine.launches
     ]

@@ -1,7 +1,7 @@
 """From a traced step to a plan: launches, their sources, and a place for every array."""
 
-import dataclasses
 import hashlib
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,22 +12,20 @@ from rewarm.engines.opencl.generated import Dispatch, pointers_of
 from rewarm.engines.opencl.gpu_nests import dispatch_on_gpu
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.contract import Target
-from rewarm.engines.opencl.outlining import outlined
-from rewarm.engines.opencl.plans import Place, Plan, PlannedLaunch
+from rewarm.engines.opencl.plans import MOST_BUFFERS, Kernel, Place, Plan, PlannedLaunch
 from rewarm.errors import OutOfMemoryError
 from rewarm.plan import memory
 from rewarm.plan.arrays import Array
-from rewarm.plan.nodes import Trace
+from rewarm.plan.nodes import Geometry, Trace
 from rewarm.plan.schedule import Schedule, schedule
 from rewarm.plan.steps import Call, Nest
 from rewarm.plan.storage import Options
 
-_MOST_ARRAYS = 60  # OpenCL promises 1024 bytes of arguments
 _MOST_WORK_TOGETHER = 400_000
 
 
 def scheduled(trace: Trace, target: Target, predicts: bool, fused: bool = True) -> Schedule:
-    def can_pool(geometry: Any) -> bool:
+    def can_pool(geometry: Geometry) -> bool:
         return routines.can_pool(convolution_problem(geometry, predicts), target)
 
     return schedule(trace, Options(predicts, fused, target.family == "gpu", can_pool))
@@ -46,23 +44,22 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
         list(_dispatches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
         for hoisted in (True, False)
     )
-    if target.family == "cpu":
-        prologue, main = ([_outlined(each) for each in part] for part in (prologue, main))
     lifetimes = _lifetimes(prologue, main, work)
     _require_fit(lifetimes, [*prologue, *main], slab_limit)
     placement = memory.place(list(lifetimes.values()), slab_limit)
     places = _Places({array: Place("scratch", *slot) for array, slot in zip(lifetimes, placement.slots, strict=True)})
-    kernels = {each.source: hashlib.sha256(each.source.encode()).hexdigest()[:24] for each in (*prologue, *main)}
+    kernels: dict[str, Kernel] = {}
 
     def planned(each: Dispatch) -> PlannedLaunch:
+        digest = hashlib.sha256(each.source.encode()).hexdigest()[:24]
+        kernels[digest] = Kernel(each.source, len(each.arguments), len(each.numbers), math.prod(each.group) == 1)
         arguments = [places.of(*argument) for argument in each.arguments]
         phase: Any = each.phase or "forward"
-        return PlannedLaunch(
-            kernels[each.source], arguments, each.numbers, each.grid, each.group, each.label, each.layers, phase
-        )
+        shown = each.label, each.layers, phase
+        return PlannedLaunch(digest, arguments, each.numbers, each.grid, each.group, *shown, each.work, each.problem)
 
     return Plan(
-        {digest: source for source, digest in kernels.items()},
+        kernels,
         [planned(each) for each in prologue],
         [planned(each) for each in main],
         {name: places.of(array) for name, array in work.feeds.items()},
@@ -72,11 +69,6 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
         memory.largest_live_set(list(lifetimes.values())),
         bytes(places.constants),
     )
-
-
-def _outlined(dispatch: Dispatch) -> Dispatch:
-    source = outlined(dispatch.source, len(dispatch.arguments), len(dispatch.numbers), dispatch.group)
-    return dataclasses.replace(dispatch, source=source)
 
 
 class _Places:
@@ -139,7 +131,7 @@ def _can_join(small: Sequence[CpuNest], nest: CpuNest, fused: bool) -> bool:
         and nest.nest.phase == first.phase
         and (fused or nest.nest.layers == first.layers)
         and sum(each.work for each in together) <= _MOST_WORK_TOGETHER
-        and len(pointers_of(each.nest for each in together)) <= _MOST_ARRAYS
+        and len(pointers_of(each.nest for each in together)) <= MOST_BUFFERS
     )
 
 

@@ -14,6 +14,7 @@ _WIDTH = 8
 _CHUNK_WORK = 16_000  # instructions for one work-item
 _SERIAL_WORK = 60_000  # less than this is done before a second thread has woken
 _SCALAR_WORK = 400  # less than this is not worth compiling vectors and their remainder for
+_WORK_PER_MICROSECOND = 3000
 _ROLLED = '_Pragma("clang loop unroll(disable) vectorize(disable)")'
 
 
@@ -123,7 +124,9 @@ def dispatch_alone(nest: CpuNest) -> Dispatch:
     unit, pointers = Unit(on_cpu=True), pointers_of([nest.nest])
     lines = kernel_head(pointers)
     items = nest.write(unit, pointers, lines)
-    return dispatch_of([nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1)
+    return dispatch_of(
+        [nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1, nest.work / _WORK_PER_MICROSECOND
+    )
 
 
 def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
@@ -140,4 +143,5 @@ def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
         arguments = ", ".join(f"{shared[array]}_buffer + {shared[array]}_offset" for array in pointers)
         calls.append(f"{name}({arguments});")
     parts = "".join(f"static __attribute__((noinline)) void {name}{text}" for text, name in functions.items())
-    return dispatch_of(plain, unit.preamble() + parts + indented([kernel_head(shared)[0], *calls, "}"]), 1, 1)
+    source = unit.preamble() + parts + indented([kernel_head(shared)[0], *calls, "}"])
+    return dispatch_of(plain, source, 1, 1, sum(nest.work for nest in nests) / _WORK_PER_MICROSECOND)

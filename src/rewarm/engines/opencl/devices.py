@@ -105,7 +105,7 @@ def _driver(name: str) -> Driver:
     if obstacle := _obstacle(devices[name]):
         raise DeviceError(f"{name} cannot be used: {obstacle}.")
     try:
-        return Driver(devices[name])
+        return Driver(name, devices[name])
     except library().Error as error:
         raise DeviceError(f"{name} cannot be opened: {error}. Choose another device.") from error
 

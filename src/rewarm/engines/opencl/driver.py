@@ -7,10 +7,12 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.files import cache
 
+_PRIVATE = "rewarm-pocl-"
+_ABANDONED_AFTER = 30 * 24 * 3600
 _BUILD_FAILED = -11
 _OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
 
@@ -60,7 +64,7 @@ def library() -> Any:
     """Import PyOpenCL, having made the settings that PoCL reads once, at its start."""
     # Work-group sizes are part of our kernels already, and a specialised copy would double the compile time.
     os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if "POCL_CACHE_DIR" not in os.environ:
+    if Path(os.environ.get("POCL_CACHE_DIR", _PRIVATE)).name.startswith(_PRIVATE):
         os.environ["POCL_CACHE_DIR"] = _pocl_folder()
     import pyopencl
 
@@ -68,16 +72,24 @@ def library() -> Any:
 
 
 def _pocl_folder() -> str:
-    """PoCL cannot start without a folder to write to, so a read-only cache gives way to a temporary one."""
-    folder = cache.folder() / "pocl"
+    """Make a folder for this process alone. PoCL aborts on a damaged file in its own cache; ours has checksums."""
+    parent = cache.folder() / "pocl"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=_PRIVATE, dir=parent)
     except OSError:
-        temporary = tempfile.mkdtemp(prefix="rewarm-pocl-")
-        atexit.register(shutil.rmtree, temporary, ignore_errors=True)
-        return temporary
-    return str(folder)
+        folder = tempfile.mkdtemp(prefix=_PRIVATE)
+    atexit.register(_remove_folders, Path(folder), os.getpid())
+    return folder
+
+
+def _remove_folders(own: Path, owner: int) -> None:
+    """Remove this process's folder, and those that killed processes left behind."""
+    if os.getpid() == owner:
+        with contextlib.suppress(OSError):
+            for folder in own.parent.glob(f"{_PRIVATE}*"):
+                if folder == own or time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
+                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_gpu(device: Any) -> bool:
@@ -101,7 +113,8 @@ def identity_of(device: Any) -> str:
 class Driver:
     """One device's context. Workspaces share it, and have a queue each."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, name: str, device: Any) -> None:
+        self.name, self.is_cpu = name, not is_gpu(device)
         self.cl, self.device = library(), device
         self.identity = identity_of(device)
         self.description = device.name.strip()
@@ -163,10 +176,9 @@ class Driver:
     def group_limit(self, kernel: Handle) -> int:
         return int(kernel.raw.get_work_group_info(self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
 
-    def bind(self, kernel: Handle, arrays: Sequence[tuple[Handle, int]], numbers: Sequence[int]) -> None:
-        arguments = [each for buffer, offset in arrays for each in (buffer.raw, np.int64(offset))]
-        for at, argument in enumerate([*arguments, *map(np.int64, numbers)]):
-            kernel.raw.set_arg(at, argument)
+    def bind(self, kernel: Handle, arguments: Sequence[Handle | int | None]) -> None:
+        for at, each in enumerate(arguments):
+            kernel.raw.set_arg(at, np.int64(each) if isinstance(each, int) else each and each.raw)
 
     def upload(self, queue: Any, buffer: Handle, offset: int, array: np.ndarray, blocking: bool = True) -> Any:
         """Without `blocking`, the returned event keeps `array` alive, and waits for the copy when dropped."""

@@ -25,7 +25,9 @@ class Dispatch:
     label: str
     layers: tuple[str, ...]
     phase: str
+    work: float  # in microseconds of one core, roughly
     numbers: tuple[int, ...] = ()
+    problem: str = ""
 
 
 def pointers_of(nests: Iterable[Nest]) -> dict[Array, str]:
@@ -44,7 +46,7 @@ def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
     return lines + [f"global float *restrict {name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
 
 
-def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int) -> Dispatch:
+def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int, work: float = 0) -> Dispatch:
     kinds = {"scatter" if nest.ordered else "reduce" if _folds(nest) else "element-wise" for nest in nests}
     return Dispatch(
         source,
@@ -55,6 +57,7 @@ def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int) -> D
         " + ".join(sorted(kinds)),
         tuple(dict.fromkeys(layer for nest in nests for layer in nest.layers)),
         nests[0].phase,
+        work,
     )
 
 

@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple
 
 from rewarm.files import cache
 
+MOST_BUFFERS = 40  # for one launch; OpenCL promises 1024 bytes of arguments
+
 _SECTION, _BUILT = "opencl-plans", "opencl-built"
 _SHAPED_BY = ("compute", "plan", "model", "engines/opencl")
 
@@ -22,7 +24,18 @@ class Place(NamedTuple):
     offset: int
 
 
+class Kernel(NamedTuple):
+    """It takes `arrays` and then `numbers`. A `solitary` one runs in work-groups of one."""
+
+    source: str
+    arrays: int
+    numbers: int
+    solitary: bool
+
+
 class PlannedLaunch(NamedTuple):
+    """`work` is a rough guess at the microseconds that one core takes. `problem` is a routine's tuning key."""
+
     kernel: str
     arguments: Sequence[Place]
     numbers: Sequence[int]
@@ -31,16 +44,18 @@ class PlannedLaunch(NamedTuple):
     label: str
     layers: Sequence[str]
     phase: Literal["forward", "backward", "update"]
+    work: float
+    problem: str
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`kernels` leads from a digest to its source. The `prologue` depends on state alone.
+    """`kernels` leads from the digest of a source to its kernel. The `prologue` depends on state alone.
 
     `live` is the largest set of scratch arrays alive at once, which no placement in `slabs` can beat.
     """
 
-    kernels: Mapping[str, str]
+    kernels: Mapping[str, Kernel]
     prologue: Sequence[PlannedLaunch]
     launches: Sequence[PlannedLaunch]
     feeds: Mapping[str, Place]
@@ -91,6 +106,7 @@ def load(key: str) -> Plan | None:
                 PlannedLaunch(kernel, [Place(*each) for each in places], *rest)
                 for kernel, places, *rest in fields[name]
             ]
+        fields["kernels"] = {digest: Kernel(*each) for digest, each in fields["kernels"].items()}
         fields["feeds"] = {name: Place(*place) for name, place in fields["feeds"].items()}
         fields["outputs"] = {name: (Place(*place), shape) for name, (place, shape) in fields["outputs"].items()}
         return Plan(**fields, constants=constants)

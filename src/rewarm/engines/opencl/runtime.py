@@ -4,37 +4,17 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from rewarm.engines.opencl.binaries import binaries_of, kernel_name
+from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.driver import TALLY, Driver, Handle
-from rewarm.engines.opencl.plans import Place, Plan, PlannedLaunch
+from rewarm.engines.opencl.plans import Place, Plan
+from rewarm.engines.opencl.programs import Command, Program
 from rewarm.engines.workspace import Arrays, CompileProgress, Timing
-from rewarm.errors import DeviceError
 
 _RUNS_AHEAD = 4  # the host may queue this many runs before it waits
-
-
-class _Launch(NamedTuple):
-    kernel: Any
-    grid: tuple[int, ...]
-    group: tuple[int, ...]
-
-
-class Program:
-    """A plan with a kernel object for each launch, so that a run sets no argument."""
-
-    def __init__(
-        self, plan: Plan, kernels: Sequence[Handle], programs: Iterable[Handle], constants: Handle | None
-    ) -> None:
-        self.plan, self.kernels, self.programs, self.constants = plan, kernels, set(programs), constants
-        self.planned = [*plan.prologue, *plan.launches]
-        pairs = zip(kernels, self.planned, strict=True)
-        launches = [_Launch(kernel.raw, tuple(each.grid), tuple(each.group)) for kernel, each in pairs]
-        self.prologue, self.launches = launches[: len(plan.prologue)], launches[len(plan.prologue) :]
-        self.bound_at = -1
 
 
 class Runtime:
@@ -45,6 +25,11 @@ class Runtime:
         self._edition = 0  # counts the times that a buffer was replaced, after which programs bind anew
         self._prepared: Program | None = None  # whose prologue's results are in the scratch, and still true
         self._pending: deque[list[Any]] = deque()
+
+    @property
+    def runs_in_flight(self) -> int:
+        """The runs whose events are still held: the last few, until the next `wait`."""
+        return len(self._pending)
 
     @contextmanager
     def _doing(self, what: str) -> Iterator[None]:
@@ -79,23 +64,11 @@ class Runtime:
             self._edition += 1
 
     def load(self, plan: Plan, on_compile: CompileProgress | None = None) -> Program:
-        driver = self.driver
-        programs = binaries_of(driver).programs(plan.kernels, on_compile)
-        planned = [*plan.prologue, *plan.launches]
-        kernels = [driver.kernel(programs[each.kernel], kernel_name(each.kernel)) for each in planned]
-        for kernel, each in zip(kernels, planned, strict=True):
-            self._require_group(kernel, each)
-        constants = driver.buffer(len(plan.constants)) if plan.constants else None
-        if constants:
-            with self._doing("copying constants"):
-                driver.upload(self.queue, constants, 0, np.frombuffer(plan.constants, np.uint8))
+        entries = binaries_of(self.driver).entries(plan, on_compile)
+        with self._doing("loading a program"):
+            program = Program(plan, entries, self.driver, self.queue)
         self._reserve(plan.slabs)
-        return Program(plan, kernels, programs.values(), constants)
-
-    def _require_group(self, kernel: Handle, launch: PlannedLaunch) -> None:
-        size = int(np.prod(launch.group))
-        if size > 1 and size > (limit := self.driver.group_limit(kernel)):
-            raise GroupTooLargeError(launch, size, limit)
+        return program
 
     def _reserve(self, sizes: Sequence[int]) -> None:
         """Grow the scratch to `sizes`, freeing each slab before its successor is made."""
@@ -111,34 +84,27 @@ class Runtime:
                 self.slabs[at] = self.driver.buffer(0)
                 self.slabs[at] = self.driver.buffer(size)
 
-    def _buffer(self, program: Program, place: Place) -> Handle:
-        if place.space == "state":
-            return self.state[str(place.key)][0]
-        return program.constants if place.space == "constants" and program.constants else self.slabs[int(place.key)]
-
-    def _bind(self, program: Program) -> None:
-        self._reserve(program.plan.slabs)
-        for kernel, launch in zip(program.kernels, program.planned, strict=True):
-            arrays = [(self._buffer(program, place), place.offset // 4) for place in launch.arguments]
-            self.driver.bind(kernel, arrays, launch.numbers)
-        program.bound_at = self._edition
+    def _buffer(self, place: Place) -> Handle:
+        return self.state[str(place.key)][0] if place.space == "state" else self.slabs[int(place.key)]
 
     def is_bound(self, program: Program) -> bool:
         return program.bound_at == self._edition
 
     def _make_ready(self, program: Program) -> None:
         if program.bound_at != self._edition:
-            self._bind(program)
+            self._reserve(program.plan.slabs)
+            program.bind(self._buffer)
+            program.bound_at = self._edition
         if self._prepared is not program:
             self._prepared = None
-            self._enqueue(program.prologue)
+            self._enqueue(self.queue, program.prologue)
             self._prepared = program
 
-    def _enqueue(self, launches: Sequence[_Launch]) -> Any:
-        enqueue, queue, event = self.driver.cl.enqueue_nd_range_kernel, self.queue, None
-        for kernel, grid, group in launches:
-            event = enqueue(queue, kernel, grid, group)
-        TALLY.launches += len(launches)
+    def _enqueue(self, queue: Any, commands: Sequence[Command]) -> Any:
+        enqueue, event = self.driver.cl.enqueue_nd_range_kernel, None
+        for command in commands:
+            event = enqueue(queue, command.kernel.raw, command.grid, command.group)
+        TALLY.launches += len(commands)
         return event
 
     def run(self, program: Program, feed: Arrays) -> float:
@@ -151,8 +117,8 @@ class Runtime:
             began = time.perf_counter()
             events = [self._send(self.queue, program, name, feed[name]) for name in program.plan.feeds]
             copying = time.perf_counter() - began
-            if program.launches:
-                self._pending.append([*events, self._enqueue(program.launches)])
+            if program.commands:
+                self._pending.append([*events, self._enqueue(self.queue, program.commands)])
             self.queue.flush()
         except self.driver.cl.Error as error:
             raise self.driver.failure(error, "running kernels") from error
@@ -189,25 +155,30 @@ class Runtime:
 
     def timings(self, program: Program, feed: Arrays) -> list[Timing]:
         """Run on a queue of its own, since profiling slows every launch down."""
-        records: list[tuple[Sequence[str], Any, str, Any, float]] = []
         with self._doing("timing kernels"):
             self._make_ready(program)
             self.wait()
-            queue = self.driver.queue(profiling=True)
+            queue, events, moments = self.driver.queue(profiling=True), [], [time.perf_counter()]
             for name in program.plan.feeds:
-                began = time.perf_counter()
-                event = self._send(queue, program, name, feed[name])
-                records.append(((), "copy", "to device", event, time.perf_counter() - began))
-            for launch, planned in zip(program.launches, program.plan.launches, strict=True):
-                began = time.perf_counter()
-                event = self.driver.cl.enqueue_nd_range_kernel(queue, *launch)
-                records.append((planned.layers, planned.phase, planned.label, event, time.perf_counter() - began))
+                events.append(self._send(queue, program, name, feed[name]))
+                moments.append(time.perf_counter())
+            for command in program.commands:
+                events.append(self._enqueue(queue, [command]))
+                moments.append(time.perf_counter())
             queue.finish()
-            spans = [(event.profile.start, event.profile.end) for *_, event, _ in records]
-        return [
-            Timing(tuple(layers), phase, label, (start - spans[0][0]) * 1e-9, (end - start) * 1e-9, enqueue_time)
-            for (layers, phase, label, _, enqueue_time), (start, end) in zip(records, spans, strict=True)
+            spans = [(event.profile.start, event.profile.end) for event in events]
+            ends = [*[[1.0]] * len(program.plan.feeds), *program.ends_of_launches(queue)]
+        parts: list[Sequence[Any]] = [[((), "copy", "to device")]] * len(program.plan.feeds)
+        parts += [
+            [(tuple(each.layers), each.phase, each.label) for each in command.launches] for command in program.commands
         ]
+        timings = []
+        for at, (start, end) in enumerate(spans):
+            seconds, enqueue_time = (end - start) * 1e-9, (moments[at + 1] - moments[at]) / len(parts[at])
+            for (layers, phase, label), before, after in zip(parts[at], [0, *ends[at]], ends[at], strict=False):
+                began = (start - spans[0][0]) * 1e-9 + before * seconds
+                timings.append(Timing(layers, phase, label, began, (after - before) * seconds, enqueue_time))
+        return timings
 
     def close(self) -> None:
         try:
@@ -217,14 +188,3 @@ class Runtime:
             self.slabs.clear()
             self._prepared = None
             self._edition += 1
-
-
-class GroupTooLargeError(DeviceError):
-    """A driver allows a kernel smaller work-groups than it allows the device, as for lack of registers."""
-
-    def __init__(self, launch: PlannedLaunch, size: int, limit: int) -> None:
-        super().__init__(
-            f"The {launch.label} kernel of {', '.join(map(repr, launch.layers)) or 'the step'} needs work-groups of "
-            f"{size}, and the OpenCL driver allows it {limit}. Use the torch engine, or another device."
-        )
-        self.limit = limit

@@ -1,24 +1,22 @@
 """The OpenCL engine's workspace. With a plan in the cache it runs without importing torch."""
 
 import dataclasses
-import json
 from collections import OrderedDict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from rewarm.engines.opencl import plans
+from rewarm.engines.opencl import plans, tiles
 from rewarm.engines.opencl.devices import driver_of, self_test
 from rewarm.engines.opencl.driver import Driver, target_of
 from rewarm.engines.opencl.kernels.contract import Target
-from rewarm.engines.opencl.runtime import GroupTooLargeError, Program, Runtime
+from rewarm.engines.opencl.programs import GroupTooLargeError, Program
+from rewarm.engines.opencl.runtime import Runtime
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import DeviceError, ModelError
 from rewarm.files import cache
 from rewarm.model.job import Job, Spec
-
-TUNED = "opencl-tiles"
 
 
 class Prepared(NamedTuple):
@@ -27,13 +25,8 @@ class Prepared(NamedTuple):
     state: dict[str, Spec]
 
 
-def tuned_tiles(driver: Driver) -> dict[str, dict[str, int]]:
-    """Return the settings that tuning has found best on this device."""
-    return json.loads(cache.get(TUNED, cache.key_of(driver.identity)) or b"{}")
-
-
 def target_for(job: Job, driver: Driver) -> Target:
-    return dataclasses.replace(target_of(driver.device, winograd=not job.numerics.strict), tiles=tuned_tiles(driver))
+    return dataclasses.replace(target_of(driver.device, winograd=not job.numerics.strict), tiles=tiles.load(driver))
 
 
 def _plan_key(job: Job, driver: Driver, target: Target, fused: bool) -> str:

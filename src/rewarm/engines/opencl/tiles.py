@@ -1,0 +1,22 @@
+"""The settings that tuning has found best on a device, by problem."""
+
+import json
+from collections.abc import Mapping
+
+from rewarm.engines.opencl.driver import Driver
+from rewarm.files import cache
+
+Tiles = Mapping[str, Mapping[str, int]]
+
+_SECTION = "opencl-tiles"
+
+
+def load(driver: Driver) -> Tiles:
+    tiles: Tiles = json.loads(cache.get(_SECTION, cache.key_of(driver.identity)) or b"{}")
+    return tiles
+
+
+def update(driver: Driver, winners: Tiles) -> None:
+    """An empty setting is the default, and takes a problem off the list."""
+    kept = {key: settings for key, settings in {**load(driver), **winners}.items() if settings}
+    cache.put(_SECTION, cache.key_of(driver.identity), json.dumps(kept, sort_keys=True).encode())

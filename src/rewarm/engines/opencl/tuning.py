@@ -1,0 +1,116 @@
+"""Find the best tile settings for a job on a device.
+
+Round n compiles the whole job with the n-th candidate for every problem, so each is timed with its real
+epilogue, and with the caches as its neighbours leave them.
+"""
+
+import contextlib
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rewarm.compute.tracing import trace
+from rewarm.engines.opencl import tiles
+from rewarm.engines.opencl.calls import problem_of
+from rewarm.engines.opencl.compiler import compile_trace, scheduled
+from rewarm.engines.opencl.kernels.contract import Settings, Target
+from rewarm.engines.opencl.kernels.tuning import candidates
+from rewarm.engines.opencl.programs import Program
+from rewarm.engines.opencl.runtime import Runtime
+from rewarm.engines.opencl.workspace import OpenCLWorkspace, target_for
+from rewarm.errors import DeviceError
+from rewarm.model.job import Job, Spec
+from rewarm.plan.steps import Call
+
+_REPEATS = 7
+_WORTH_CHANGING = 0.95  # of the default's time; a smaller gain is as likely to be noise
+
+
+class Tuned(NamedTuple):
+    """The seconds that a problem takes in a run, with the default settings and with the best."""
+
+    layers: tuple[str, ...]
+    kind: str
+    settings: Settings
+    before: float
+    after: float
+
+
+class _Search(NamedTuple):
+    layers: tuple[str, ...]
+    kind: str
+    settings: Sequence[Settings]
+
+
+def tune(job: Job, device_name: str, on_round: Callable[[int, int], None] | None = None) -> list[Tuned]:
+    """Time the candidates for each convolution and product of `job`, and keep the winners for later plans."""
+    with contextlib.closing(OpenCLWorkspace(device_name)) as workspace:
+        target = target_for(job, workspace.driver)
+        searches = _searches(job, target)
+        rounds = max((len(search.settings) for search in searches.values()), default=0)
+        workspace.write(_stand_ins(job.state()))
+        programs: dict[int, Program] = {}
+        for number in range(rounds):
+            if on_round:
+                on_round(number, rounds)
+            trying = {key: each.settings[number] for key, each in searches.items() if number < len(each.settings)}
+            try:
+                programs[number] = _load(job, dataclasses.replace(target, tiles=trying), workspace.runtime)
+            except DeviceError:  # a candidate may be past the driver's limits
+                if not number:
+                    raise
+        seconds = _best_times(workspace.runtime, programs, _stand_ins(job.feeds()))
+        found = {key: _winner(key, search, seconds) for key, search in searches.items()}
+        tiles.update(workspace.driver, {key: each.settings for key, each in found.items()})
+    if on_round:
+        on_round(rounds, rounds)
+    return list(found.values())
+
+
+def _searches(job: Job, target: Target) -> dict[str, _Search]:
+    searches: dict[str, _Search] = {}
+    for step in scheduled(trace(job), target, job.kind == "predict").steps:
+        if isinstance(step, Call):
+            kind, problem = problem_of(step)
+            key, settings = candidates(kind, problem, target)
+            searches.setdefault(key, _Search(step.layers, kind, settings))
+    return searches
+
+
+def _load(job: Job, target: Target, runtime: Runtime) -> Program:
+    return runtime.load(compile_trace(trace(job), target, runtime.driver.slab_limit, job.kind == "predict"))
+
+
+def _stand_ins(specs: Mapping[str, Spec]) -> dict[str, np.ndarray]:
+    """Values that keep activations from overflowing or fading, either of which can change a kernel's pace."""
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(random.random(spec.shape, np.float32) * 2 / max(math.prod(spec.shape[1:]), 1), spec.dtype)
+        for name, spec in specs.items()
+    }
+
+
+def _best_times(
+    runtime: Runtime, programs: Mapping[int, Program], feed: Mapping[str, np.ndarray]
+) -> dict[tuple[str, int], float]:
+    """Return the least time of each problem in each round. The rounds take turns, so noise hits them alike."""
+    best: dict[tuple[str, int], float] = {}
+    for _ in range(_REPEATS):
+        for number, program in programs.items():
+            timings, totals = runtime.timings(program, feed)[len(program.plan.feeds) :], defaultdict[str, float](float)
+            for launch, timing in zip(program.plan.launches, timings, strict=True):
+                totals[launch.problem] += timing.device_time
+            for key, seconds in totals.items():
+                best[key, number] = min(seconds, best.get((key, number), math.inf))
+    return best
+
+
+def _winner(key: str, search: _Search, seconds: Mapping[tuple[str, int], float]) -> Tuned:
+    times = [seconds.get((key, number), math.inf) for number in range(len(search.settings))]
+    best = times.index(min(times)) if min(times) < _WORTH_CHANGING * times[0] else 0
+    before, after = (times[at] if math.isfinite(times[at]) else 0.0 for at in (0, best))
+    return Tuned(search.layers, search.kind, search.settings[best], before, after)
