@@ -148,7 +148,7 @@ def test_no_code_is_run(tmp_path):
         (pickle.dumps({"rbm_layers": None}), "never fitted"),
         (pickle.dumps([1, 2]), "no fitted deep belief network"),
         (b"\x80\x04\x8e" + (2**62).to_bytes(8, "little"), "cut short"),
-        (b"\x80\x02})" + b"\x85" * 200_000 + b"Ns.", "lacks 'W'"),
+        (b"\x80\x02})" + b"\x85" * 50_000 + b"Ns.", "lacks 'W'"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",

@@ -16,7 +16,7 @@ from rewarm.errors import FormatError
 _OPCODES = {ord(each.code): each for each in pickletools.opcodes}
 _LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|STRING|BYTES|BYTEARRAY|UNICODE|FLOAT)\d?")
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_INSTRUCTIONS = 1_000_000
+_INSTRUCTIONS = 400_000
 _ELEMENT_TYPE = re.compile(r"[biuf][1248]|[US]\d{1,4}")
 
 

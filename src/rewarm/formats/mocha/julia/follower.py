@@ -64,7 +64,7 @@ class Follower:
             return self.skip(tree, scope, Unknown(tree.place, "this expression cannot be worked out"))
         finally:
             self.depth -= 1
-        if tree.kind not in ("name", "literal", "block", "assign"):
+        if tree.kind not in ("name", "literal", "block", "assign") and not isinstance(result, range):
             self.spend(_weight(result), tree.place)
         return result
 
@@ -377,8 +377,8 @@ class Follower:
 def _weight(value: Any) -> int:
     """Count the steps that handling a large value is worth."""
     if isinstance(value, Grid):
-        return 0 if value.values is None else value.values.size // 64
-    return min(len(value[: library.LONGEST]) // 16, 4096) if isinstance(value, list | tuple | str) else 0
+        return 0 if value.values is None else value.values.size // 16
+    return len(value[: library.LONGEST]) // 4 if isinstance(value, list | tuple | str | range) else 0
 
 
 def _undefined(name: str, place: str) -> Name:

@@ -2,6 +2,7 @@
 
 import itertools
 
+from rewarm import limits
 from rewarm.errors import FormatError
 from rewarm.formats.mocha.julia.expressions import (
     ASSIGNMENT,
@@ -14,7 +15,7 @@ from rewarm.formats.mocha.julia.expressions import (
     UnreadableError,
     joined,
 )
-from rewarm.formats.mocha.julia.tokens import Token, tokens_of
+from rewarm.formats.mocha.julia.tokens import TOKENS, Token, tokens_of
 
 _BLOCK_WORDS = {"if", "for", "while", "function", "begin", "let", "try", "do", "module", "quote", "macro", "struct"}
 _TYPE_WORDS = {"type", "immutable"}  # keywords until Julia 0.7, and then only before a name
@@ -29,6 +30,8 @@ def parse(text: str, file: str) -> Tree:
 
 
 class _Parser(ExpressionParser):
+    stepped_over = 0
+
     def block(self, *closers: str) -> Tree:
         place, statements = self.place(), []
         with self.within(Setting()):
@@ -81,6 +84,8 @@ class _Parser(ExpressionParser):
                 raise FormatError(f"{self.file}:{opened[-1].line}: this {opened[-1].text!r} is never closed. Close it.")
             continued = before.text == "," or before.text in PRECEDENCE
             if token.kind == "finish" or (token.kind == "newline" and not opened and not continued):
+                self.stepped_over += self.at - start
+                limits.require_within(self.stepped_over, TOKENS, f"{self.place()}: the number of tokens not understood")
                 return self.tokens[start : self.at]
             self.at += 1
             if token.text in CLOSERS or self.opens_block(token, before, opened):

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from rewarm import limits
 from rewarm.errors import FormatError
 
-TOKENS = 200_000
+TOKENS = 100_000
 
 Kind = Literal["name", "number", "string", "foreign", "mark", "newline", "finish"]
 
