@@ -92,8 +92,10 @@ def test_binary_cross_entropy():
     assert criterion_on("bce", [output], target)[0] == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", ["train_cunet_resume", "train_upconv_7_resume"])
-def test_recorded_training(corpus, tmp_path, name):
+# Adam turns rounding in small gradients into whole steps. Four steps move cunet's output by up to 0.16, and
+# two of PyTorch's own convolution routines then differ by 0.0014.
+@pytest.mark.parametrize(("name", "drift"), [("train_cunet_resume", 5e-3), ("train_upconv_7_resume", 1e-3)])
+def test_recorded_training(corpus, tmp_path, name, drift):
     folder = corpus / "torch7" / name
     case, expected = json.loads((folder / "case.json").read_text()), np.load(folder / "expected.npz")
     arrays, path = dict(np.load(folder / "inputs.npz")), folder / case["model"]
@@ -109,7 +111,7 @@ def test_recorded_training(corpus, tmp_path, name):
     run = rewarm.train(path, data=arrays, steps=case["options"]["steps"], out=tmp_path / "run", **ON_CPU)
     np.testing.assert_allclose(run.losses, expected["losses"], rtol=2e-3)
     with run.model.on(**ON_CPU) as net:
-        np.testing.assert_allclose(net.predict(arrays["data"])["output"], expected["output_after"], atol=1e-3)
+        np.testing.assert_allclose(net.predict(arrays["data"])["output"], expected["output_after"], atol=drift)
 
 
 def test_a_cunet_is_the_same_programs_whatever_classes_saved_it(tmp_path):

@@ -175,3 +175,10 @@ def test_the_command_never_overwrites_an_input(tmp_path, cli):
         assert status == 1 and "also an input" in errors
     assert "would both be saved" in cli("upscale", model, tmp_path / "a.png", tmp_path / "a.jpg")[2]
     assert (tmp_path / "a.png").read_bytes() == before
+
+
+def test_damaged_weights_give_an_error_and_no_picture(tmp_path):
+    network = smoother()
+    network.fields["modules"][3].fields["bias"].array[0] = np.nan
+    with net_of(tmp_path, network) as net, pytest.raises(rewarm.RewarmError, match="'3'"):
+        net.upscale(scene(8, 8))

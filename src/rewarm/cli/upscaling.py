@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rewarm.cli.output import say, show
-from rewarm.errors import DataError, RewarmError
+from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.pictures import SUFFIXES, open_picture, save_picture
+from rewarm.report.watch import Watch
 from rewarm.tasks.upscale import Upscaler, convert
 
 Conversion = tuple[Path, Path]  # from, to
@@ -41,7 +42,7 @@ def convert_all(
     quiet: bool = False,
 ) -> None:
     """A picture that cannot be read is reported and passed over, and fails the command at the end."""
-    failed = 0
+    failed, watch = 0, Watch(warn, "megapixel")
     placements: set[str] = set()
     for number, (source, target) in enumerate(conversions):
         start = time.perf_counter()
@@ -56,14 +57,18 @@ def convert_all(
         if number == failed:
             for stage in stages:
                 stage.expect(picture.pixels.shape[0], picture.pixels.shape[1], len(conversions) - number - 1)
+        opened = time.perf_counter()
         result = convert(picture, stages, depth, for_alpha)
+        converted = time.perf_counter()
         save_picture(target, result)
+        seconds = {"data": opened - start, "compute": converted - opened, "output": time.perf_counter() - converted}
+        watch.add(picture.pixels[..., 0].size / 1e6, seconds)
         for placement in {str(stage.predictor.placement) for stage in stages} - placements:
             placements.add(placement)
             if not quiet:
                 say(placement)
         if not quiet:
             height, width, _ = result.pixels.shape
-            show(f"{target}: {width} x {height}, {time.perf_counter() - start:.2f} s")
+            show(f"{target}: {width} x {height}, {sum(seconds.values()):.2f} s")
     if failed:
         raise DataError(f"{failed} of {len(conversions)} pictures could not be read. The others were converted.")

@@ -98,7 +98,8 @@ class Upscaler:
     def network(self, tile: np.ndarray) -> np.ndarray:
         batch = np.ascontiguousarray(tile[None])
         [name], output = self.graph.inputs, self.graph.outputs[0]
-        result = self.predictor.predict({name: standardised(batch) if self.task.standardise else batch}, [output])
+        batch = standardised(batch) if self.task.standardise else batch
+        result = self.predictor.predict({name: batch}, [output], finite=True)
         side = self.geometry.side(tile.shape[1])
         return result[output].reshape(-1, side, side)
 
@@ -147,8 +148,6 @@ def convert(
     result = np.empty((height, width, channels), np.dtype(f"uint{depth}") if depth else pixels.dtype)
     for top in range(0, height, BAND_ROWS):
         band = np.concatenate([each.rows(top, min(top + BAND_ROWS, height)) for each in planes])
-        if not np.isfinite(band).all():
-            raise ModelError(f"{last.name} gave values that are not numbers. Its weights may be damaged: replace it.")
         result[top : top + BAND_ROWS] = np.rint(band.clip(0, 1) * np.iinfo(result.dtype).max).transpose(1, 2, 0)
     return Picture(result, picture.profile)
 

@@ -110,7 +110,8 @@ class Trainer:
             tests=(Test(test_graph, (test,), 0, PictureFidelity() if is_picture else MEAN_OUTPUTS),),
             test_every=steps,
             report_every=min(steps, 50),
-            snapshot_every=epoch,
+            snapshot_every=steps,
+            snapshot_kept_every=10 * epoch,
             goal=Goal("psnr", True) if is_picture and settings.update_criterion == "mse" else Goal("loss", False),
         )
 
