@@ -74,3 +74,12 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return invoke
+
+
+@pytest.fixture
+def solver(tmp_path, monkeypatch):
+    """The solver of a small Caffe project, whose folder is the working folder."""
+    from tests.projects import write_project
+
+    monkeypatch.chdir(tmp_path)
+    return write_project(tmp_path)

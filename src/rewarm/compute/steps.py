@@ -22,16 +22,17 @@ class Step(Protocol):
         """Return the job's outputs. State changes only by assignment: no tensor is changed in place."""
 
 
-def step_of(job: Job, device: torch.device) -> Step:
+def step_of(job: Job, device: torch.device, channels_last: bool = False) -> Step:
     if job.kind == "update":
         return UpdateStep(job)
-    return PredictionStep(job, device) if job.kind == "predict" else GradientStep(job, device)
+    return (PredictionStep if job.kind == "predict" else GradientStep)(job, device, channels_last)
 
 
 class GraphStep:
-    def __init__(self, job: Job, device: torch.device) -> None:
+    def __init__(self, job: Job, device: torch.device, channels_last: bool) -> None:
         self.job = job
         self.device = device
+        self.channels_last = channels_last
         self.constants: dict[Any, Tensor] = {}
         keep = set(job.outputs.values())
         if job.kind == "gradients":
@@ -39,12 +40,14 @@ class GraphStep:
         self.executor = Executor(job.graph, job.shapes(), keep)
 
     def inputs(self, state: State, feed: Tensors) -> dict[str, Tensor]:
-        return {
-            name: (
-                state[resident_name(name)].index_select(0, feed[ROWS]) if name in self.job.resident else feed[name]
-            ).float()
-            for name in self.job.inputs
-        }
+        inputs = {}
+        for name in self.job.inputs:
+            x = state[resident_name(name)].index_select(0, feed[ROWS]) if name in self.job.resident else feed[name]
+            if self.channels_last and x.ndim == 4:
+                # Unlike `contiguous`, this also marks a tensor of one channel, and later layers follow it.
+                x = torch.empty_like(x, dtype=torch.float32, memory_format=torch.channels_last).copy_(x)
+            inputs[name] = x.float()
+        return inputs
 
 
 class PredictionStep(GraphStep):
@@ -67,8 +70,8 @@ class GradientStep(GraphStep):
     from span to span, and each span runs again, last first, just before its gradients are taken.
     """
 
-    def __init__(self, job: Job, device: torch.device) -> None:
-        super().__init__(job, device)
+    def __init__(self, job: Job, device: torch.device, channels_last: bool) -> None:
+        super().__init__(job, device, channels_last)
         nodes, trained = job.graph.nodes, set(job.trained)
         self.spans = [range(*ends) for ends in itertools.pairwise((0, *job.checkpoints, len(nodes)))]
         self.differentiable: set[str] = set()

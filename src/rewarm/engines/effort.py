@@ -13,6 +13,7 @@ from rewarm.model.record import Shape
 
 _FLOPS_PER_SECOND = 8e10
 _SECONDS_PER_NODE = {"predict": 1e-5, "train": 2e-4}
+_SECONDS_PER_EAGER_STEP = 1e-3
 _SHARE_SAVED = 0.4
 _COMPILE_SECONDS = 2.5
 _COMPILE_SECONDS_PER_KERNEL = 0.25
@@ -41,11 +42,12 @@ def seconds_to_compile(graph: Graph, kernels_per_layer: int = 1) -> float:
 
 def for_training(recipe: Recipe, steps: int | None) -> Preference:
     """Without `steps` the whole recipe counts, not what is left, so a resumed run keeps its engine."""
-    saved = cost = 0.0
+    saved, cost = 0.0, _COMPILE_SECONDS
     for stage in recipe.stages:
         batch = 3 * flops(stage.graph) / _FLOPS_PER_SECOND + len(stage.graph.nodes) * _SECONDS_PER_NODE["train"]
-        saved += _SHARE_SAVED * batch * stage.parts * (stage.steps if steps is None else min(steps, stage.steps))
-        cost += seconds_to_compile(stage.graph, _KERNELS_PER_TRAINED_LAYER)
+        count = stage.steps if steps is None else steps if stage is recipe.stages[-1] else min(steps, stage.steps)
+        saved += (_SHARE_SAVED * batch + _SECONDS_PER_EAGER_STEP) * stage.parts * count
+        cost += seconds_to_compile(stage.graph, _KERNELS_PER_TRAINED_LAYER) - _COMPILE_SECONDS
     return _weighed(saved, cost)
 
 

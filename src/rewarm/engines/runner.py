@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
+from rewarm.errors import ModelError
 from rewarm.model.graph import Graph, Node
 from rewarm.model.job import Job, Numerics, Spec, prediction_job
 from rewarm.model.op import HostOp
@@ -40,19 +41,32 @@ class GraphRunner:
             self.jobs[key] = job
         return self.jobs[key]
 
-    def run(self, workspace: Workspace[Any], inputs: Arrays) -> dict[str, np.ndarray]:
+    def run(self, workspace: Workspace[Any], inputs: Arrays, finite: bool = False) -> dict[str, np.ndarray]:
+        """With `finite`, an output that is NaN or infinite is an error that names the layer at fault."""
         values = {name: inputs[name] for name in self.graph.inputs}
         for number, (computed, host_nodes) in enumerate(self.rounds):
             if computed:
                 job = self.job(specs_of(values), number)
                 program = workspace.prepare(job)
-                workspace.run(program, {name: values[name] for name in job.inputs})
-                values |= workspace.fetch(program)
+                feed = {name: values[name] for name in job.inputs}
+                workspace.run(program, feed)
+                fetched = workspace.fetch(program)
+                if finite and not all(np.isfinite(each).all() for each in fetched.values()):
+                    raise _not_finite(workspace, job, feed)
+                values |= fetched
             for node in host_nodes:
                 assert isinstance(node.op, HostOp)
                 results = node.op.run([np.asarray(values[value], np.float32) for value in node.inputs])
                 values.update(zip(node.outputs, (np.require(each, np.float32, "C") for each in results), strict=True))
         return {name: values[value] for name, value in self.wanted.items()}
+
+
+def _not_finite(workspace: Workspace[Any], job: Job, feed: dict[str, np.ndarray]) -> ModelError:
+    from rewarm.compute.diagnosis import first_non_finite
+
+    place = first_non_finite([(job, feed)], workspace.read(job.state()))
+    where = f"; it first appears {place}" if place else ""
+    return ModelError(f"An output is not finite{where}. Check the weights and the input's scale.")
 
 
 def _rounds(graph: Graph, wanted: set[str]) -> list[tuple[tuple[str, ...], list[Node]]]:

@@ -65,7 +65,9 @@ class TorchWorkspace(Workspace[TorchProgram]):
                 raise DeviceError(f"{self.device} has no bfloat16, which mixed precision needs. Leave it off.")
             if len(self.programs) == CACHED_PROGRAMS:
                 del self.programs[next(iter(self.programs))]
-            self.programs[job.digest] = TorchProgram(job, step_of(job, self.device))
+            # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
+            channels_last = self.device.type == "cpu" or job.numerics.mixed
+            self.programs[job.digest] = TorchProgram(job, step_of(job, self.device, channels_last))
         return self.programs[job.digest]
 
     def run(self, program: TorchProgram, feed: Arrays, observer: Observer = UNOBSERVED) -> None:
@@ -73,22 +75,17 @@ class TorchWorkspace(Workspace[TorchProgram]):
             self.latest.outputs = {}
         with self.failures_explained(), self.numerics(program.job):
             started = time.perf_counter()
-            tensors = {name: self.upload(array, program.job) for name, array in feed.items()}
+            tensors = {name: self.upload(array) for name, array in feed.items()}
             self.copy_seconds += time.perf_counter() - started
             program.outputs = program.step(self.state, tensors, observer)
         self.latest = program
 
-    def upload(self, array: np.ndarray, job: Job) -> Tensor:
+    def upload(self, array: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(np.require(array, requirements="CW"))
         if self.device.type == "cuda":
             # PyTorch recycles pinned blocks once their copy is done, so the host need not wait.
-            tensor = tensor.pin_memory().to(self.device, non_blocking=True)
-        else:
-            tensor = tensor.to(self.device)
-        # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
-        if tensor.ndim == 4 and (self.device.type == "cpu" or job.numerics.mixed):
-            return torch.empty_like(tensor, memory_format=torch.channels_last).copy_(tensor)
-        return tensor
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
 
     @contextlib.contextmanager
     def numerics(self, job: Job) -> Iterator[None]:

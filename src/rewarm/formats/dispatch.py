@@ -29,6 +29,7 @@ _SUFFIXES_OF_FAMILY = {
     "darknet": (".weights", ".cfg"),
     "torch7": (".t7", ".json"),
     "mocha": (".hdf5",),
+    "dbn": (".pkl",),
 }
 _DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.JULIA)
 _DEFINITION_OF_WEIGHTS = {Kind.DARKNET_WEIGHTS: ".cfg", Kind.JLD: "Julia script", Kind.HDF5: "prototxt or Julia script"}

@@ -48,7 +48,8 @@ class Stage:
 
     A step's loss is the mean over those batches too. The intervals count steps; 0 means never, though
     a stage always ends with its tests and a run with a snapshot. Without a `goal` the best snapshot is
-    the one with the highest output named like an accuracy, or else the lowest loss.
+    the one with the highest output named like an accuracy, or else the lowest loss. With
+    `snapshot_kept_every`, snapshots at other steps are deleted once two newer ones exist.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Stage:
     test_at_start: bool = False
     report_every: int = 0
     snapshot_every: int = 0
+    snapshot_kept_every: int = 0
     goal: Goal | None = None
 
 

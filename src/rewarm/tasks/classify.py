@@ -38,7 +38,7 @@ def classify(predictor: Predictor, image: PictureLike, top: int = 5) -> list[Cla
     if top < 1:
         raise ModelError(f"top={top} asks for no class. Use 1 or more.")
     task = _task_of(model)
-    scores = predictor.predict(input_from(model, image), [task.output])[task.output]
+    scores = predictor.predict(input_from(model, image), [task.output], finite=True)[task.output]
     if scores.squeeze().ndim > 1:
         raise ModelError(f"{model.origin.name} gives {scores.shape}, not a score for each class. Use predict.")
     scores = scores.reshape(-1)

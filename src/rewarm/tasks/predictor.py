@@ -63,14 +63,14 @@ class Predictor:
             self._weigh(runner, {name: Spec(shapes[name]) for name in runner.graph.inputs}, calls)
 
     def predict(
-        self, inputs: Any, outputs: Sequence[str] | None = None, graph: Graph | None = None
+        self, inputs: Any, outputs: Sequence[str] | None = None, graph: Graph | None = None, finite: bool = False
     ) -> dict[str, np.ndarray]:
         """`graph` stands in for the model's own: one with the same parameters, say with resizing in front."""
         with self._lock:
             runner = self._runner(graph or self.model.graph, outputs)
             arrays = _checked_inputs(graph or self.model.graph, runner.graph, inputs)
             self._weigh(runner, specs_of(arrays), 1)
-            return runner.run(self.workspace, arrays)
+            return runner.run(self.workspace, arrays, finite)
 
     @property
     def workspace(self) -> Workspace[Any]:

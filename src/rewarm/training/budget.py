@@ -15,6 +15,7 @@ from rewarm.engines.workspace import Workspace
 from rewarm.errors import OutOfMemoryError, RewarmError, TrainingError
 from rewarm.model.job import COUNTERS, WEIGHING, Job, Numerics, Spec
 from rewarm.model.recipe import Stage
+from rewarm.report.units import size_text
 from rewarm.training import checkpoints
 from rewarm.training.splitting import Splitting, analyse, sliced, slices
 
@@ -33,11 +34,6 @@ def parse_size(size: int | str | None) -> int | None:
     if not match or not float(match[1]):
         raise RewarmError(f"The memory limit {size!r} is not a size. Write it like 512M or 6G.")
     return int(float(match[1]) * 1024 ** (_UNITS.index(match[2]) + 1 if match[2] else 0))
-
-
-def size_text(size: float) -> str:
-    power = min(max(int(math.log(max(size, 1), 1024)), 1), len(_UNITS))
-    return f"{size / 1024**power:.1f} {_UNITS[power - 1]}iB"
 
 
 def bytes_of(specs: Iterable[Spec]) -> int:

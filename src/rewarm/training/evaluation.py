@@ -17,7 +17,8 @@ from rewarm.model.job import Job, Numerics
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Test
 from rewarm.model.weights import filled
-from rewarm.training.budget import Need, batches_in_flight, next_count, size_text
+from rewarm.report.units import size_text
+from rewarm.training.budget import Need, batches_in_flight, next_count
 from rewarm.training.feeds import LabelCheck, fed_specs
 from rewarm.training.scores import Metrics, scorer_for
 from rewarm.training.splitting import analyse, sliced, slices
@@ -106,9 +107,11 @@ class Tester:
             count if count and reduced and splitting.exact and splitting.rows == self.batches.batch else splitting.rows
         )
         if self.slices == 1 and rows == splitting.rows:
-            return self.runner.run(workspace, batch)
+            return self.runner.run(workspace, batch, finite=True)
         cuts = slices(rows, -(-rows * self.slices // splitting.rows))
-        results = [self.runner.run(workspace, {name: batch[name][cut] for name in self.specs}) for cut in cuts]
+        results = [
+            self.runner.run(workspace, {name: batch[name][cut] for name in self.specs}, finite=True) for cut in cuts
+        ]
         combined = {}
         for name, value in values.items():
             pieces = [result[name] for result in results]

@@ -79,7 +79,19 @@ class RunFolder:
                 os.link(path, temporary)
             except OSError:
                 shutil.copyfile(path, temporary)
+        self.thin_out(model)
         return path
+
+    def thin_out(self, model: ModelData) -> None:
+        """Only snapshots that the interval brought go: one that a stop or an end wrote was asked for."""
+        assert model.recipe and model.progress
+        stage = model.recipe.stages[model.progress.stage]
+        for path in (
+            folders.native_snapshots(self.path)[:-2] if stage.snapshot_kept_every and stage.snapshot_every else ()
+        ):
+            step = folders.step_in_name(path) or 0
+            if step % stage.snapshot_kept_every and not step % stage.snapshot_every:
+                path.unlink(missing_ok=True)
 
     def save_best(self, model: ModelData) -> Path:
         self.write(model, self.path / folders.BEST)

@@ -1,6 +1,7 @@
 """A run's progress, and what is done with it between steps: testing, and saving."""
 
 import math
+from array import array
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -45,6 +46,7 @@ class Keeper:
         self.bench: Bench | None = None
         self.side = ThreadPoolExecutor(1, thread_name_prefix="rewarm-test")
         self.waiting: deque[tuple[ModelData, Future[list[TestResult]]]] = deque()
+        self.losses = array("f")  # four bytes a step: the one thing that a run adds to
         self.metrics: Metrics = {}
         self.snapshot: Path | None = None
 

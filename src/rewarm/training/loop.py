@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import psutil
 
 from rewarm.errors import TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job, gradient_name
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.recipe import Progress
+from rewarm.report.watch import memory_in_use
 from rewarm.training.keeper import Keeper
 from rewarm.training.signals import StopRequest
 from rewarm.training.stepping import Loaded, Stepper
@@ -39,11 +39,9 @@ class StageLoop:
     def __init__(self, stepper: Stepper, keeper: Keeper, stop: StopRequest) -> None:
         self.stepper, self.keeper, self.stop = stepper, keeper, stop
         self.stage, self.workspace, self.group = stepper.stage, stepper.workspace, stepper.group
-        self.losses: list[float] = []
         self.rates: list[float] = []
         self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
         self.reported_at, self.copy_seconds = time.perf_counter(), self.workspace.copy_seconds
-        self.process = psutil.Process()
         self.gradients = [gradient_name(key) for key in self.stage.trained]
         self.kept = self.shares_kept()
         self.restore_point = self.new_restore_point()
@@ -69,6 +67,7 @@ class StageLoop:
                     self.report(outputs)
                 if testing:
                     with self.timed("test"):
+                        self.require_finite_weights()
                         keeper.test()
                 if saving:
                     with self.timed("snapshot"):
@@ -94,7 +93,7 @@ class StageLoop:
         for step, loss in zip(steps, losses, strict=True):
             if not math.isfinite(loss):
                 raise self.divergence(step, f"The loss of step {step} is {loss}")
-        self.losses += losses
+        self.keeper.losses.extend(losses)
         now, copied = time.perf_counter(), self.workspace.copy_seconds
         seconds = self.seconds | {"copy": copied - self.copy_seconds}
         seconds["compute"] = max(now - self.reported_at - sum(seconds.values()), 0.0)
@@ -107,7 +106,7 @@ class StageLoop:
             rates=rates,
             samples=progress.samples,
             seconds=seconds,
-            memory=self.process.memory_info().rss,
+            memory=memory_in_use(),
             outputs={name: array.tolist() for name, array in outputs.items()},
         )
         self.keeper.collect()
@@ -143,7 +142,7 @@ class StageLoop:
 
     def divergence(self, step: int, symptom: str) -> TrainingError:
         """Replay up to the step before the bad one, then follow the two layer by layer."""
-        from rewarm.training.diagnosis import first_non_finite
+        from rewarm.compute.diagnosis import first_non_finite
 
         keeper, point = self.keeper, self.restore_point
         self.workspace.write(point.arrays)

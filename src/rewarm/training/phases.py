@@ -9,8 +9,9 @@ from rewarm.engines.workspace import Workspace
 from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
+from rewarm.report.units import size_text
 from rewarm.training.bench import Bench
-from rewarm.training.budget import NEGLIGIBLE, bytes_of, size_text
+from rewarm.training.budget import NEGLIGIBLE, bytes_of
 from rewarm.training.evaluation import Tester
 from rewarm.training.group import Group
 from rewarm.training.options import RunOptions

@@ -113,7 +113,6 @@ class Run:
         self.keeper, self.site, self.options = keeper, site, options
         self.workspace, self.events = keeper.workspace, keeper.events
         self.stop = StopRequest()
-        self.losses: list[float] = []
 
     def complete(self, model: ModelData) -> Outcome:
         keeper, started = self.keeper, time.perf_counter()
@@ -126,7 +125,7 @@ class Run:
                 self.workspace.write(model.weights)
                 finished = self.train(planned, model, stack)
                 trained = keeper.current()
-                if self.losses or keeper.progress != model.progress or not keeper.progress.step:
+                if keeper.losses or not keeper.progress.step:
                     keeper.save(trained)
             status = "finished" if finished else "stopped"
         except BaseException as error:
@@ -136,7 +135,7 @@ class Run:
             seconds = time.perf_counter() - started
             self.events.emit("end", status=status, step=keeper.progress.step, seconds=seconds, message=message)
         self.stop.pass_on()
-        return Outcome(self.losses, keeper.metrics, trained, keeper.snapshot, self.site.placement)
+        return Outcome(keeper.losses.tolist(), keeper.metrics, trained, keeper.snapshot, self.site.placement)
 
     def plan(self, model: ModelData, stack: contextlib.ExitStack) -> list[tuple[int, int, Phases]]:
         """Return the stages that this call reaches, each with its index and the step at which it ends."""
@@ -183,9 +182,7 @@ class Run:
             stage, step = keeper.stage, keeper.progress.step
             if stage.test_at_start and step == 0 < last:
                 keeper.test()
-            loop = StageLoop(phases.stepper, keeper, self.stop)
-            finished = loop.run(last)
-            self.losses += loop.losses
+            finished = StageLoop(phases.stepper, keeper, self.stop).run(last)
             if finished:
                 keeper.test(scheduled=step < last and due(last, stage.test_every))
             keeper.collect(0)

@@ -136,7 +136,8 @@ class Stepper:
                 return outputs
             except OutOfMemoryError:
                 pass  # leaving the handler first frees what the traceback holds
-            self.limit = self.reserved + int(self.largest.need * _AFTER_FAILURE)
+            self.planner = replace(self.planner, need=self.workspace.need)
+            self.limit = self.reserved + int(max(map(self.workspace.need, self.largest.jobs)) * _AFTER_FAILURE)
             self.plans = [
                 self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants
             ]

@@ -20,7 +20,7 @@ def devices(
     from rewarm.engines import devices as machine
     from rewarm.engines.choice import Preference, choose
     from rewarm.engines.self_check import checked
-    from rewarm.training.budget import size_text
+    from rewarm.report.units import size_text
 
     found = machine.all_devices()
     if check:

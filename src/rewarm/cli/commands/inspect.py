@@ -40,7 +40,7 @@ def inspect(
         return show_json(plain(description) | ({"memory": planned} if planned else {}))
     show(description)
     if planned:
-        from rewarm.training.budget import size_text
+        from rewarm.report.units import size_text
 
         show(f"\nMemory on {planned.placement}")
         show_table(("phase", "needs"), [(phase, size_text(size)) for phase, size in planned.phases.items()])
