@@ -138,6 +138,7 @@ def test_unknown_classes_are_listed_at_once(tmp_path):
     ("layers", "shape"),
     [
         ([linear(5, 2)], (1, 5)),
+        ([nn("Sum", dimension=1, nInputDims=1)], (1, 32)),
         ([nn("Reshape", size=long_storage([784])), linear(784, 2)], (1, 1, 28, 28)),
         ([convolution(2, 4, 5), view(-1, numInputDims=3), linear(4 * 37 * 41, 2)], (1, 2, 41, 45)),
         ([convolution(3, 2, 7, 2, 3), pooling("Average", 112, 1), view(2)], (1, 3, 224, 224)),

@@ -105,11 +105,18 @@ class Layer(Module):
     def axis(self, value: str, name: str, sample_rank: str = "") -> int:
         """Resolve a dimension counted from 1, or from the end. The field `sample_rank` leaves the batch out."""
         dimension, rank = self.integer(name), len(self.shape(value))
+        self.expect_samples(value, sample_rank)
         batched = bool(sample_rank) and self.has(sample_rank) and rank == self.integer(sample_rank) + 1
         axis = rank + dimension if dimension < 0 else dimension - 1 + batched
         if not 0 <= axis < rank:
             raise self.fail(f"a tensor of shape {self.shape(value)} has no dimension {dimension}")
         return axis
+
+    def expect_samples(self, value: str, name: str) -> None:
+        """A field that gives a sample's number of axes tells the search for a shape how many a batch has."""
+        axes = self.integer(name, 0) if name else 0
+        if self.translation.keeps_batch and 0 < axes < limits.AXES and len(self.shape(value)) > axes + 1:
+            self.demand(value, [None] * (axes + 1))
 
     def demand(self, value: str, wanted: Sequence[int | None]) -> None:
         """Require a shape, in which None is any size."""

@@ -103,6 +103,7 @@ def select(layer: Layer, value: str) -> str:
 
 def padding(layer: Layer, value: str) -> str:
     """A negative amount goes before the `index`th element, a positive one after the `index`th from the end."""
+    layer.expect_samples(value, "nInputDim")
     rank, amount, inset = len(layer.shape(value)), layer.integer("pad"), layer.integer("index", 1, least=1) - 1
     axis = layer.integer("dim", least=1) - 1 + (rank != layer.integer("nInputDim", rank))
     if axis >= rank:
