@@ -73,8 +73,9 @@ class Bound:
     def read(self, name):
         whole = np.empty(math.prod(self.shapes[name]) + 2 * GUARD, np.float32)
         cl.enqueue_copy(queue(), whole, self.buffers[name])
-        assert np.isnan(whole[:GUARD]).all() and np.isnan(whole[-GUARD:]).all(), f"a write outside {name}"
-        return whole[GUARD:-GUARD].reshape(self.shapes[name])
+        before, inside, after = np.split(whole, [GUARD, whole.size - GUARD])
+        assert np.isnan(before).all() and np.isnan(after).all(), f"a write outside {name}"
+        return inside.reshape(self.shapes[name])
 
 
 @dataclass

@@ -25,7 +25,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
     problem, (y, x) = walk.problem, walk.axes
     layout = {"GROUPS": 1, "DEPTH": 1, "COLUMNS": problem.groups, **sizes(WINDOW=problem.window)}
     layout |= {"W_GROUP": 0, "W_DEPTH": 0, "W_COLUMN": math.prod(problem.window), **steps(TAPS=problem.window)}
-    packing, size = pack(layout, "w", blocks(problem.groups, 8), 1)
+    packing, size = pack(layout, "w", blocks(problem.groups, 8), 1, problem.fixed_weights)
     lines = blocks(problem.batch * y.result, _items(problem, target))
     constants = {
         **problem_constants(problem),

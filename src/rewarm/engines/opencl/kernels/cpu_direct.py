@@ -19,11 +19,14 @@ from rewarm.engines.opencl.kernels.sources import launch
 
 # With so few channels, checking each tap against the border costs more than copying the picture.
 FEW_CHANNELS = 4
+LARGE_PACK = 1 << 16
 
 _PACKING = ("BACKWARD", "GROUPS", "DEPTH", "COLUMNS", "W_", "WINDOW_", "TAPS_", "STEP_", "SPREAD_", "DILATION_")
 
 
-def pack(constants: dict[str, int], source: str, panels: int, vectors: int, zeros: int = 0) -> tuple[Launch, int]:
+def pack(
+    constants: dict[str, int], source: str, panels: int, vectors: int, fixed: bool, zeros: int = 0
+) -> tuple[Launch, int]:
     """The launch that lays `source` out in panels, and their size. Left-out constants describe a matrix."""
     known = {
         "BACKWARD": 0,
@@ -35,9 +38,12 @@ def pack(constants: dict[str, int], source: str, panels: int, vectors: int, zero
         **{name: value for name, value in constants.items() if name.startswith((*_PACKING, "MERGED"))},
     }
     size = known["GROUPS"] * panels * known["TAPS_Y"] * known["TAPS_X"] * known["DEPTH"] * 8 * vectors
-    known["SPAN"] = 16 if known["W_COLUMN"] == 1 and known["DEPTH"] > 16 else 0
-    items = blocks(known["DEPTH"], known["SPAN"]) if known["SPAN"] else panels
-    return launch("cpu/pack.cl", known, [source], "packed", (items, known["GROUPS"])), size + zeros
+    matrix = known["TAPS_Y"] == known["TAPS_X"] == known["SPREAD_Y"] == known["SPREAD_X"] == 1
+    known["SPAN"] = 16 if matrix and known["W_COLUMN"] == 1 and known["COLUMNS"] >= 8 else 0
+    grid = (blocks(known["DEPTH"], known["SPAN"]) if known["SPAN"] else panels, known["GROUPS"])
+    # One kernel serves all shapes, except large ones that are packed at every step.
+    compiled, variables = ({}, dict(sorted(known.items()))) if fixed or matrix or size < LARGE_PACK else (known, {})
+    return launch("cpu/pack.cl", compiled, [source], "packed", grid, variables=variables), size + zeros
 
 
 def product(
@@ -58,7 +64,7 @@ def product(
         copies = problem.batch if b_batch else 1
         matrix = {"GROUPS": copies, "DEPTH": problem.depth, "COLUMNS": problem.columns}
         strides = {"W_GROUP": b_batch, "W_DEPTH": b_depth, "W_COLUMN": b_column}
-        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile.vectors)
+        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile.vectors, problem.fixed_weights)
         launches.append(packing)
         b, b_batch, b_depth = "packed", scratch["packed"] // copies if b_batch else 0, tile.width
     constants = {
@@ -98,12 +104,12 @@ def _is_pointwise(problem: ConvolutionProblem) -> bool:
 
 def _pad(walk: Walk) -> tuple[Launch, int]:
     y, x = walk.axes
-    constants = {
+    shapes = {
         "CHANNELS": walk.depth,
         **sizes(IN=(y.source, x.source), PADDED=(y.extent, x.extent)),
         **steps(ORIGIN=(y.origin, x.origin)),
     }
-    padding = launch("cpu/pad.cl", constants, [walk.source], "padded", (y.extent, walk.problem.batch))
+    padding = launch("cpu/pad.cl", {}, [walk.source], "padded", (y.extent, walk.problem.batch), variables=shapes)
     return padding, walk.problem.batch * y.extent * x.extent * walk.depth
 
 
@@ -158,7 +164,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "SHORT_RUNS": thin and y.taps <= 7 and x.step == phases == 1 and not checked,
         "OUT_PITCH": epilogue.row_stride or walk.columns * problem.groups,
     }
-    packing, size = pack(constants, "w", panels, tile.vectors, zeros=walk.depth)
+    packing, size = pack(constants, "w", panels, tile.vectors, problem.fixed_weights, zeros=walk.depth)
     launches, scratch, source = [packing], {"packed": size}, walk.source
     if framed:
         padding, scratch["padded"] = _pad(walk)
@@ -174,10 +180,10 @@ def sum_slices(
 ) -> tuple[Launch, int]:
     """The launch that turns slices of partial sums into `dw`, and their size."""
     patch = blocks(taps * block, tile.rows) * tile.rows
-    constants = {"GROUPS": groups, "CHANNELS": channels, "FILTERS": filters, "TAPS": taps}
-    constants |= {"BLOCK": block, "PATCH": patch, "VECTORS": tile.vectors, "SLICES": slices}
+    shapes = {"GROUPS": groups, "CHANNELS": channels, "FILTERS": filters, "TAPS": taps}
+    shapes |= {"BLOCK": block, "PATCH": patch, "VECTORS": tile.vectors, "SLICES": slices}
     size = slices * groups * blocks(channels, block) * blocks(filters, tile.width) * patch * tile.width
-    return launch("cpu/sum_slices.cl", constants, ["partial"], "dw", (blocks(filters, 8), groups)), size
+    return launch("cpu/sum_slices.cl", {}, ["partial"], "dw", (blocks(filters, 8), groups), variables=shapes), size
 
 
 def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:

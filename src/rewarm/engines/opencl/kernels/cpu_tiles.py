@@ -5,8 +5,7 @@ from typing import NamedTuple
 from rewarm.engines.opencl.kernels.contract import Settings, Target
 from rewarm.engines.opencl.kernels.geometry import blocks, even_block
 
-# Floats that may be counted on to stay in a core's first and second cache.
-NEAR_CACHE = 6 * 1024
+# Floats that may be counted on to stay in a core's own cache.
 CORE_CACHE = 64 * 1024
 # Multiply-adds below which a work-item is not worth its dispatch, and a kernel not worth unrolling.
 SMALL_ITEM = 1 << 17
@@ -59,8 +58,8 @@ def divide(
     rows, panel_size = tiles * tile.rows, depth * tile.width
     work = repeats * rows * panels * panel_size
     items = blocks(wanted_items(work, target), repeats)
-    # Weights that stay near the core are swept by one tile at a time; others are shared by a block of tiles.
-    resident = panels * panel_size <= NEAR_CACHE
+    # Small weights are swept by one tile at a time, so activations stream in order. A block of tiles shares others.
+    resident = panels * panel_size <= CORE_CACHE
     most = settings.get("tiles") or (1 if resident else min(max(CORE_CACHE // (tile.rows * depth), 10), 16))
     block = even_block(tiles, most)
     row_blocks = blocks(tiles, block)

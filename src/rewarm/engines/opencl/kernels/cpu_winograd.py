@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, Routine, Settings, Target
 from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, register_tile, wanted_items
-from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block
-from rewarm.engines.opencl.kernels.sources import launch
+from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block, steps
+from rewarm.engines.opencl.kernels.sources import Constants, launch
 
 POSITIONS = 36
 # Channels times filters up to which transformed weights, or their gradient's sums, stay in a shared cache.
 SMALL_WEIGHTS = 256 * 256
 SMALL_GRADIENT = 128 * 128
-# Floats of transformed tiles that are held at a time.
+# Floats of transformed tiles that are held at a time; but enough tiles to repay a pass over the weights.
 STAGE_LIMIT = 3 << 20
+LEAST_CHUNK = 128
 
 
 def _odd_lines(count: int) -> int:
@@ -22,6 +23,11 @@ def _odd_lines(count: int) -> int:
 
 def _tiles(walk: Walk) -> int:
     return walk.problem.batch * math.prod(blocks(axis.result, 4) for axis in walk.axes)
+
+
+def _constants(walk: Walk, shift: bool = False) -> dict[str, int]:
+    y, x = (shift and axis.result % 4 in (1, 2) for axis in walk.axes)
+    return {**walk.constants(), **steps(SHIFT=(y, x))}
 
 
 def suits(walk: Walk) -> bool:
@@ -38,21 +44,21 @@ def suits(walk: Walk) -> bool:
     return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved
 
 
-def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[tuple[int, int]]:
+def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[Constants]:
     """The first tile and the count of each chunk that is staged at a time."""
     limit = STAGE_LIMIT * blocks(target.compute_units, 8)
-    size = even_block(tiles, max(limit // (POSITIONS * channels * block), 1) * block, block)
-    return ((first, min(size, tiles - first)) for first in range(0, tiles, size))
+    size = even_block(tiles, max(limit // (POSITIONS * channels * block), blocks(LEAST_CHUNK, block)) * block, block)
+    return ({"first": first, "count": min(size, tiles - first)} for first in range(0, tiles, size))
 
 
 def _stage(
-    walk: Walk, source: str, name: str, tiles: int, block: int, chunk: tuple[int, int], gradient: bool = False
+    shapes: Constants, source: str, name: str, tiles: int, block: int, chunk: Constants, gradient: bool = False
 ) -> tuple[Launch, int]:
     """The launch that transforms a chunk of `source` into `name`, and the size of that."""
-    constants = {**walk.constants(), "GRADIENT": gradient, "TILES": tiles, "BLOCK": block}
-    grid = (blocks(walk.columns if gradient else walk.depth, block), blocks(chunk[1], tiles))
+    constants = {**shapes, "GRADIENT": gradient, "TILES": tiles, "BLOCK": block}
+    grid = (blocks(shapes["COLUMNS" if gradient else "DEPTH"], block), blocks(chunk["count"], tiles))
     size = math.prod(grid) * POSITIONS * _odd_lines(tiles * block)
-    return launch("cpu/winograd_stage.cl", constants, [source], name, grid, numbers=chunk), size
+    return launch("cpu/winograd_stage.cl", constants, [source], name, grid, variables=chunk), size
 
 
 def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
@@ -61,15 +67,14 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
         tiles, walk.columns, {"vectors": 2, **settings} if walk.columns % 16 == 0 else settings, widest=3
     )
     panels, step = blocks(walk.columns, tile.width), _odd_lines(walk.depth * tile.width)
-    rounds = settings.get("tiles") or min(
-        max(CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 2 if walk.depth <= 256 else 1), 3
-    )
+    rounds = min(settings.get("tiles", 2), max(4 * CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 1), 4)
     size = panels * POSITIONS * step
     items = min(wanted_items(tiles * size, target), blocks(tiles, rounds * tile.rows))
     if items > target.compute_units:
         items -= items % target.compute_units
     constants = {**constants, **tile.constants(), "U_STEP": step}
-    packing = launch("cpu/winograd_pack.cl", constants, ["w"], "packed", (panels,))
+    shapes = {name: constants[name] for name in ("DEPTH", "COLUMNS", "W_COLUMN", "W_DEPTH", "U_STEP", "VECTORS")}
+    packing = launch("cpu/winograd_pack.cl", {"BACKWARD": walk.backward}, ["w"], "packed", (panels,), variables=shapes)
     constants |= {"TILES": rounds * tile.rows, "ITEMS": items, "FETCH_AHEAD": size > CORE_CACHE}
     main = launch("cpu/winograd_fused.cl", constants, [walk.source, "packed"], walk.result, (items,), epilogue=epilogue)
     return Routine("winograd", (packing, main), {"packed": size})
@@ -78,23 +83,29 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
 def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
     most = even_block(tiles, settings.get("held", 72))
-    tile = register_tile(most, walk.columns, settings, widest=3)
+    # Short register tiles gain more from the positions that tiles at the picture's edge skip.
+    small = max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256
+    tile = register_tile(most, walk.columns, {"vectors": 3, **settings} if small else settings, widest=3)
     held = blocks(most, tile.rows) * tile.rows
     block = max(each for each in range(8, settings.get("block", 64) + 1, 8) if walk.depth % each == 0)
     constants = {**constants, **tile.constants(), "TILES": held, "BLOCK": block}
     launches, size = [], 0
     for chunk in _chunks(tiles, held, walk.depth, target):
-        stage, needed = _stage(walk, walk.source, "staged", held, block, chunk)
-        grid = (blocks(walk.columns, tile.width), blocks(chunk[1], held))
+        stage, needed = _stage(constants, walk.source, "staged", held, block, chunk)
+        grid = (blocks(walk.columns, tile.width), blocks(chunk["count"], held))
         reads = ["staged", "w"]
-        main = launch("cpu/winograd_staged.cl", constants, reads, walk.result, grid, epilogue=epilogue, numbers=chunk)
+        main = launch("cpu/winograd_staged.cl", constants, reads, walk.result, grid, epilogue=epilogue, variables=chunk)
         launches += [stage, main]
         size = max(size, needed)
     return Routine("winograd staged", tuple(launches), {"staged": size})
 
 
 def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
-    constants = {**walk.constants(), "POOL": 1 + epilogue.pool, "OUT_PITCH": epilogue.row_stride or walk.columns}
+    constants = {
+        **_constants(walk, shift=not epilogue.pool),
+        "POOL": 1 + epilogue.pool,
+        "OUT_PITCH": epilogue.row_stride or walk.columns,
+    }
     weights = walk.depth * walk.columns
     few_tiles = _tiles(walk) < max(32 * target.compute_units, weights // 400) and weights >= 64 * 64
     staged = settings.get("staged", weights > SMALL_WEIGHTS or few_tiles) or walk.depth > 512
@@ -110,16 +121,14 @@ def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
     grid = (blocks(walk.depth, block), blocks(panels, item_panels))
     held = settings.get("held", 32)
     slices = max(1, min(blocks(wanted_items(4 * tiles * size, target), 4 * math.prod(grid)), tiles // held))
-    constants = {**walk.constants(), **tile.constants()}
+    constants = {**_constants(walk), **tile.constants()}
     constants |= {"BLOCK": block, "ITEM_PANELS": item_panels, "TILES": held, "SLICES": slices}
     result = "partial" if slices > 1 else "dw"
     main = launch("cpu/winograd_gradient_fused.cl", constants, ["x", "dy"], result, (*grid, slices))
     if slices == 1:
         return Routine("winograd", (main,))
-    span = 4096
-    total = launch(
-        "add_slices.cl", {"SIZE": size, "SLICES": slices, "SPAN": span}, ["partial"], "dw", (blocks(size, span),)
-    )
+    span, shapes = 4096, {"SIZE": size, "SLICES": slices}
+    total = launch("add_slices.cl", {"SPAN": span}, ["partial"], "dw", (blocks(size, span),), variables=shapes)
     return Routine("winograd", (main, total), {"partial": slices * size})
 
 
@@ -129,16 +138,18 @@ def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
     tile = register_tile(block, walk.columns, settings, widest=3)
     tiles = _tiles(walk)
     held = even_block(tiles, settings.get("held", 32), 4)
-    constants = {**walk.constants(), **tile.constants(), "TILES": held, "BLOCK": block}
+    constants = {**_constants(walk), **tile.constants(), "TILES": held, "BLOCK": block}
     grid = (blocks(walk.columns, tile.width), blocks(walk.depth, block))
     launches: list[Launch] = []
     scratch: dict[str, int] = {}
     for chunk in _chunks(tiles, held, walk.depth + walk.columns, target):
         for source, name, width in (("x", "inputs", block), ("dy", "gradients", tile.width)):
-            stage, size = _stage(walk, source, name, held, width, chunk, gradient=source == "dy")
+            stage, size = _stage(constants, source, name, held, width, chunk, gradient=source == "dy")
             launches.append(stage)
             scratch.setdefault(name, size)
-        launches.append(launch("cpu/winograd_gradient_staged.cl", constants, list(scratch), "dw", grid, numbers=chunk))
+        launches.append(
+            launch("cpu/winograd_gradient_staged.cl", constants, list(scratch), "dw", grid, variables=chunk)
+        )
     return Routine("winograd staged", tuple(launches), scratch)
 
 

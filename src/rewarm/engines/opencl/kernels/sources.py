@@ -1,7 +1,7 @@
 """Turns the `.cl` files into launches, and launches into programs."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -21,6 +21,10 @@ def _read(name: str) -> str:
     return _INCLUDE.sub(lambda match: _read(match[1]), text)
 
 
+def _list_macros(forms: Mapping[str, str], names: Collection[str]) -> list[str]:
+    return [f"#define {macro} {''.join(map(form.format, names))}" for macro, form in forms.items()]
+
+
 def _epilogue_source(epilogue: Epilogue) -> str:
     forms = {
         "EPILOGUE_BUFFERS": ", INPUT({})",
@@ -28,7 +32,7 @@ def _epilogue_source(epilogue: Epilogue) -> str:
         "EPILOGUE_PARAMETERS": ", global const float *{}",
         "EPILOGUE_ARGUMENTS": ", {}",
     }
-    lines = [f"#define {macro} {''.join(map(form.format, epilogue.operands))}" for macro, form in forms.items()]
+    lines = _list_macros(forms, epilogue.operands)
     lines += [f"#define {name} LOCAL({name})" for name in ("epilogue1", "epilogue8")]
     return "\n".join([*lines, epilogue.source or _read("no_epilogue.cl")])
 
@@ -42,17 +46,23 @@ def launch(
     *,
     group: Sequence[int] | None = None,
     epilogue: Epilogue | None = None,
-    numbers: Sequence[int] = (),
+    variables: Constants | None = None,
 ) -> Launch:
-    """The kernel in `file`, which takes `reads`, `write`, the epilogue's operands and `numbers`, in that order."""
-    body = _read(file)
-    parts = [f"#define {name} ({int(value)})" for name, value in constants.items()]
+    """The kernel in `file`, which takes `reads`, `write`, the epilogue's operands and `variables`, in that order.
+
+    `constants` are compiled in. `variables` are arguments, so all their values share one compiled kernel.
+    """
+    body, variables = _read(file), variables or {}
+    words = set(re.findall(r"\w+", body))
+    parts = [f"#define {name} ({int(value)})" for name, value in constants.items() if name in words]
     parts += [f"#define {name} LOCAL({name})" for name in dict.fromkeys(_HELPER.findall(body))]
+    parts += _list_macros({"VARIABLE_PARAMETERS": ", long {}", "VARIABLE_ARGUMENTS": ", {}"}, variables)
     parts += [_read("common.cl"), _epilogue_source(epilogue) if epilogue else "", body]
     source = "\n".join(parts)
     source += "".join(f"\n#undef {name}" for name in dict.fromkeys(_MACRO.findall(source)))
     arrays = (*reads, write, *(epilogue.operands if epilogue else ()))
-    return Launch(source + "\n", arrays, (write,), tuple(grid), tuple(group or [1] * len(grid)), tuple(numbers))
+    numbers = tuple(map(int, variables.values()))
+    return Launch(source + "\n", arrays, (write,), tuple(grid), tuple(group or [1] * len(grid)), numbers)
 
 
 def assemble(sources: Mapping[str, str]) -> str:

@@ -1,6 +1,6 @@
 // Adds SLICES arrays of SIZE floats in a fixed order. A work-item takes SPAN elements.
 
-kernel void KERNEL_NAME(INPUT(partial), OUTPUT(total)) {
+kernel void KERNEL_NAME(INPUT(partial), OUTPUT(total) VARIABLE_PARAMETERS) {
     OPEN_INPUT(partial);
     OPEN_OUTPUT(total);
     long first = get_global_id(0) * SPAN, end = LEAST(first + SPAN, SIZE);

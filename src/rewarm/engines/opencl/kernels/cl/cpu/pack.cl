@@ -1,6 +1,7 @@
 // Lays weights out as [group][panel][tap][depth][8 * VECTORS], the order in which the inner loop reads them.
 // ZEROS zeros follow, for reads of the padding to point at. A work-item takes one panel; or, where the
 // columns are contiguous, SPAN steps of depth of all panels, so that it reads memory in order.
+// The shapes may be constants or variables.
 #include "cpu/vectors.cl"
 #include "cpu/panels.cl"
 #include "cpu/transpose.cl"
@@ -9,35 +10,36 @@
 #define PANEL_SIZE ((long)TAPS * DEPTH * 8 * VECTORS)
 #define PLACE(tap, d, j) ((((long)(tap) * DEPTH + (d)) * VECTORS + (j)) * 8)
 
-INLINE float8 gather(global const float *w, int first, int phase, int tap) {
-    float8 value = 0;
-    if (!MERGED && COLUMNS >= 8) {
-        int r = WEIGHT_Y(tap / TAPS_X, phase), s = WEIGHT_X(tap % TAPS_X, phase);
-        if (r < 0 || s < 0) return value;
-        w += (long)first * W_COLUMN + r * WINDOW_W + s;
-        if (W_COLUMN == 1) return LOAD(global, w);
-        UNROLLED for (int lane = 0; lane < 8; lane++) value[lane] = w[(long)lane * W_COLUMN];
-        return value;
-    }
-    ROLLED for (int lane = 0; lane < LEAST(8, PANEL_COLUMNS); lane++) {
-        if (MERGED) phase = (first + lane) / COLUMNS;
-        int r = WEIGHT_Y(tap / TAPS_X, phase), s = WEIGHT_X(tap % TAPS_X, phase);
-        if (r >= 0 && s >= 0) value[lane] = w[(long)((first + lane) % COLUMNS) * W_COLUMN + r * WINDOW_W + s];
-    }
-    return value;
+// Where a lane's weights start, or -1 if it has none.
+INLINE long start_of(int panel, int vector, int lane, int tap VARIABLE_PARAMETERS) {
+    int column = START(panel % PHASE_PANELS * VECTORS + vector, 8, PANEL_COLUMNS) + lane;
+    int phase = MERGED ? column / COLUMNS : panel / PHASE_PANELS;
+    int r = WEIGHT_Y(tap / TAPS_X, phase), s = WEIGHT_X(tap % TAPS_X, phase);
+    return column >= PANEL_COLUMNS || r < 0 || s < 0 ? -1 : (long)(column % COLUMNS) * W_COLUMN + r * WINDOW_W + s;
 }
 
-INLINE void pack_by_gathering(global float *packed, global const float *w, int panel, long first, long end) {
-    ROLLED for (long d = first; d < end; d++)
+INLINE void pack_by_gathering(global float *packed, global const float *w, int panel VARIABLE_PARAMETERS) {
+    ROLLED for (int tap = 0; tap < TAPS; tap++)
         ROLLED for (int j = 0; j < VECTORS; j++) {
-            int column = START(panel % PHASE_PANELS * VECTORS + j, 8, PANEL_COLUMNS);
-            ROLLED for (int tap = 0; tap < TAPS; tap++)
-                STORE(global, packed + PLACE(tap, d, j), gather(w + d * W_DEPTH, column, panel / PHASE_PANELS, tap));
+            long starts[8];
+            ROLLED for (int lane = 0; lane < 8; lane++) starts[lane] = start_of(panel, j, lane, tap VARIABLE_ARGUMENTS);
+            ROLLED for (long d = 0; d < DEPTH; d++)
+                UNROLLED for (int lane = 0; lane < 8; lane++)
+                    packed[PLACE(tap, d, j) + lane] = starts[lane] < 0 ? 0 : w[starts[lane] + d * W_DEPTH];
         }
 }
 
+// For a matrix whose rows are contiguous.
+INLINE void pack_by_copying(global float *packed, global const float *w, long first VARIABLE_PARAMETERS) {
+    ROLLED for (long panel = 0; panel < PANELS; panel++)
+        ROLLED for (long d = first; d < LEAST(first + SPAN, DEPTH); d++)
+            for (long j = 0; j < VECTORS; j++)
+                STORE(global, packed + panel * PANEL_SIZE + PLACE(0, d, j),
+                      LOAD(global, w + d * W_DEPTH + START(panel * VECTORS + j, 8, COLUMNS)));
+}
+
 // For weights that are contiguous in each column.
-INLINE void pack_by_transposing(global float *packed, global const float *w, int panel) {
+INLINE void pack_by_transposing(global float *packed, global const float *w, int panel VARIABLE_PARAMETERS) {
     ROLLED for (long j = 0; j < VECTORS; j++)
         ROLLED for (long block = 0; block < BLOCKS(TAPS * DEPTH, 8); block++) {
             uint first = START(block, 8, TAPS * DEPTH);
@@ -50,7 +52,7 @@ INLINE void pack_by_transposing(global float *packed, global const float *w, int
         }
 }
 
-CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed)) {
+CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
     OPEN_INPUT(w);
     OPEN_OUTPUT(packed);
     long item = get_global_id(0), group = get_global_id(1);
@@ -58,12 +60,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed)) {
         ROLLED for (int i = 0; i < ZEROS; i++) packed[GROUPS * PANELS * PANEL_SIZE + i] = 0;
     w += group * W_GROUP;
     packed += group * PANELS * PANEL_SIZE;
-#if SPAN
-    ROLLED for (int panel = 0; panel < PANELS; panel++)
-        pack_by_gathering(packed + panel * PANEL_SIZE, w, panel, item * SPAN, LEAST(item * SPAN + SPAN, DEPTH));
-#elif !BACKWARD && W_DEPTH == TAPS && COLUMNS >= 8 && TAPS * DEPTH >= 64
-    pack_by_transposing(packed + item * PANEL_SIZE, w, item);
-#else
-    pack_by_gathering(packed + item * PANEL_SIZE, w, item, 0, DEPTH);
-#endif
+    if (SPAN)
+        pack_by_copying(packed, w, item * SPAN VARIABLE_ARGUMENTS);
+    else if (!BACKWARD && W_DEPTH == TAPS && COLUMNS >= 8 && TAPS * DEPTH >= 8)
+        pack_by_transposing(packed + item * PANEL_SIZE, w, item VARIABLE_ARGUMENTS);
+    else
+        pack_by_gathering(packed + item * PANEL_SIZE, w, item VARIABLE_ARGUMENTS);
 }

@@ -1,7 +1,7 @@
 // Copies pictures of few channels into a frame of zeros, so that a window's row is one unchecked run.
 #include "cpu/vectors.cl"
 
-CPU_KERNEL KERNEL_NAME(INPUT(x), OUTPUT(padded)) {
+CPU_KERNEL KERNEL_NAME(INPUT(x), OUTPUT(padded) VARIABLE_PARAMETERS) {
     OPEN_INPUT(x);
     OPEN_OUTPUT(padded);
     long line = get_global_id(0), image = get_global_id(1), y = line + ORIGIN_Y;

@@ -7,7 +7,7 @@
 #define CHANNEL_BLOCKS BLOCKS(CHANNELS, BLOCK)
 #define SLICE_SIZE ((long)GROUPS * CHANNEL_BLOCKS * PANELS * PATCH * WIDTH)
 
-CPU_KERNEL KERNEL_NAME(INPUT(partial), OUTPUT(dw)) {
+CPU_KERNEL KERNEL_NAME(INPUT(partial), OUTPUT(dw) VARIABLE_PARAMETERS) {
     OPEN_INPUT(partial);
     OPEN_OUTPUT(dw);
     int vector = get_global_id(0);
@@ -20,7 +20,8 @@ CPU_KERNEL KERNEL_NAME(INPUT(partial), OUTPUT(dw)) {
         ROLLED for (long tap = 0; tap < TAPS; tap++) {
             float8 sum = 0;
             ROLLED for (int slice = 0; slice < SLICES; slice++) sum += LOAD(global, from + slice * SLICE_SIZE + tap * BLOCK * WIDTH);
-            UNROLLED for (long lane = 0; lane < LEAST(8, FILTERS); lane++) dw[(lane * CHANNELS + channel) * TAPS + tap] = sum[lane];
+            UNROLLED for (long lane = 0; lane < 8; lane++)
+                if (lane < FILTERS) dw[(lane * CHANNELS + channel) * TAPS + tap] = sum[lane];
         }
     }
 }

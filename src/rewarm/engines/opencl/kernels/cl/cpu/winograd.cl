@@ -9,13 +9,6 @@
 #define NORM_P (1 / (2 * P * P * (P * P - Q * Q)))
 #define NORM_Q (1 / (2 * Q * Q * (Q * Q - P * P)))
 
-#define TILES_H BLOCKS(OUT_H, 4)
-#define TILES_W BLOCKS(OUT_W, 4)
-#define ALL_TILES ((long)BATCH * TILES_H * TILES_W)
-
-// The column, row and image of a tile's first result.
-INLINE int3 place_of(uint tile) { return (int3)(tile % TILES_W * 4, tile / TILES_W % TILES_H * 4, tile / (TILES_H * TILES_W)); }
-
 INLINE void times_b(float8 t[6], const float8 d[6]) {
     float8 even_p = d[4] - Q * Q * d[2], odd_p = d[3] - Q * Q * d[1];
     float8 even_q = d[4] - P * P * d[2], odd_q = d[3] - P * P * d[1];

@@ -6,6 +6,7 @@
 #define TILE_SPACE private
 #include "cpu/tile.cl"
 #include "cpu/winograd.cl"
+#include "cpu/winograd_places.cl"
 #include "cpu/winograd_tiles.cl"
 #include "cpu/winograd_output.cl"
 

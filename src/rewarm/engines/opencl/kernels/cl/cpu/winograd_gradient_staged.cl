@@ -12,7 +12,7 @@
 #define PANELS BLOCKS(COLUMNS, WIDTH)
 #define PACE (BLOCKS(WIDTH / 4, BLOCK / ROWS) * 4)
 
-CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw), long first, long count) {
+CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARAMETERS) {
     OPEN_INPUT(inputs);
     OPEN_INPUT(gradients);
     OPEN_OUTPUT(dw);

@@ -7,11 +7,11 @@ INLINE void transform_output(global float *out, const float8 *sums, int3 place, 
         times_a(line[0], sums + j * VECTORS, 6 * VECTORS);
         UNROLLED for (int i = 0; i < 4; i++) columns[i][j] = line[0][i];
     }
-    ROLLED for (int i = 0; i < (OUT_H % 4 ? LEAST(4, OUT_H - place.y) : 4); i += POOL) {
+    ROLLED for (int i = SHIFT_Y && place.y < 0; i < (OUT_H % 4 ? LEAST(4, OUT_H - place.y) : 4); i += POOL) {
         long y = (long)place.z * OUT_H + place.y + i, row = y * OUT_W + place.x;
         UNROLLED for (int k = 0; k < POOL; k++) times_a(line[k], columns[i + k], 1);
         UNROLLED for (int j = 0; j < 4; j += POOL) {
-            if (j > (OUT_W - 1) % 4 && place.x + j >= OUT_W) continue;
+            if ((j < SHIFT_X || j > (OUT_W + SHIFT_X - 1) % 4) && !WITHIN(place.x + j, OUT_W)) continue;
             float8 value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
             UNROLLED for (int k = 1; k < POOL * POOL; k++)
                 value = larger(value, finish(line[k / 2][j + k % 2], row + k / 2 * OUT_W + j + k % 2, column EPILOGUE_ARGUMENTS));

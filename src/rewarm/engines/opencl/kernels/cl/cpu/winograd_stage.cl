@@ -3,12 +3,13 @@
 #include "cpu/vectors.cl"
 #define TILE_SPACE global
 #include "cpu/winograd.cl"
+#include "cpu/winograd_places.cl"
 #include "cpu/winograd_tiles.cl"
 
 #define CHANNELS (GRADIENT ? COLUMNS : DEPTH)
 #define STEP ODD_LINES(TILES * BLOCK)
 
-CPU_KERNEL KERNEL_NAME(INPUT(in), OUTPUT(staged), long first, long count) {
+CPU_KERNEL KERNEL_NAME(INPUT(in), OUTPUT(staged) VARIABLE_PARAMETERS) {
     OPEN_INPUT(in);
     OPEN_OUTPUT(staged);
     long block = get_global_id(0), tiles = get_global_id(1);

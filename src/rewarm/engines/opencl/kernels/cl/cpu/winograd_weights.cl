@@ -1,10 +1,10 @@
-// Takes the 3 x 3 weights of eight columns to the 36 positions, which lie `step` floats apart in B_SPACE.
+// Takes the 3 x 3 weights of eight columns, or all `count` of them, to 36 positions `step` floats apart in B_SPACE.
 
-INLINE void transform_weights(B_SPACE float *to, long step, global const float *w) {
+INLINE void transform_weights(B_SPACE float *to, long step, global const float *w, long column_step, int count) {
     float8 g[9], columns[3][6], result[6];
     UNROLLED for (long lane = 0; lane < 8; lane++) {
-        g[lane] = LOAD(global, w + LEAST(lane, COLUMNS - 1) * W_COLUMN);
-        g[8][lane] = w[LEAST(lane, COLUMNS - 1) * W_COLUMN + 8];
+        g[lane] = LOAD(global, w + LEAST(lane, count - 1) * column_step);
+        g[8][lane] = w[LEAST(lane, count - 1) * column_step + 8];
     }
     transpose(g);
     UNROLLED for (int j = 0; j < 3; j++)

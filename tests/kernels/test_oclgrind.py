@@ -1,0 +1,31 @@
+"""The GPU family under Oclgrind, which sees the races and stray reads that a CPU device hides."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.kernels import rig
+
+SIMULATED = replace(rig.GPU, compute_units=1, group_limit=16)
+
+
+def run_all():
+    assert "Oclgrind" in rig.queue().device.name
+    rig.GUARD = 0  # so that any stray access leaves its buffer
+    cases = [rig.product_case(2, 5, 7, 19, flipped, not flipped, SIMULATED, fused=True) for flipped in (False, True)]
+    for shape in (rig.problem(2, 3, 5, (17, 15), (3, 2), 2, 1), rig.problem(2, 3, 3, 9, 3, 1, 1, groups=3)):
+        cases += [rig.convolution_case(shape, result, SIMULATED, fused=True) for result in ("y", "dx", "dw")]
+    for case in cases:
+        case.check()
+    print(f"checked {len(cases)}")
+
+
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+def test_the_gpu_family_is_clean(request):
+    script = "from tests.kernels.test_oclgrind import run_all; run_all()"
+    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True, check=False)
+    assert (done.stdout, done.stderr) == ("checked 8\n", "")
