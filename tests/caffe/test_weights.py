@@ -140,3 +140,27 @@ def test_files_are_taken_for_what_they_hold():
 def test_weights_within_the_definition():
     blobs = "blobs { shape { dim: [1, 2] } data: [2, 3] } inner_product_param { num_output: 1 bias_term: false }"
     assert run(layer("InnerProduct", settings=blobs), data=[[1, 10]])["out"].tolist() == [[32]]
+
+
+def test_a_snapshot_as_caffe_writes_it_predicts_alone():
+    def snapshot_layer(name, kind, bottoms, tops, *rest):
+        return 100, fields(
+            (1, name), (2, kind), *((3, each) for each in bottoms), *((4, each) for each in tops), (10, 0), *rest
+        )
+
+    copies = ["out_fc_0_split_0", "out_fc_0_split_1"]
+    layers = [
+        snapshot_layer(
+            "data", "MemoryData", [], ["data", "label"], (8, fields((1, 0))), (119, fields(*enumerate((2, 4, 1, 1), 1)))
+        ),
+        snapshot_layer("drop", "Dropout", ["data"], ["data"]),
+        snapshot_layer(
+            "fc", "InnerProduct", ["data"], ["out"], (7, blob(WEIGHTS)), (7, blob(BIAS)), (117, fields((1, 3)))
+        ),
+        snapshot_layer("out_fc_0_split", "Split", ["out"], copies),
+        snapshot_layer("loss", "SoftmaxWithLoss", [copies[0], "label"], ["loss"]),
+        snapshot_layer("accuracy", "Accuracy", [copies[1], "label"], ["accuracy"]),
+    ]
+    found = predict(rewarm.load(saved("snapshot.caffemodel", fields((1, "net"), *layers))), data=X[..., None, None])
+    assert found.keys() == {"out"}
+    assert_allclose(found["out"], X @ WEIGHTS.T + BIAS, atol=1e-6)

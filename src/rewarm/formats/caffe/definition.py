@@ -1,5 +1,6 @@
 """Open what was given as the definition: a net, a solver, or a caffemodel that describes itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,7 +83,18 @@ def _binary_net(path: Path) -> Message:
                 f"{path} lacks the settings of layer {layer.name!r} ({layer.type}). "
                 "Pass the prototxt, and this file with --weights."
             )
-    return net.changed(state=None, layer=list(map(_freed_of_phase, net.layer)))
+    return net.changed(state=None, layer=list(map(_freed_of_phase, _without_own_splits(net.layer))))
+
+
+def _without_own_splits(layers: list[Message]) -> Iterator[Message]:
+    """Undo the Split layers that Caffe inserts, so that blobs have the names that the definition gave them."""
+    originals: dict[str, str] = {}
+    for layer in layers:
+        inserted = all(top == f"{layer.name}_{index}" for index, top in enumerate(layer.top))
+        if layer.type == "Split" and layer.name.endswith("_split") and len(layer.bottom) == 1 and inserted:
+            originals.update(dict.fromkeys(layer.top, layer.bottom[0]))
+        else:
+            yield layer.changed(bottom=[originals.get(bottom, bottom) for bottom in layer.bottom])
 
 
 def _freed_of_phase(layer: Message) -> Message:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.definition import Definition
-from rewarm.formats.caffe.feeds import Feeder, declared_shapes
+from rewarm.formats.caffe.feeds import Feeder, declared_shapes, sample_top
 from rewarm.formats.caffe.layer import refusal
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.selection import (
@@ -46,8 +46,8 @@ def with_plain_inputs(
         if not shapes:
             raise ModelError(f"{layer.place}: layer {layer.name!r} has no top. Give it one.")
         if override:
-            first = shapes[layer.top[0]]
-            shapes[layer.top[0]] = override if len(override) >= len(first) else (first[0], *override)
+            first = shapes[sample_top(layer)]
+            shapes[sample_top(layer)] = override if len(override) >= len(first) else (first[0], *override)
         tops = [top for top in shapes if top in read or layer.type == "Input"] or list(shapes)
         settings = Message("input_param", shape=[shape_message(shapes[top]) for top in tops])
         plain = Message("Layer", layer.place, name=layer.name, type="Input", top=tops, input_param=settings)

@@ -63,6 +63,12 @@ def declared_shapes(layer: Message) -> dict[str, Shape]:
     return {}
 
 
+def sample_top(layer: Message) -> str:
+    """Return the top that holds the samples. Only HDF5Data may have its labels first."""
+    likely = (top for top in layer.top if layer.type != "HDF5Data" or "label" not in top.lower())
+    return str(next(likely, layer.top[0]))
+
+
 def _batch(layer: Message) -> int:
     if layer.type not in DATA_SETTINGS:
         return next((shape[0] for shape in declared_shapes(layer).values() if shape), 1)
@@ -215,9 +221,9 @@ class Feeder:
         if not (channels and size):
             if not self.assumed:
                 raise UnknownShapeError(
-                    f"{layer.place}: the size of {layer.top[0]!r} is stated nowhere, and the data that would tell "
+                    f"{layer.place}: the size of {sample_top(layer)!r} is stated nowhere, and the data that would tell "
                     "cannot be opened. Give it as the setting input_shape=C,H,W, or use the deploy definition."
                 )
             sample = (channels or self.assumed[0], *(size or self.assumed[1:]))
         batch = _batch(layer)
-        return {top: (batch,) if index else (batch, *sample) for index, top in enumerate(layer.top)}
+        return {top: (batch, *sample) if top == sample_top(layer) else (batch,) for top in layer.top}

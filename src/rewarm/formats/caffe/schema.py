@@ -128,7 +128,7 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
     "upsample": (20002, 0, """1 scale uint=2, 2 scale_h uint, 3 scale_w uint, 4 pad_out_h bool, 5 pad_out_w bool,
         6 upsample_h uint, 7 upsample_w uint"""),
     "shuffle_channel": (20003, 0, "1 group uint=1"),
-    "crop_center": (20004, 0, "1 crop_size uint*"),
+    "crop_center": (20004, 0, "2 crop_size uint*"),
     "bn": (20005, 0, """0 scale_filler Filler, 0 shift_filler Filler, 0 bn_mode bn_mode, 0 slope_filler Filler,
         0 bias_filler Filler, 0 momentum float=0.9, 0 eps float=1e-5, 0 frozen bool, 0 engine engine"""),
     "relu6": (20006, 0, "1 negative_slope float, 2 engine engine"),

@@ -19,7 +19,7 @@ def _box_sizes(layer: Layer) -> list[tuple[float, float]]:
     settings = layer.spec.prior_box_param
     numbers = [*settings.min_size, *settings.max_size, *settings.aspect_ratio, *settings.width, *settings.height]
     limits.require_within(len(numbers), _MOST_SIZES, f"{settings.place}: the number of sizes and ratios")
-    layer.require(all(each > 0 for each in numbers), "needs positive sizes and ratios.")
+    layer.require(all(1e-6 < each < 1e6 for each in numbers), "needs positive sizes and ratios.")
     layer.require(len(settings.max_size) in (0, len(settings.min_size)), "needs one max_size for each min_size.")
     layer.require(len(settings.width) == len(settings.height), "needs one height for each width.")
     ratios = [1.0]
