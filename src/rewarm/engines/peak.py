@@ -49,7 +49,7 @@ def _multiply_adds(site: Site) -> Iterator[Trial]:
     source = resources.files("rewarm.engines.opencl").joinpath("peak.cl").read_text()
     program = driver.compile(f"#define VECTOR float{width if width > 1 else ''}\n#define CHAINS {_CHAINS}\n{source}")
     kernel, result, queue = driver.kernel(program, "peak"), driver.buffer(4 * width * items), driver.queue(True)
-    driver.bind(kernel, [(result, 0)], [rounds])
+    driver.bind(kernel, [result, rounds])
 
     def run() -> float:
         try:

@@ -150,7 +150,7 @@ class TimeSplit:
 
     def shares(self) -> dict[str, float]:
         total = self.spent.total()
-        return {activity: spent / total for activity, spent in self.spent.most_common()} if total else {}
+        return {activity: spent / total for activity, spent in self.spent.most_common() if spent > 0}
 
     def __str__(self) -> str:
         return ", ".join(f"{activity} {share:.0%}" for activity, share in self.shares().items() if share >= 0.005)

@@ -1,5 +1,5 @@
 // CHAINS independent runs of multiply-adds in registers: enough of them to hide each one's latency.
-kernel void peak(global float *result, long offset, long rounds) {
+kernel void peak(global float *result, long rounds) {
     VECTOR chain[CHAINS];
     const VECTOR keep = (VECTOR)(1.0f - 1e-9f * rounds), gain = (VECTOR)(1e-6f * (get_global_id(0) + 1));
 #pragma unroll
@@ -10,5 +10,5 @@ kernel void peak(global float *result, long offset, long rounds) {
     }
 #pragma unroll
     for (int at = 1; at < CHAINS; at++) chain[0] += chain[at];
-    ((global VECTOR *)result)[offset + get_global_id(0)] = chain[0];
+    ((global VECTOR *)result)[get_global_id(0)] = chain[0];
 }
