@@ -39,11 +39,11 @@ def worth_storing(
     for node in nodes:
         if node not in stored:
             cost = costs[node] = _cost(node, [costs[operand] for operand in dict.fromkeys(node.operands)])
-            if not isinstance(node, Pointwise | Reduction) or node.transient or node in absorbed:
-                continue
+            ends_layer = not fused and cost.steps and any(each.layer != node.layer for each in users[node])
+            may_store = isinstance(node, Pointwise | Reduction) and not node.transient
             last_static = node in static and cost.reads and any(each not in static for each in readers[node])
-            ends_layer = not fused and any(each.layer != node.layer for each in readers[node])
-            if not (last_static or ends_layer or _pays(node, cost, len(readers[node]), repeats[node])):
+            pays = may_store and (last_static or _pays(node, cost, len(readers[node]), repeats[node]))
+            if node in absorbed or not (ends_layer or pays):
                 continue
             chosen.append(node)
         costs[node] = _Cost({}, frozenset([node]))
@@ -82,8 +82,8 @@ def _cost(node: Node, operands: Sequence[_Cost]) -> _Cost:
 def _pays(node: Node, cost: _Cost, readers: int, repeats: float) -> bool:
     if cost.work > _MOST_WORK or len(cost.reads) > _MOST_ARRAYS:
         return True
-    if cost.work <= _CHEAP_WORK and all(each.size == 1 for each in cost.reads):
-        return False
+    if cost.work <= _CHEAP_WORK and (node.size == 1 or not cost.reads):
+        return False  # loops work it out once, or from their counters alone
     if repeats >= 2:
         return True
     reach = node.count if isinstance(node, Reduction) else 1

@@ -112,14 +112,14 @@ def _driver(name: str) -> Driver:
 
 def self_test(device_name: str, fresh: bool = False) -> str:
     """Return what is wrong with a device's arithmetic, or nothing. The answer is kept for that device and driver."""
-    from rewarm.engines.opencl.self_test import wrong_answers
-
     try:
         driver = driver_of(device_name)
         key = _verdict_key(driver.device)
         known = None if fresh else cache.get(_VERDICTS, key)
         if known is not None:
             return known.decode(errors="replace")
+        from rewarm.engines.opencl.self_test import wrong_answers
+
         verdict = wrong_answers(driver)
     except DeviceError as error:
         return str(error)  # not kept, as a full disk or a lack of memory passes

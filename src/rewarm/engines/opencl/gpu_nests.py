@@ -7,6 +7,7 @@ from rewarm.engines.opencl.loops import Fold, Loops, bindings_of, decode, merge
 from rewarm.plan.steps import Nest
 
 _GROUP = 128
+_SHARING_GROUP = 64
 _SHORTEST_SHARED_FOLD = 32
 
 
@@ -17,8 +18,10 @@ def dispatch_on_gpu(nest: Nest, target: Target) -> Dispatch:
     lines = kernel_head(pointers)
     writer = Writer(unit, pointers, bindings_of(loops.axes), 1, lines)
     if loops.runs_along_folds(_SHORTEST_SHARED_FOLD):
-        group = min(group, 1 << max(fold.count for fold in loops.folds).bit_length() - 1)
-        lines += [f"local float partial[{group}];", "const int item = get_group_id(0), member = get_local_id(0);"]
+        group = min(group, _SHARING_GROUP, 1 << max(fold.count for fold in loops.folds).bit_length() - 1)
+        results = [result for fold in loops.folds for result in fold.results]
+        lines += [f"local {writer.type_of(result.kind, False)} {result.name}_all[{group}];" for result in results]
+        lines.append("const int item = get_group_id(0), member = get_local_id(0);")
         decode(lines, "item", loops.axes)
         loops.write_element(writer, lambda fold, own: _write_shared_fold(fold, own, group), only_if="member == 0")
         items = loops.size * group
@@ -31,22 +34,17 @@ def dispatch_on_gpu(nest: Nest, target: Target) -> Dispatch:
 
 
 def _write_shared_fold(fold: Fold, writer: Writer, group: int) -> None:
-    lines, barrier = writer.lines, "barrier(CLK_LOCAL_MEM_FENCE);"
-    fold.start(writer, False)
+    """Members take turns in a stride. After one barrier each folds all members' results, in the same order."""
+    lines = writer.lines
+    fold.start(writer, False, "_own")
     lines.append(f"for (int turn = member; turn < {fold.count}; turn += {group}) {{")
     decode(lines, "turn", fold.axes)
-    fold.turn(writer.inner(bindings_of(fold.axes), 1), False)
-    lines.append("}")
+    fold.turn(writer.inner(bindings_of(fold.axes), 1), False, "_own")
+    lines += ["}", *(f"{result.name}_all[member] = {result.name}_own;" for result in fold.results)]
+    lines.append("barrier(CLK_LOCAL_MEM_FENCE);")
+    fold.start(writer, False)
+    lines += ['_Pragma("unroll 1")', f"for (int other = 0; other < {group}; other++) {{"]
     for result in fold.results:
-        own_type = writer.type_of(result.kind, False)
-        publish = f"partial[member] = as_float({result.name});"
-        lines += [
-            publish,
-            barrier,
-            f"for (int reach = {group // 2}; reach > 0; reach /= 2) {{",
-            "if (member < reach) {",
-        ]
-        lines.append(f"const {own_type} other = as_{own_type}(partial[member + reach]);")
-        merge(writer, result, Term(result.name, result.kind), Term("other", result.kind))
-        lines += [publish, "}", barrier, "}", f"{result.name} = as_{own_type}(partial[0]);", barrier]
+        merge(writer, result, Term(result.name, result.kind), Term(f"{result.name}_all[other]", result.kind))
+    lines.append("}")
     fold.finish(writer, False)

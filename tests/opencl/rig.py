@@ -1,0 +1,105 @@
+"""Run PyTorch functions and small graphs through the compiler, beside their eager answers."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import torch
+
+from rewarm.compute.tracing import trace_step
+from rewarm.engines.opencl.compiler import compile_trace
+from rewarm.engines.opencl.devices import driver_of
+from rewarm.engines.opencl.driver import target_of
+from rewarm.engines.opencl.runtime import Runtime
+from rewarm.model.job import COUNTERS, SETTINGS, WEIGHING, Spec
+
+
+def with_gradients(functions):
+    """Return a step that gives each function's results, and the gradients of a weighted sum of them."""
+
+    def step(state, feed, observer=None):
+        outputs = {}
+        for name, (function, *shapes) in functions.items():
+            with observer.scope(name, "forward") if observer else contextlib.nullcontext():
+                inputs = [feed[f"{name}/{at}"].detach().requires_grad_() for at in range(len(shapes))]
+                results = function(*inputs)
+                results = [results] if isinstance(results, torch.Tensor) else list(results)
+                outputs |= {f"{name}: result {at}": each.detach().float() for at, each in enumerate(results)}
+                terms = [(each * _weights(each.shape)).sum() for each in results if each.requires_grad]
+                found = torch.autograd.grad(sum(terms), inputs, allow_unused=True) if terms else ()
+                outputs |= {f"{name}: gradient {at}": each for at, each in enumerate(found) if each is not None}
+        return outputs
+
+    return step
+
+
+def _weights(shape):
+    return torch.from_numpy(np.asarray(np.random.default_rng(1).standard_normal(shape), np.float32))
+
+
+def inputs_of(functions):
+    """An input is a shape, filled with normal values, or an array."""
+    random = np.random.default_rng(0)
+    return {
+        f"{name}/{at}": np.asarray(each if isinstance(each, np.ndarray) else random.standard_normal(each), np.float32)
+        for name, (_, *shapes) in functions.items()
+        for at, each in enumerate(shapes)
+    }
+
+
+def specs_of(arrays):
+    return {name: Spec(array.shape, array.dtype.name) for name, array in arrays.items()}
+
+
+def on_device(step, feed, device, state=None, family=None, slab_limit=None):
+    """Return the outputs and the state after one run."""
+    driver, state = driver_of(device), state or {}
+    target = target_of(driver.device)
+    target = dataclasses.replace(target, family=family or target.family)
+    plan = compile_trace(
+        trace_step(step, specs_of(state), specs_of(feed)), target, slab_limit or driver.slab_limit, False
+    )
+    with contextlib.closing(Runtime(driver)) as runtime:
+        runtime.write(state)
+        program = runtime.load(plan)
+        runtime.run(program, feed)
+        return runtime.fetch(program) | runtime.read(state)
+
+
+def eagerly(step, feed, state=None):
+    state, feed = ({name: torch.from_numpy(each) for name, each in arrays.items()} for arrays in (state or {}, feed))
+    outputs = step(state, feed, None)
+    return {name: each.detach().numpy() for name, each in (outputs | state).items()}
+
+
+def assert_agree(found, expected, tolerance=2e-5):
+    assert found.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert found[name].shape == wanted.shape, name
+        allowed = tolerance * np.abs(wanted[np.isfinite(wanted)]).max(initial=0.1)
+        np.testing.assert_allclose(found[name], wanted, rtol=0, atol=allowed, err_msg=name)
+
+
+def check(functions, device, **options):
+    step, feed = with_gradients(functions), inputs_of(functions)
+    assert_agree(on_device(step, feed, device, **options), eagerly(step, feed))
+
+
+def arrays_for(*jobs):
+    """Return a starting state for the jobs, and a feed for each."""
+    random = np.random.default_rng(0)
+
+    def start(name, spec):
+        if name.startswith("$"):
+            return np.zeros(spec.shape, spec.dtype)
+        if len(spec.shape) < 2:
+            return random.uniform(0.5, 1, spec.shape).astype(np.float32)
+        return (random.standard_normal(spec.shape) / np.sqrt(np.prod(spec.shape[1:]))).astype(np.float32)
+
+    fixed = {COUNTERS: np.int32([7, 0, 0]), WEIGHING: np.float32([0, 1, 4]), SETTINGS: np.float32([0.01, 0.9])}
+    state = {name: start(name, spec) for job in jobs for name, spec in job.state().items()}
+    feeds = [
+        {name: fixed.get(name, random.random(spec.shape).astype(spec.dtype)) for name, spec in job.feeds().items()}
+        for job in jobs
+    ]
+    return state, feeds
