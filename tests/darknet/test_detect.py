@@ -60,6 +60,27 @@ def test_names_for_another_net_are_refused(tmp_path):
         net.detect(spotted(16, 32))
 
 
+SSD = """
+input: "data" input_shape { dim: 1 dim: 3 dim: 16 dim: 16 }
+layer { name: "cell" type: "Pooling" bottom: "data" top: "cell" pooling_param { global_pooling: true } }
+layer { name: "prior" type: "PriorBox" bottom: "cell" bottom: "data" top: "prior" prior_box_param { min_size: 8 } }
+layer { name: "loc" type: "InnerProduct" bottom: "cell" top: "loc" inner_product_param { num_output: 4 } }
+layer { name: "logits" type: "InnerProduct" bottom: "cell" top: "logits" inner_product_param { num_output: 2 } }
+layer { name: "conf" type: "Softmax" bottom: "logits" top: "conf" }
+layer { name: "out" type: "DetectionOutput" bottom: "loc" bottom: "conf" bottom: "prior" top: "out"
+        detection_output_param { num_classes: 2 nms_param { nms_threshold: 0.45 } } }
+"""
+
+
+@pytest.mark.parametrize("labels", [["background", "cat"], ["cat"]])
+def test_an_ssd_s_rows_become_detections_with_or_without_a_name_for_the_background(tmp_path, labels):
+    (tmp_path / "ssd.prototxt").write_text(SSD)
+    with rewarm.load(tmp_path / "ssd.prototxt", labels=labels, allow_missing=True).on("cpu", "torch") as net:
+        [found] = net.detect(spotted(40, 80))
+        assert net.detect(spotted(40, 80), threshold=0.6) == []
+    assert (found.label, found.score, found.box) == ("cat", 0.5, (20, 10, 60, 30))
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -103,6 +103,13 @@ def test_bad_labels_stop_a_run_before_its_first_step(squares, tmp_path):
     assert not list(tmp_path.glob("run/*.safetensors"))
 
 
+def test_a_converted_model_scores_as_its_source_does(squares, tmp_path):
+    definition, weights = write_net(tmp_path)
+    rewarm.load(definition, weights, labels=["red", "blue"]).save("net.safetensors")
+    expected = rewarm.evaluate(definition, weights, data=squares, **TORCH)
+    assert expected["mAP@0.5"] > 0 and rewarm.evaluate("net.safetensors", data=squares, **TORCH) == expected
+
+
 def test_partial_and_calc_anchors(cli, squares, tmp_path):
     _, weights = write_net(tmp_path, seen=999)
     assert cli("darknet", "partial", "net.cfg", "net.weights", "net.conv.3", 3)[0] == 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import sys
-import time
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from rewarm.errors import DataError, RewarmError
 from rewarm.files import pictures
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing, find
-from rewarm.files.text import printable, read_lines
+from rewarm.files.text import read_lines
+from rewarm.report.displays import Display, open_display
 from rewarm.tasks import video
 from rewarm.tasks.detect import Detection, Detector
 from rewarm.tasks.frames import Frame, Pace, detections_in
@@ -58,23 +58,24 @@ def _inputs_of(argument: str) -> list[Input]:
 def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink]) -> int:
     """Return the number of pictures that could not be read. Each is reported, and the others go on."""
     unreadable: list[str] = []
-    detector.expect(sum(map(_length, inputs)))
+    total, live = sum(map(_length, inputs)), any(video.is_live(each.source) for each in inputs)
+    detector.expect(total)
     say(f"Running on {detector.predictor.placement}")
-    pace, shown = Pace(), time.monotonic()
+    pace = Pace()
     with (
+        contextlib.closing(open_display(sys.stderr) if total > 1 else Display(sys.stderr)) as display,
         contextlib.closing(_frames(inputs, unreadable)) as frames,
-        contextlib.closing(detections_in(detector, frames, pace)) as results,
+        contextlib.closing(detections_in(detector, frames, pace, live)) as results,
     ):
         try:
             for frame, found in results:
                 for sink in sinks:
                     sink(frame, found)
-                if sys.stderr.isatty() and time.monotonic() > shown + 1:
-                    shown = time.monotonic()
-                    print(printable(str(pace)), end="\x1b[K\r", file=sys.stderr)
+                if pace.frames != total:
+                    display.progress("Frame", pace.frames, max(total, pace.frames + 1), pace.speed())
         except KeyboardInterrupt:
             # A camera has no other end, and the files so far must be finished properly.
-            if not any(video.is_live(each.source) for each in inputs):
+            if not live:
                 raise
     if pace.frames:
         say(pace)

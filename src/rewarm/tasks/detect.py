@@ -69,7 +69,7 @@ class Detector:
         return normalised(fitted(picture.plain(self.shape[1]), self.shape[2:], self.how), self.how)
 
     def run(self, prepared: np.ndarray) -> dict[str, np.ndarray]:
-        return self.predictor.predict({self.input_name: prepared}, self.outputs)
+        return self.predictor.predict({self.input_name: prepared}, self.outputs, finite=True)
 
     def boxes(self, outputs: Mapping[str, np.ndarray], picture: Shape) -> list[Detection]:
         """`picture` starts with the picture's height and width."""

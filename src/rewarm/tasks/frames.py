@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from rewarm.data.prefetch import prefetched
+from rewarm.errors import warn
 from rewarm.files.pictures import Picture
+from rewarm.report.watch import Watch
 from rewarm.tasks.detect import Detection, Detector
 
 STAGES = ("decode", "resize", "network", "boxes")
@@ -47,16 +49,21 @@ class Pace:
             self.seconds[stage] += spent
         self.frames, self.latest = self.frames + 1, time.perf_counter()
 
-    def __str__(self) -> str:
+    def speed(self) -> str:
         timed = max(self.frames - 1, 1)
         stages = ", ".join(f"{stage} {1000 * spent / timed:.1f}" for stage, spent in self.seconds.items())
         rate = timed / max(self.latest - self.started, 1e-9)
-        return f"{self.frames:,} frame{'s' * (self.frames != 1)}, {rate:.1f} frames/s (ms a frame: {stages})"
+        return f"{rate:.1f} frames/s (ms a frame: {stages})"
+
+    def __str__(self) -> str:
+        return f"{self.frames:,} frame{'s' * (self.frames != 1)}, {self.speed()}"
 
 
 def detections_in(
-    detector: Detector, frames: Iterator[Frame], pace: Pace
+    detector: Detector, frames: Iterator[Frame], pace: Pace, live: bool = False
 ) -> Generator[tuple[Frame, list[Detection]], None, None]:
+    """A `live` source sets its own pace, so waiting for it is no fault."""
+
     def prepare(_: int) -> tuple[Frame, np.ndarray, float, float] | None:
         start = time.perf_counter()
         frame = next(frames, None)
@@ -65,6 +72,7 @@ def detections_in(
             return None
         return frame, detector.prepare(frame.picture), decoded - start, time.perf_counter() - decoded
 
+    watch, asked = Watch(warn, "frame", live), time.perf_counter()
     with contextlib.closing(prefetched(prepare, itertools.count())) as queue:
         while item := next(queue):
             frame, prepared, *seconds = item
@@ -74,3 +82,6 @@ def detections_in(
             found = detector.boxes(outputs, frame.picture.pixels.shape)
             pace.count([*seconds, computed - start, time.perf_counter() - computed])
             yield frame, found
+            done = time.perf_counter()
+            watch.add(1, {"data": start - asked, "compute": computed - start, "output": done - computed})
+            asked = done

@@ -8,7 +8,7 @@ from rewarm.formats.darknet.cfg import Cfg, Section
 
 _MOST_LISTED = 20
 
-# Read, or without effect on results (scheduling, display, tracking after detection).
+# Read, or without effect on results (scheduling, display, tracking after detection, OpenCV's own).
 _EVERY_LAYER = "stopbackward onlyforward dont_update learning_rate dontload dontloadscales stream wait_stream"
 _HEAD = "anchors classes num max jitter resize random"
 _ACCEPTED = {
@@ -42,7 +42,7 @@ _ACCEPTED = {
     "yolo": f"""{_HEAD} mask scale_x_y new_coords ignore_thresh iou_thresh iou_loss iou_normalizer obj_normalizer
         cls_normalizer delta_normalizer max_delta objectness_smooth label_smooth_eps counters_per_class nms_kind
         beta_nms uc_normalizer show_details track_history_size sim_thresh dets_for_track dets_for_show
-        track_ciou_norm embedding_layer""",
+        track_ciou_norm embedding_layer thresh nms_threshold""",
 }
 
 # Not implemented. Each has the value that turns it off.

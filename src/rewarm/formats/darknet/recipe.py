@@ -43,8 +43,10 @@ def recipe_of(
     graph = graphs.training_graph(cfg, *((arrays[DATA][1:], arrays[TRUTH][1:]) if arrays else ()))
     source = _source(cfg, model, str(data.path) if data else "")
     sources: tuple[Source, ...] = (Supplied((DATA, TRUTH), batch),) if arrays or source is None else (source,)
-    tested = data is not None and (testing or data.has_test_split())
-    test, goal = _test(net, model, source, data) if source and data and tested else (None, None)
+    # Without data the test is kept, for a snapshot of this model that is given some later.
+    tested = testing or data is None or data.has_test_split()
+    test, goal = _test(net, model, source, data) if source and tested and not arrays else (None, None)
+    interval = _test_interval(data, batch * parts) if data and test and not testing else 0
     stage = Stage(
         name="train",
         graph=graph,
@@ -56,9 +58,7 @@ def recipe_of(
         momentum=schedules.Fixed(net.number("B1" if net.flag("adam") else "momentum", 0.9)),
         parts=parts,
         tests=(test,) if test else (),
-        test_every=net.whole(
-            "test_every", _test_interval(data, batch * parts) if data and test and not testing else 0, least=0
-        ),
+        test_every=net.whole("test_every", interval, least=0),
         report_every=10,
         snapshot_every=_INTERVAL,
         snapshot_kept_every=1000 if net.whole("max_batches", 0) <= 10_000 else 10_000,
@@ -170,15 +170,15 @@ def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]
 
 
 def _test(
-    net: Section, model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet
+    net: Section, model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet | None
 ) -> tuple[Test, Goal]:
     batch = min(source.batch, _LARGEST_TEST_BATCH)
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
     sources = (replace(source, split="test", batch=batch),)
     if isinstance(model.task, GridDetections):
-        scoring = AveragePrecision(model.task, model.labels, overlap=net.number("map_iou", 0.5, 0.01, 1))
+        scoring = AveragePrecision(model.task, overlap=net.number("map_iou", 0.5, 0.01, 1))
         return Test(graph, sources, scoring=scoring), Goal(f"mAP@{scoring.overlap:g}", True)
-    tops = sorted({1, min(data.number("top") or 1, source.classes)})
+    tops = sorted({1, min((data and data.number("top")) or 1, source.classes)})
     return Test(_with_accuracies(graph, tops), sources), Goal("accuracy", True)
 
 

@@ -46,7 +46,6 @@ class AveragePrecision(Scoring):
     """
 
     task: GridDetections
-    labels: tuple[str, ...] = ()
     threshold: float = 0.005
     nms: float = 0.45
     overlap: float = 0.5

@@ -17,7 +17,7 @@ class DetectionScorer(Scorer):
     """Means are over the classes that have truths."""
 
     def __init__(self, scoring: AveragePrecision, model: ModelData) -> None:
-        self.scoring = scoring
+        self.scoring, self.labels = scoring, model.labels
         self.tally = PrecisionTally(scoring.task.classes, np.array([scoring.overlap, *OVERLAPS]))
 
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
@@ -31,7 +31,7 @@ class DetectionScorer(Scorer):
             self.tally.add(found, corners(truths).clip(0, 1), truths[:, 4].astype(np.intp))
 
     def result(self) -> Metrics:
-        precisions, labels = self.tally.precisions(), self.scoring.labels
+        precisions, labels = self.tally.precisions(), self.labels
         if not precisions:
             raise DataError("The test pictures hold no boxes, so there is no precision. Check their label files.")
         mean = np.mean(list(precisions.values()), 0)
