@@ -45,7 +45,7 @@ def ssd(coding="CENTER_SIZE", suppression=""):
     text += layer("softmax", "Softmax", "rows", "softmax_param { axis: 2 }") + layer("scores", "Flatten", "softmax")
     settings = (
         f"num_classes: 4 background_label_id: 0 code_type: {coding} keep_top_k: 40 confidence_threshold: 0.3 "
-        f"nms_param {{ {suppression or 'nms_threshold: 0.45'} top_k: 30 }}"
+        f"share_location: true nms_param {{ {suppression or 'nms_threshold: 0.45'} top_k: 30 }}"
     )
     return text + layer(
         "detection_out", "DetectionOutput", "loc scores priors", f"detection_output_param {{ {settings} }}"
@@ -115,12 +115,8 @@ def yolo(**head):
 
 def yolo_v2():
     text = section("net", width=64, height=64, channels=3) + block(8, stride=2) + block(8, stride=4)
-    text += section("upsample", stride=1, scale=5)
-    return (
-        text
-        + block(16, 1, activation="linear")
-        + section("region", anchors="1,2,3,2", classes=3, num=2, coords=4, softmax=1)
-    )
+    head = section("region", anchors="1,2,3,2,2,1,4,4,2,3", classes=2, num=5, coords=4, softmax=1)
+    return text + block(35, 1, activation="linear") + head
 
 
 def write(folder, text, trained_text=None):

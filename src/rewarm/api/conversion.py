@@ -160,8 +160,10 @@ def _onnx_differences(
     are picked, and from there on it is given the copy's own numbers.
     """
     graph = onnx.exported_graph(model, options)
-    inner, finish = _grid_stage(model, options) if options.decodes else _host_stage(graph)
-    session = _session(path, inner)
+    message = _checked(path)
+    present = {*graph.inputs, *(name for node in message.graph.node for name in node.output)}
+    inner, finish = _grid_stage(model, options) if options.decodes else _host_stage(graph, present)
+    session = _session(message, path, inner)
     names = [each.name for each in session.get_outputs()]
     declared = {each.name: each.shape for each in session.get_inputs()}
     trials = [samples] if samples else [_random_inputs(model, shapes) for shapes in _trial_shapes(graph, declared)]
@@ -175,20 +177,24 @@ def _onnx_differences(
         yield from _differences(inputs, found, expected | finish({**inputs, **found}))
 
 
-def _session(path: Path, inner: list[str]) -> Any:
-    """Check the file and open it, with the `inner` values as further outputs."""
+def _checked(path: Path) -> Any:
     import onnx as standard
+
+    standard.checker.check_model(path)
+    return standard.load(path, load_external_data=False)
+
+
+def _session(message: Any, path: Path, inner: list[str]) -> Any:
+    """Open the file, or a twin of it with the `inner` values as further outputs."""
     import onnxruntime
 
     from rewarm.engines.onnxruntime_engine import session_options
 
-    standard.checker.check_model(path)
-    if inner:
-        message = standard.load(path, load_external_data=False)
-        present = {each.name for each in message.graph.output}
-        message.graph.output.extend(standard.ValueInfoProto(name=name) for name in inner if name not in present)
+    if further := [name for name in inner if name not in {each.name for each in message.graph.output}]:
+        for name in further:
+            message.graph.output.add(name=name)
         path = path.with_name(f"watched.{path.name}")
-        standard.save(message, path)
+        path.write_bytes(message.SerializeToString())
     return onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
 
 
@@ -215,9 +221,9 @@ def _trial_shapes(graph: Graph, declared: Mapping[str, list[int | str]]) -> Iter
 Finish = Callable[[Arrays], dict[str, np.ndarray]]
 
 
-def _host_stage(graph: Graph) -> tuple[list[str], Finish]:
+def _host_stage(graph: Graph, present: set[str]) -> tuple[list[str], Finish]:
     """Return the names of what the last layers that pick rows are given, and a way to run those layers."""
-    name_of = {value: name for name, value in reversed(list(graph.names.items()))}
+    name_of = {value: name for name, value in graph.names.items() if name in present}
     results = {graph.value(name): name for name in graph.outputs}
     nodes = [
         node
@@ -226,7 +232,7 @@ def _host_stage(graph: Graph) -> tuple[list[str], Finish]:
     ]
 
     def finish(found: Arrays) -> dict[str, np.ndarray]:
-        finished = {}
+        finished: dict[str, np.ndarray] = {}
         for node in nodes:
             assert isinstance(node.op, HostOp)
             arrays = node.op.run([found[name_of[value]] for value in node.inputs])

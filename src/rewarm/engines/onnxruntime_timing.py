@@ -25,36 +25,34 @@ def time_layers(body: Body, job: Job, feed: Arrays, fused: bool) -> list[Timing]
         for index, output in enumerate(step.outputs):
             output.name = f"<{number}>{index}"
     inner = {step.name for step in body.all_steps()[len(body.steps) :]}
-    start, events = _last_run(body, job, feed, fused)
+    events = _last_run(body, job, feed, fused)
     events = [each for each in events if each["name"].removesuffix("_kernel_time") not in inner]
     numbers = [int(found[1]) if (found := re.search(r"<(\d+)>", each["name"])) else -1 for each in events]
     layers = _layers_by_kernel(body, set(numbers), fused)
-    timings = []
+    timings, began = [], 0.0
+    # The kernels are laid end to end, since the gaps between them are the profiler's own work.
     for event, number in zip(events, numbers, strict=True):
-        kernel, began, took = (
-            event["args"]["op_name"],
-            (event["ts"] - start) * _MICROSECOND,
-            event["dur"] * _MICROSECOND,
-        )
+        kernel, took = event["args"]["op_name"], event["dur"] * _MICROSECOND
         phase: Any = "copy" if kernel.startswith("Reorder") else "forward"
         timings.append(Timing(layers.get(number, ()), phase, kernel, began, took, 0.0))
+        began += took
     return timings
 
 
-def _last_run(body: Body, job: Job, feed: Arrays, fused: bool) -> tuple[int, list[dict[str, Any]]]:
-    """Return when a warm run began, and its kernels."""
+def _last_run(body: Body, job: Job, feed: Arrays, fused: bool) -> list[dict[str, Any]]:
+    """Return the kernels of a warm run."""
     options = session_options()
     if not fused:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session = open_session(body, options)
-        # The first run finds out what memory it needs, and the second allocates it.
-        for _ in range(3):
+        # The first runs plan and allocate memory, and the next are still cold.
+        for _ in range(5):
             session.run(job, feed)
         events = json.loads(Path(session.runtime.end_profiling()).read_bytes(), strict=False)
     start = max(each["ts"] for each in events if each["name"] == "model_run")
-    return start, [each for each in events if each["name"].endswith("_kernel_time") and each["ts"] >= start]
+    return [each for each in events if each["name"].endswith("_kernel_time") and each["ts"] >= start]
 
 
 def _layers_by_kernel(body: Body, named: Collection[int], fused: bool) -> dict[int, tuple[str, ...]]:

@@ -5,7 +5,7 @@ shape rules whether they accept larger inputs.
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 
 from rewarm.errors import RewarmError
 from rewarm.formats.onnx.tensors import Dimensions
@@ -46,7 +46,7 @@ class Interface:
         aligned = frozenset(each for each in axes if each[1] == axis[1])
         yield from dict.fromkeys([frozenset([axis]), equal & aligned, aligned, equal])
 
-    def _try(self, group: frozenset[Axis], grow: Callable[[int], int]) -> Mapping[str, Shape] | None:
+    def _try(self, group: frozenset[Axis], grow: Callable[[int], int]) -> dict[str, Shape] | None:
         inputs = {
             name: tuple(grow(size) if (name, axis) in group else size for axis, size in enumerate(shape))
             for name, shape in self.graph.inputs.items()

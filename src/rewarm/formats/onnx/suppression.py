@@ -54,10 +54,10 @@ def _natively(boxes: Tensor, scores: Tensor, count: Tensor, rule: Suppression) -
     """Return `scores` (groups, count), with the lowest number in place of those that were suppressed."""
     net, low = boxes.net, boxes.slice(2, 0, 2)
     # NonMaxSuppression would turn a box that is inside out the right way round. Here it overlaps nothing.
-    boxes = net.concat([low, boxes.slice(2, 2).at_least(low)], 2)
-    chosen = boxes.then(
-        "NonMaxSuppression", scores.unsqueeze(1), count, net.tensor([rule.overlap]), net.tensor([LOWEST])
-    )
+    boxes = net.concat([low, boxes.slice(2, 2).at_least(low)], 2).reshape(0, 0, 4)
+    # Ranks stand in for the scores: they have no ties, and some runtimes take no score below zero.
+    ranks = (scores > LOWEST).where(net.number(count) - net.range(count), 0).unsqueeze(1)
+    chosen = boxes.then("NonMaxSuppression", ranks, count, net.tensor([rule.overlap]), net.tensor([0.5]))
     chosen = chosen.then("Gather", net.vector([0, 2]), axis=1)
     return scores.filled(LOWEST).then("ScatterND", chosen, scores.then("GatherND", chosen))
 

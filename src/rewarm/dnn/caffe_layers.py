@@ -1,0 +1,35 @@
+"""OpenCV's view of a Caffe net: its own layers, less the inputs."""
+
+import collections
+import functools
+
+import numpy as np
+
+from rewarm.dnn.listing import Entry, Pass, at_least_a_matrix, keys_of, layers
+from rewarm.model.model import ModelData
+from rewarm.model.ops.priors import PriorDetections
+
+
+def entries(model: ModelData) -> list[Entry]:
+    graph, found = model.graph, []
+    read = {value for node in graph.nodes for value in node.inputs}
+    seen: collections.Counter[str] = collections.Counter()
+    for name, nodes in layers(graph):
+        inner = {value for node in nodes for value in node.inputs}
+        ends = [value for node in nodes for value in node.outputs if value not in inner]
+        # Values with no name of their own are by-products, unless the layer has nothing else.
+        tops = tuple(value for value in ends if value in read or value in graph.names.values()) or tuple(ends)
+        op = nodes[-1].op
+        view = functools.partial(_detections, op.kept) if isinstance(op, PriorDetections) else at_least_a_matrix
+        title = f"{name}_{seen[name]}" if seen[name] else name
+        seen[name] += 1
+        found.append(Entry(title, nodes[-1].kind, tops, keys_of(graph, nodes), read.isdisjoint(tops), view))
+    return found
+
+
+def _detections(kept: int | None, output: np.ndarray, this: Pass) -> np.ndarray:
+    """Each picture's best come first, and rows of zeros fill the room for `kept` from every picture."""
+    rows = output[0, 0]
+    table = np.zeros((1, 1, max(len(rows), (kept or 0) * this.size[0], 1), 7), np.float32)
+    table[0, 0, : len(rows)] = rows[np.lexsort((-rows[:, 2], rows[:, 0]))]
+    return table
