@@ -12,7 +12,7 @@ TENSOR_ELEMENTS = 2**31 - 1
 DEFINITION_BYTES = 16 * 2**20
 DECOMPRESSED_BYTES = 4 * 2**30
 COMPRESSION_RATIO = 200
-PICTURE_PIXELS = 2**28
+PICTURE_PIXELS = 178_956_970  # where Pillow stops too
 
 
 def require_within(found: int, limit: int, what: str) -> None:
@@ -26,6 +26,8 @@ def require_within(found: int, limit: int, what: str) -> None:
 
 def checked_size(shape: Sequence[int], what: str) -> int:
     """Return the number of elements, having checked that such an array may be allocated."""
+    if len(shape) <= AXES and min(shape, default=1) > 0 and (count := math.prod(shape)) <= TENSOR_ELEMENTS:
+        return count
     require_within(len(shape), AXES, f"{what}: the number of axes")
     if any(size < 0 for size in shape):
         raise FormatError(f"{what}: the shape {tuple(shape)} has a negative size. Check the file for damage.")

@@ -9,7 +9,7 @@ import numpy as np
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
 from rewarm.errors import ModelError
 from rewarm.model.graph import Graph, Node
-from rewarm.model.job import Job, Numerics, Spec, prediction_job
+from rewarm.model.job import DEFAULT_NUMERICS, Job, Numerics, Spec, prediction_job
 from rewarm.model.op import HostOp
 
 
@@ -24,7 +24,7 @@ def host_layers(graph: Graph) -> tuple[str, ...]:
 class GraphRunner:
     """Device work alternates with the host ops, of which most graphs have none."""
 
-    def __init__(self, graph: Graph, outputs: tuple[str, ...], numerics: Numerics) -> None:
+    def __init__(self, graph: Graph, outputs: tuple[str, ...], numerics: Numerics = DEFAULT_NUMERICS) -> None:
         self.wanted = {name: graph.value(name) for name in outputs}
         self.graph = replace(graph.needed_for(self.wanted.values()), names={})
         self.numerics = numerics

@@ -73,7 +73,8 @@ def open_picture(source: PictureLike, place: str = "") -> Picture:
         raise DataError(f"{place} cannot be decoded: {error}. Replace or remove it.") from error
     if low_bytes is None:
         return picture
-    return Picture(picture.pixels.astype(np.uint16) << 8 | low_bytes, picture.profile)
+    high_bytes = picture.pixels[..., [0, -1]] if low_bytes.shape[2] == 2 else picture.pixels
+    return Picture(high_bytes.astype(np.uint16) << 8 | low_bytes, picture.profile)
 
 
 def _opened(file: Path | bytes, place: str) -> Image.Image:
@@ -92,7 +93,7 @@ def _low_bytes(image: Any, file: Path | bytes, place: str) -> np.ndarray | None:
     with _opened(file, place) as again:
         again.tile = [again.tile[0]._replace(args="RGBA" if raw == "LA;16B" else raw[:-1] + "L")]
         pixels = _from_image(again).pixels
-    return pixels[..., [1, 1, 1, 3]] if raw == "LA;16B" else pixels
+    return pixels[..., [1, 3]] if raw == "LA;16B" else pixels
 
 
 def _from_image(image: Image.Image) -> Picture:

@@ -125,7 +125,7 @@ def signature(node: Node, inputs: Shapes, place: str = "") -> tuple[Shapes, Shap
 
 
 def require_fit(layer: str, held: Shape, wanted: Shape) -> None:
-    if limits.checked_size(held, layer) != limits.checked_size(wanted, layer):
+    if held != wanted and limits.checked_size(held, layer) != limits.checked_size(wanted, layer):
         raise ModelError(
             f"Layer {layer!r} has weights of shape {held}, but this input needs {wanted}. "
             "Give the input the size that the model was made for."

@@ -13,7 +13,7 @@ from rewarm.data.batches import Specs
 from rewarm.data.prefetch import DEPTH
 from rewarm.engines.workspace import Workspace
 from rewarm.errors import OutOfMemoryError, RewarmError, TrainingError
-from rewarm.model.job import COUNTERS, WEIGHING, Job, Numerics, Spec
+from rewarm.model.job import COUNTERS, DEFAULT_NUMERICS, WEIGHING, Job, Numerics, Spec
 from rewarm.model.recipe import Stage
 from rewarm.report.units import size_text
 from rewarm.training import checkpoints
@@ -164,7 +164,7 @@ def next_count(rows: int, count: int, excess: float, step: int = 1) -> int:
     return next((each for each in options if rows % each == 0), min(least, rows // step * step))
 
 
-def gradients_job(stage: Stage, specs: Specs, numerics: Numerics) -> Job:
+def gradients_job(stage: Stage, specs: Specs, numerics: Numerics = DEFAULT_NUMERICS) -> Job:
     graph = stage.graph
     shapes = graph.shapes({name: spec.shape for name, spec in specs.items()})
     outputs = {

@@ -9,7 +9,7 @@ from rewarm.engines.device import Placement
 from rewarm.engines.runner import GraphRunner
 from rewarm.errors import DataError, FormatError
 from rewarm.model.graph import Graph
-from rewarm.model.job import DEFAULT_NUMERICS, Spec
+from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import MEAN_OUTPUTS, Stage
 from rewarm.model.sources.base import Generated, Source
@@ -45,7 +45,7 @@ def forecast(model: ModelData, options: RunOptions, notes: list[str]) -> Forecas
             phases |= {prefix + phase: size for phase, size in planned.memory().items()}
             notes += planned.notes()
         if not stages:
-            runner = GraphRunner(model.graph, model.graph.outputs, DEFAULT_NUMERICS)
+            runner = GraphRunner(model.graph, model.graph.outputs)
             job = runner.job({name: Spec(shape) for name, shape in runner.graph.inputs.items()})
             phases["predict"] = bytes_of(job.state().values()) + workspace.need(job)
     return Forecast(site.placement, phases, notes)

@@ -1,5 +1,6 @@
 """`rewarm devices`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,9 +15,43 @@ def register(app: typer.Typer) -> None:
 
 def devices(
     check: Annotated[bool, typer.Option("--check", help="Run each device's numeric self-test again.")] = False,
+    tune: Annotated[Path | None, typer.Option(help="Find and cache the best OpenCL tile sizes for this model.")] = None,
+    train: Annotated[bool, typer.Option("--train", help="Tune its training step, not its prediction.")] = False,
+    device: Annotated[str, typer.Option(help="The device to tune: auto, cpu or opencl:N.")] = "auto",
     json: options.Json = False,
 ) -> None:
     """List the devices, and explain any kind that is missing."""
+    if tune:
+        _tune(tune, train, device, json)
+    else:
+        _list(check, json)
+
+
+def _tune(definition: Path, train: bool, device: str, json: bool) -> None:
+    from rewarm.api.model import load
+    from rewarm.engines.choice import Preference, choose
+    from rewarm.engines.opencl.tuning import tune
+    from rewarm.engines.runner import GraphRunner
+    from rewarm.model.job import Spec
+    from rewarm.model.weights import listed
+    from rewarm.profiling.subjects import stage_of
+    from rewarm.training.budget import gradients_job
+
+    model, site = load(definition)._data, choose(device, "opencl", Preference("opencl", ""))
+    say(f"Tuning on {site.placement}")
+    graph = stage_of(model).graph if train else model.graph
+    specs = {name: Spec(shape) for name, shape in graph.inputs.items()}
+    job = gradients_job(stage_of(model), specs) if train else GraphRunner(graph, graph.outputs).job(specs)
+    found = tune(job, site.device.name, lambda done, total: say(f"{done} of {total} rounds compiled"))
+    if json:
+        return show_json([each._asdict() for each in found])
+    rows = [
+        (listed(each.layers, 3), each.kind, f"{1e3 * each.before:.3g}", f"{1e3 * each.after:.3g}") for each in found
+    ]
+    return show_table(("layers", "kind", "default (ms)", "tuned (ms)"), rows)
+
+
+def _list(check: bool, json: bool) -> None:
     from rewarm.engines import devices as machine
     from rewarm.engines.choice import Preference, choose
     from rewarm.engines.self_check import checked

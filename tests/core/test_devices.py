@@ -1,0 +1,162 @@
+import json
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+import rewarm
+from rewarm.api.training import prepare_training
+from rewarm.compute.steps import step_of
+from rewarm.engines import choice, devices, effort
+from rewarm.engines.device import Device
+from rewarm.engines.runner import specs_of
+from rewarm.model.job import Job, Spec, prediction_job
+from rewarm.model.op import HostOp
+from rewarm.training.budget import update_job
+from tests.ops.table import all_cases, training_graph
+from tests.projects import BATCH_NORM, write_project
+
+CARD = Device("cuda:0", "gpu", "A card", 2**33, ("torch",))
+OPENCL_GPU = Device("opencl:0", "gpu", "Another card", 2**33, ("opencl",))
+TORCH = choice.Preference("torch", "it suits")
+X = np.random.default_rng(0).random((2, 1, 8, 8), np.float32)
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def have(cards=(), opencl=()):
+        monkeypatch.setattr(devices, "torch_gpus", lambda: list(cards))
+        monkeypatch.setattr(devices, "opencl_devices", lambda: list(opencl))
+        monkeypatch.setattr(devices, "why_no_opencl", lambda: ["No OpenCL driver is installed."])
+        monkeypatch.setattr(choice, "known_problem", lambda device: device.problem)
+
+    return have
+
+
+@pytest.fixture
+def model(solver):
+    return rewarm.load(solver.with_name("net.prototxt"), allow_missing=True)
+
+
+def test_auto_takes_cuda_then_an_opencl_gpu_then_the_cpu_and_says_why(machine):
+    def automatic():
+        return choice.choose("auto", None, TORCH).placement
+
+    machine([CARD], [OPENCL_GPU])
+    assert (automatic().device, automatic().engine) == ("cuda:0", "torch")
+    machine([], [OPENCL_GPU])
+    assert (automatic().device, automatic().engine) == ("opencl:0", "opencl")
+    assert "no CUDA" in automatic().reason
+    machine([], [replace(OPENCL_GPU, problem="it gave wrong numbers")])
+    assert automatic().device == "cpu"
+    assert "not opencl:0 (it gave wrong numbers)" in automatic().reason
+
+
+@pytest.mark.parametrize(
+    ("device", "engine", "words"),
+    [
+        ("cuda:1", None, "no cuda:1. This machine has cuda:0"),
+        ("mps", None, "There is no mps device"),
+        ("opencl", None, "No OpenCL driver"),
+        ("cpu", "opencl", "opencl engine cannot run on the CPU"),
+        ("cuda", "opencl", "cannot run on cuda:0"),
+        ("cuda", "onnxruntime", "only predicts"),
+        ("gpu", None, "Use auto, cpu"),
+        ("cpu", "caffe", "no engine 'caffe'"),
+    ],
+)
+def test_what_was_asked_for_and_is_absent_is_an_error(machine, device, engine, words):
+    machine([CARD])
+    with pytest.raises(rewarm.RewarmError, match=words):
+        choice.choose(device, engine, TORCH, training=True)
+
+
+def test_a_cpu_only_pytorch_beside_an_nvidia_card_is_explained(monkeypatch, cli):
+    monkeypatch.setattr(devices, "_torch_build", lambda: "cpu")
+    monkeypatch.setattr(devices, "_has_nvidia_driver", lambda: True)
+    assert "install a CUDA build" in json.loads(cli("devices", "--json")[1])["missing"]["cuda"]
+
+
+def test_the_self_test_runs_on_every_device(cli, opencl):
+    status, out, _ = cli("devices", "--check")
+    assert (status, out.count("passed")) == (0, len(rewarm.devices()))
+
+
+def test_tuning_reports_each_learned_layer(solver, cli, opencl, monkeypatch, tmp_path):
+    monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "cache"))
+    status, out, _ = cli("devices", "--tune", "net.prototxt", "--device", opencl, "--json")
+    assert status == 0
+    assert {each["layers"][0] for each in json.loads(out)} == {"conv", "score"}
+
+
+def test_mixed_precision_is_refused_off_cuda(model):
+    with pytest.raises(rewarm.RewarmError, match="needs a CUDA device"):
+        model.on("cpu", precision="mixed")
+
+
+def devices_touched(job, device):
+    """Run a step on fake tensors, which refuse operands from two devices as real ones would."""
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        state, feed = (
+            {
+                name: torch.empty(spec.shape, dtype=getattr(torch, spec.dtype), device=device)
+                for name, spec in specs.items()
+            }
+            for specs in (job.state(), job.feeds())
+        )
+        outputs = step_of(job, torch.device(device))(state, feed)
+    return {str(tensor.device) for tensor in (*state.values(), *outputs.values())}
+
+
+def test_a_convnet_predicts_and_updates_on_cuda(tmp_path):
+    stage = prepare_training(write_project(tmp_path, extra=BATCH_NORM))[0].recipe.stages[0]
+    specs = {name: Spec(shape) for name, shape in stage.graph.inputs.items()}
+    for job in (prediction_job(stage.graph, specs), update_job(stage)):
+        assert devices_touched(job, "cuda:0") == {"cuda:0"}
+
+
+@pytest.mark.parametrize("case", [case for case in all_cases() if not isinstance(case.op, HostOp)], ids=str)
+def test_no_op_leaves_a_tensor_on_the_host(case):
+    """A build without CUDA cannot index or differentiate fake CUDA tensors, but "meta" is just as foreign."""
+    graph, feed, weights = training_graph(case)
+    assert devices_touched(Job("gradients", graph, specs_of(feed), trained=tuple(weights)), "meta") == {"meta"}
+
+
+def test_fake_tensors_would_notice():
+    with FakeTensorMode(), pytest.raises(RuntimeError, match="device"):
+        torch.empty(2, device="meta") + torch.empty(2)
+
+
+def test_a_net_keeps_its_device_in_another_thread(model, place):
+    with model.on(**place) as net:
+        here, there = net.predict({"data": X}, ["score"]), []
+        thread = threading.Thread(target=lambda: there.append((net.predict({"data": X}, ["score"]), net.placement)))
+        thread.start()
+        thread.join()
+    np.testing.assert_array_equal(there[0][0]["score"], here["score"])
+    assert there[0][1].engine == place["engine"]
+    with pytest.raises(rewarm.RewarmError, match="closed"):
+        net.predict({"data": X}, ["score"])
+
+
+def test_prediction_compiles_only_once_the_work_repays_it(model, opencl, monkeypatch, tmp_path):
+    monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(effort, "seconds_saved", lambda *_: 1.0)
+    monkeypatch.setattr(effort, "seconds_to_compile", lambda *_: 3.0)
+
+    def engines(calls):
+        with model.on("cpu") as net:
+            return [(net.predict({"data": X}, ["score"])["score"], net.placement.engine) for _ in range(calls)]
+
+    cold = engines(4)
+    assert [engine for _, engine in cold] == ["onnxruntime", "onnxruntime", "opencl", "opencl"]
+    np.testing.assert_allclose(cold[0][0], cold[3][0], atol=1e-5)
+    assert engines(1)[0][1] == "opencl"
+
+
+def test_ten_steps_never_wait_for_a_compiler(solver):
+    recipe = prepare_training(solver)[0].recipe
+    assert [effort.for_training(recipe, steps).engine for steps in (10, 100_000)] == ["torch", "opencl"]
