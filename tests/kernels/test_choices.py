@@ -25,7 +25,7 @@ def test_winograd_can_be_turned_off():
 
 
 @pytest.mark.parametrize("target", [CPU, GPU], ids=["cpu", "gpu"])
-@pytest.mark.parametrize(("channels", "window"), [(16, 3), (512, 3), (64, 1), (24, 5)])
+@pytest.mark.parametrize(("channels", "window"), [(16, 3), (512, 3), (64, 1), (24, 4)])
 def test_scratch_does_not_grow_with_the_batch(channels, window, target):
     small, large = (passes(problem(batch, channels, channels, 64, window, padding=1), target) for batch in (16, 160))
     for few, many in zip(small, large, strict=True):

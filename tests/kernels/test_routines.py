@@ -17,7 +17,7 @@ ALL = ("y", "dx", "dw")
 
 CPU_CASES = {
     "first layer": (problem(2, 3, 20, (18, 26), 3, padding=1), "direct", ("y", "dw")),
-    "small maps in a batch": (problem(7, 10, 13, 7, 5), "direct", ALL),
+    "small maps in a batch": (problem(7, 10, 13, 7, 4), "direct", ALL),
     "padded and strided": (problem(2, 19, 21, (9, 12), 3, stride=2, padding=1), "direct", ALL),
     "three channels upscaled": (problem(1, 3, 24, 14, 4, stride=2, padding=3), "direct", ("dx",)),
     "skipped pixels": (problem(1, 16, 9, 9, 1, stride=2), "direct", ("dx",)),
@@ -28,9 +28,11 @@ CPU_CASES = {
     "depthwise": (problem(2, 13, 13, (9, 23), 3, padding=1, groups=13), "depthwise", ALL),
     "depthwise and strided": (problem(1, 16, 16, (12, 21), 5, 2, 2, groups=16), "depthwise", ALL),
     "winograd": (problem(3, 43, 37, (18, 21), 3, padding=1), "winograd", ALL),
+    "winograd 5 x 5": (problem(2, 20, 27, (12, 15), 5, padding=2), "winograd", ALL),
+    "winograd 5 x 5 on a small map": (problem(1, 64, 72, 9, 5, padding=2), "winograd staged", ("y", "dx")),
     "winograd to three channels": (problem(1, 32, 3, 18, 3), "winograd", ("y", "dw")),
     "winograd on small maps": (problem(2, 136, 260, (13, 7), 3, padding=1), "winograd staged", ("y", "dw")),
-    "winograd in chunks": (problem(3, 528, 128, 30, 3, padding=1), "winograd staged", ALL),
+    "winograd in chunks": (problem(3, 528, 128, 30, 3, padding=1), "winograd staged", ("y", "dw")),
 }
 GPU_CASES = {
     "padded and strided": (problem(3, 19, 21, (15, 18), 3, stride=2, padding=1), "tiled", ALL),

@@ -1,9 +1,10 @@
-"""3 x 3 convolutions by Winograd's F(4x4, 3x3) on a CPU, in all three passes."""
+"""Convolutions by Winograd's F(4x4, 3x3) and F(2x2, 5x5) on a CPU, in all three passes."""
 
 import math
 from collections.abc import Iterator
 
 from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, Launch, Routine, Settings, Target
+from rewarm.engines.opencl.kernels.cpu_direct import pack
 from rewarm.engines.opencl.kernels.cpu_tiles import CORE_CACHE, register_tile, wanted_items
 from rewarm.engines.opencl.kernels.geometry import Walk, blocks, even_block, steps
 from rewarm.engines.opencl.kernels.sources import Constants, launch
@@ -21,26 +22,35 @@ def _odd_lines(count: int) -> int:
     return (blocks(count, 16) | 1) * 16
 
 
+def _side(walk: Walk) -> int:
+    """The results along each axis of a tile."""
+    return 7 - walk.problem.window[0]
+
+
+def _taps(walk: Walk) -> int:
+    return math.prod(walk.problem.window)
+
+
 def _tiles(walk: Walk) -> int:
-    return walk.problem.batch * math.prod(blocks(axis.result, 4) for axis in walk.axes)
+    return walk.problem.batch * math.prod(blocks(axis.result, _side(walk)) for axis in walk.axes)
 
 
 def _constants(walk: Walk, shift: bool = False) -> dict[str, int]:
-    y, x = (shift and axis.result % 4 in (1, 2) for axis in walk.axes)
-    return {**walk.constants(), **steps(SHIFT=(y, x))}
+    y, x = (shift and -axis.result % _side(walk) >= 2 for axis in walk.axes)
+    return {**walk.constants(), "SIDE": _side(walk), **steps(SHIFT=(y, x))}
 
 
 def suits(walk: Walk) -> bool:
     """Whether it saves work. The batch has no say, so that it cannot change a sample's result."""
     problem = walk.problem
-    if problem.window != (3, 3) or problem.stride != (1, 1) or problem.dilation != (1, 1) or problem.groups > 1:
+    if problem.window not in ((3, 3), (5, 5)) or max(*problem.stride, *problem.dilation) > 1 or problem.groups > 1:
         return False
     if walk.depth % 8 and walk.depth > 512:
         return False
     # Multiply-adds for each tile; transforming one channel of it costs as much as 200 of them.
     depth, columns = walk.depth, 8 * blocks(walk.columns, 8)
     tiles = _tiles(walk) // problem.batch
-    saved = 9 * depth * columns * math.prod(axis.result for axis in walk.axes)
+    saved = _taps(walk) * depth * columns * math.prod(axis.result * axis.real_share for axis in walk.axes)
     return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved
 
 
@@ -74,7 +84,14 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
         items -= items % target.compute_units
     constants = {**constants, **tile.constants(), "U_STEP": step}
     shapes = {name: constants[name] for name in ("DEPTH", "COLUMNS", "W_COLUMN", "W_DEPTH", "U_STEP", "VECTORS")}
-    packing = launch("cpu/winograd_pack.cl", {"BACKWARD": walk.backward}, ["w"], "packed", (panels,), variables=shapes)
+    packing = launch(
+        "cpu/winograd_pack.cl",
+        {"BACKWARD": walk.backward, "SIDE": _side(walk)},
+        ["w"],
+        "packed",
+        (panels,),
+        variables=shapes,
+    )
     constants |= {"TILES": rounds * tile.rows, "ITEMS": items, "FETCH_AHEAD": size > CORE_CACHE}
     main = launch("cpu/winograd_fused.cl", constants, [walk.source, "packed"], walk.result, (items,), epilogue=epilogue)
     return Routine("winograd", (packing, main), {"packed": size})
@@ -89,15 +106,21 @@ def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: T
     held = blocks(most, tile.rows) * tile.rows
     block = max(each for each in range(8, settings.get("block", 64) + 1, 8) if walk.depth % each == 0)
     constants = {**constants, **tile.constants(), "TILES": held, "BLOCK": block}
-    launches, size = [], 0
+    launches, scratch, panels = [], {}, blocks(walk.columns, tile.width)
+    constants["PACKED"] = walk.problem.fixed_weights and not walk.backward
+    if constants["PACKED"]:
+        matrix = {"GROUPS": 1, "DEPTH": _taps(walk) * walk.depth, "COLUMNS": walk.columns}
+        strides = {"W_GROUP": 0, "W_DEPTH": 1, "W_COLUMN": _taps(walk) * walk.depth}
+        packing, scratch["packed"] = pack(matrix | strides, "w", panels, tile.vectors, fixed=True)
+        launches.append(packing)
+    reads = ["staged", "packed" if constants["PACKED"] else "w"]
     for chunk in _chunks(tiles, held, walk.depth, target):
         stage, needed = _stage(constants, walk.source, "staged", held, block, chunk)
-        grid = (blocks(walk.columns, tile.width), blocks(chunk["count"], held))
-        reads = ["staged", "w"]
+        grid = (panels, blocks(chunk["count"], held))
         main = launch("cpu/winograd_staged.cl", constants, reads, walk.result, grid, epilogue=epilogue, variables=chunk)
         launches += [stage, main]
-        size = max(size, needed)
-    return Routine("winograd staged", tuple(launches), {"staged": size})
+        scratch.setdefault("staged", needed)
+    return Routine("winograd staged", tuple(launches), scratch)
 
 
 def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
@@ -113,7 +136,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
 
 
 def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
-    tiles, size = _tiles(walk), 9 * walk.depth * walk.columns
+    tiles, size = _tiles(walk), _taps(walk) * walk.depth * walk.columns
     block = even_block(walk.depth, settings.get("block", 64), 8)
     tile = register_tile(block, walk.columns, settings, widest=3)
     panels = blocks(walk.columns, tile.width)
@@ -137,7 +160,7 @@ def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
     block = 48
     tile = register_tile(block, walk.columns, settings, widest=3)
     tiles = _tiles(walk)
-    held = even_block(tiles, settings.get("held", 32), 4)
+    held = even_block(tiles, settings.get("held", 64), 4)
     constants = {**_constants(walk), **tile.constants(), "TILES": held, "BLOCK": block}
     grid = (blocks(walk.columns, tile.width), blocks(walk.depth, block))
     launches: list[Launch] = []

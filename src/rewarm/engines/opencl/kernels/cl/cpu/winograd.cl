@@ -1,7 +1,10 @@
-// Winograd's F(4x4, 3x3) on eight channels at once: y = A'[(G w G') * (B' x B)]A, 36 products for 144.
-// The points are 0, +-P, +-Q and infinity; these round about four times better than the usual 1 and 2.
-// G is left unnormalised and A carries its factors, since weights may be transformed many times.
+// Winograd's minimal filtering on eight channels at once: y = A'[(G w G') * (B' x B)]A. Tiles of 6 x 6 inputs
+// give SIDE x SIDE results in 36 products: F(4x4, 3x3) saves 108, and F(2x2, 5x5) saves 64.
+// The points are 0, +-P, +-Q and infinity, which lie closer to 1 than the usual 1 and 2 and so round better.
 #include "cpu/transpose.cl"
+
+#define WINDOW (7 - SIDE)
+#define TAPS (WINDOW * WINDOW)
 
 #define P 0.625f
 #define Q 1.5f
@@ -20,41 +23,30 @@ INLINE void times_b(float8 t[6], const float8 d[6]) {
     t[5] = P * P * Q * Q * d[1] + (d[5] - (P * P + Q * Q) * d[3]);
 }
 
-INLINE void times_g(float8 u[6], float8 g0, float8 g1, float8 g2) {
-    float8 even_p = g0 + P * P * g2, even_q = g0 + Q * Q * g2;
-    u[0] = g0;
-    u[1] = even_p + P * g1;
-    u[2] = even_p - P * g1;
-    u[3] = even_q + Q * g1;
-    u[4] = even_q - Q * g1;
-    u[5] = g2;
+// The polynomial with `count` coefficients at the six points: G for weights, A for a result's gradient.
+INLINE void evaluate(float8 values[6], const float8 *terms, int count) {
+    float8 at_p[2] = {terms[0], terms[1]}, at_q[2] = {terms[0], terms[1]};
+    UNROLLED for (int i = 2; i < count; i++) {
+        at_p[i % 2] = (i < 4 ? P * P : P * P * P * P) * terms[i] + at_p[i % 2];
+        at_q[i % 2] = (i < 4 ? Q * Q : Q * Q * Q * Q) * terms[i] + at_q[i % 2];
+    }
+    values[0] = terms[0];
+    values[1] = at_p[0] + P * at_p[1];
+    values[2] = at_p[0] - P * at_p[1];
+    values[3] = at_q[0] + Q * at_q[1];
+    values[4] = at_q[0] - Q * at_q[1];
+    values[5] = terms[count - 1];
 }
 
-INLINE void times_a(float8 y[4], const float8 *m, int step) {
-    float8 even_p = m[step] + m[2 * step], odd_p = m[step] - m[2 * step];
-    float8 even_q = m[3 * step] + m[4 * step], odd_q = m[3 * step] - m[4 * step];
-    y[0] = NORM_0 * m[0] + (NORM_P * even_p + NORM_Q * even_q);
-    y[1] = NORM_P * P * odd_p + NORM_Q * Q * odd_q;
-    y[2] = NORM_P * P * P * even_p + NORM_Q * Q * Q * even_q;
-    y[3] = NORM_P * P * P * P * odd_p + (NORM_Q * Q * Q * Q * odd_q + m[5 * step]);
-}
-
-// The transposes of the last two, for the weight gradient.
-INLINE void times_a_transposed(float8 m[6], const float8 y[4]) {
-    float8 even_p = y[0] + P * P * y[2], odd_p = y[1] + P * P * y[3];
-    float8 even_q = y[0] + Q * Q * y[2], odd_q = y[1] + Q * Q * y[3];
-    m[0] = y[0];
-    m[1] = even_p + P * odd_p;
-    m[2] = even_p - P * odd_p;
-    m[3] = even_q + Q * odd_q;
-    m[4] = even_q - Q * odd_q;
-    m[5] = y[3];
-}
-
-// Here G carries the factors, since it is applied once.
-INLINE void times_g_transposed(float8 g[3], const float8 *u, int step) {
-    float8 even_p = u[step] + u[2 * step], even_q = u[3 * step] + u[4 * step];
-    g[0] = NORM_0 * u[0] + (NORM_P * even_p + NORM_Q * even_q);
-    g[1] = NORM_P * P * (u[step] - u[2 * step]) + NORM_Q * Q * (u[3 * step] - u[4 * step]);
-    g[2] = NORM_P * P * P * even_p + (NORM_Q * Q * Q * even_q + u[5 * step]);
+// The transpose of that, from six sums `step` apart: A' for results, G' for the weights' gradient.
+// It carries the normalising factors, since it is applied least often.
+INLINE void combine(float8 *results, int count, const float8 *m, int step) {
+    float8 at_p[2] = {m[step] + m[2 * step], m[step] - m[2 * step]};
+    float8 at_q[2] = {m[3 * step] + m[4 * step], m[3 * step] - m[4 * step]};
+    float p = NORM_P, q = NORM_Q;
+    UNROLLED for (int i = 0; i < count; i++, p *= P, q *= Q) {
+        float8 rest = i == count - 1 ? q * at_q[i % 2] + m[5 * step] : q * at_q[i % 2];
+        results[i] = p * at_p[i % 2] + rest;
+    }
+    results[0] = NORM_0 * m[0] + results[0];
 }

@@ -22,8 +22,8 @@ INLINE void fetch_share(global const float *in, global const float *out, long fi
     ROLLED for (uint share = turn * BLOCKS(ROWS, 6); share < LEAST((turn + 1) * BLOCKS(ROWS, 6), 6 * TILES); share++) {
         int3 now = place_of(first + share / 6), next = place_of(first + TILES + share / 6);
         int line = share % 6;
-        if (POOL == 1 && line < 4) fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
-        if (panel == PANELS - 1) fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 2);
+        if (POOL == 1 && line < SIDE) fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
+        if (panel == PANELS - 1) fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
     }
 }
 

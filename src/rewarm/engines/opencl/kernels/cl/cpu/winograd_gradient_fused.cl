@@ -21,8 +21,8 @@ INLINE void fetch_share(global const float *x, global const float *dy, long firs
     ROLLED for (uint share = turn * SHARES; share < LEAST((turn + 1) * SHARES, 6 * TILES); share++) {
         int3 next = place_of(first + share / 6);
         int line = share % 6;
-        fetch_pixels(x, IN_H, IN_W, DEPTH, BLOCK, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 2);
-        if (line < 4) fetch_pixels(dy, OUT_H, OUT_W, COLUMNS, ITEM_PANELS * WIDTH, next.z, next.y + line, next.x);
+        fetch_pixels(x, IN_H, IN_W, DEPTH, BLOCK, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
+        if (line < SIDE) fetch_pixels(dy, OUT_H, OUT_W, COLUMNS, ITEM_PANELS * WIDTH, next.z, next.y + line, next.x);
     }
 }
 
@@ -63,6 +63,6 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
     }
     ROLLED for (int v = 0; v < LEAST(panels * VECTORS, BLOCKS(COLUMNS, 8) - first_vector); v++)
         ROLLED for (int slot = 0; slot < slots; slot++)
-            store_weights(dw + slice * COLUMNS * DEPTH * 9, &totals[0][v / VECTORS][slot][v % VECTORS], SUM_STEP,
+            store_weights(dw + slice * COLUMNS * DEPTH * TAPS, &totals[0][v / VECTORS][slot][v % VECTORS], SUM_STEP,
                           first_slot + slot, first_vector + v, false);
 }

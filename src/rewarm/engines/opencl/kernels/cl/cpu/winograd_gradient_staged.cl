@@ -10,7 +10,8 @@
 #define V_STEP ODD_LINES(TILES * BLOCK)
 #define Z_STEP ODD_LINES(TILES * WIDTH)
 #define PANELS BLOCKS(COLUMNS, WIDTH)
-#define PACE (BLOCKS(WIDTH / 4, BLOCK / ROWS) * 4)
+// The products of one position share the fetching of the next position's factors.
+#define B_LINES BLOCKS(TILES * WIDTH / 16, BLOCK / ROWS)
 
 CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARAMETERS) {
     OPEN_INPUT(inputs);
@@ -24,6 +25,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
         global const float *b = gradients + (tiles * PANELS + panel) * 36 * Z_STEP;
         ROLLED for (long position = 0; position < 36; position++, a += V_STEP, b += Z_STEP)
             ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
+                UNROLLED for (int line = 0; line < B_LINES; line++) PREFETCH(b + Z_STEP + 16 * (slot / ROWS * B_LINES + line));
                 global const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = a + slot + i;
                 float8 sums[ROWS][VECTORS];

@@ -1,17 +1,17 @@
-// Takes a tile's 36 sums, VECTORS apart, back to 4 x 4 results, and finishes and stores those in the picture.
+// Takes a tile's 36 sums, VECTORS apart, back to SIDE x SIDE results, and finishes and stores those in the picture.
 #include "cpu/store.cl"
 
 INLINE void transform_output(global float *out, const float8 *sums, int3 place, int column EPILOGUE_PARAMETERS) {
-    float8 columns[4][6], line[POOL][4];
+    float8 columns[SIDE][6], line[POOL][SIDE];
     ROLLED for (int j = 0; j < 6; j++) {
-        times_a(line[0], sums + j * VECTORS, 6 * VECTORS);
-        UNROLLED for (int i = 0; i < 4; i++) columns[i][j] = line[0][i];
+        combine(line[0], SIDE, sums + j * VECTORS, 6 * VECTORS);
+        UNROLLED for (int i = 0; i < SIDE; i++) columns[i][j] = line[0][i];
     }
-    ROLLED for (int i = SHIFT_Y && place.y < 0; i < (OUT_H % 4 ? LEAST(4, OUT_H - place.y) : 4); i += POOL) {
+    ROLLED for (int i = SHIFT_Y && place.y < 0; i < (OUT_H % SIDE ? LEAST(SIDE, OUT_H - place.y) : SIDE); i += POOL) {
         long y = (long)place.z * OUT_H + place.y + i, row = y * OUT_W + place.x;
-        UNROLLED for (int k = 0; k < POOL; k++) times_a(line[k], columns[i + k], 1);
-        UNROLLED for (int j = 0; j < 4; j += POOL) {
-            if ((j < SHIFT_X || j > (OUT_W + SHIFT_X - 1) % 4) && !WITHIN(place.x + j, OUT_W)) continue;
+        UNROLLED for (int k = 0; k < POOL; k++) combine(line[k], SIDE, columns[i + k], 1);
+        UNROLLED for (int j = 0; j < SIDE; j += POOL) {
+            if ((j < SHIFT_X || j > (OUT_W + SHIFT_X - 1) % SIDE) && !WITHIN(place.x + j, OUT_W)) continue;
             float8 value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
             UNROLLED for (int k = 1; k < POOL * POOL; k++)
                 value = larger(value, finish(line[k / 2][j + k % 2], row + k / 2 * OUT_W + j + k % 2, column EPILOGUE_ARGUMENTS));

@@ -2,6 +2,7 @@
 #include "cpu/vectors.cl"
 #include "cpu/winograd.cl"
 #define B_SPACE global
+#define G_SPACE private
 #include "cpu/winograd_weights.cl"
 
 CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
@@ -9,7 +10,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
     OPEN_OUTPUT(packed);
     long panel = get_global_id(0);
     ROLLED for (long d = 0; d < DEPTH; d++)
-        ROLLED for (int j = 0; j < VECTORS; j++)
-            transform_weights(packed + panel * 36 * U_STEP + (d * VECTORS + j) * 8, U_STEP,
-                              w + START(panel * VECTORS + j, 8, COLUMNS) * W_COLUMN + d * W_DEPTH, W_COLUMN, COLUMNS);
+        ROLLED for (int j = 0; j < VECTORS; j++) {
+            float8 g[TAPS];
+            gather_weights(g, 1, w + START(panel * VECTORS + j, 8, COLUMNS) * W_COLUMN + d * W_DEPTH, W_COLUMN, COLUMNS);
+            UNROLLED for (int row = 0; row < 6; row++)
+                transform_weights(packed + (panel * 36 + 6 * row) * U_STEP + (d * VECTORS + j) * 8, U_STEP, (float *)g, 8, row);
+        }
 }

@@ -1,10 +1,10 @@
 // Tiles start SHIFT results before the picture where that costs no further tile: a position that feeds
 // only results outside the picture can be skipped, and positions 0 and 5 feed only the first and last.
-#define TILES_H BLOCKS(OUT_H, 4)
-#define TILES_W BLOCKS(OUT_W, 4)
+#define TILES_H BLOCKS(OUT_H, SIDE)
+#define TILES_W BLOCKS(OUT_W, SIDE)
 #define ALL_TILES ((long)BATCH * TILES_H * TILES_W)
 
 // The column, row and image of a tile's first result.
 INLINE int3 place_of(uint tile) {
-    return (int3)(tile % TILES_W * 4 - SHIFT_X, tile / TILES_W % TILES_H * 4 - SHIFT_Y, tile / (TILES_H * TILES_W));
+    return (int3)(tile % TILES_W * SIDE - SHIFT_X, tile / TILES_W % TILES_H * SIDE - SHIFT_Y, tile / (TILES_H * TILES_W));
 }

@@ -21,26 +21,26 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
     }
 }
 
-// Fetches the 4 pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
+// Fetches the SIDE pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
 INLINE void fetch_pixels(global const float *picture, long height, long width, long pitch, int count, int image, int y, int x) {
     picture += ((image * height + y) * width + x) * pitch;
-    for (int pixel = 0; pixel < 4; pixel++)
+    for (int pixel = 0; pixel < SIDE; pixel++)
         for (int i = 0; i < count; i += 16) PREFETCH(picture + pixel * pitch + i);
 }
 
 INLINE void transform_gradient(TILE_SPACE float *to, long step, global const float *dy, int3 place) {
     dy += (((long)place.z * OUT_H + place.y) * OUT_W + place.x) * COLUMNS;
-    float8 columns[4][6], line[4], result[6];
-    ROLLED for (int j = 0; j < 4; j++, dy += COLUMNS) {
-        UNROLLED for (long i = 0; i < 4; i++) {
-            bool inside = (OUT_W % 4 == 0 || place.x + j < OUT_W) && (i <= (OUT_H - 1) % 4 || place.y + i < OUT_H);
+    float8 columns[SIDE][6], line[SIDE], result[6];
+    ROLLED for (int j = 0; j < SIDE; j++, dy += COLUMNS) {
+        UNROLLED for (long i = 0; i < SIDE; i++) {
+            bool inside = (OUT_W % SIDE == 0 || place.x + j < OUT_W) && (i <= (OUT_H - 1) % SIDE || place.y + i < OUT_H);
             line[i] = inside ? load_up_to(dy + i * OUT_W * COLUMNS, COLUMNS) : 0;
         }
-        times_a_transposed(columns[j], line);
+        evaluate(columns[j], line, SIDE);
     }
     ROLLED for (int i = 0; i < 6; i++, to += 6 * step) {
-        UNROLLED for (int j = 0; j < 4; j++) line[j] = columns[j][i];
-        times_a_transposed(result, line);
+        UNROLLED for (int j = 0; j < SIDE; j++) line[j] = columns[j][i];
+        evaluate(result, line, SIDE);
         UNROLLED for (int j = 0; j < 6; j++) STORE(TILE_SPACE, to + j * step, result[j]);
     }
 }

@@ -1,17 +1,25 @@
-// Takes the 3 x 3 weights of eight columns, or all `count` of them, to 36 positions `step` floats apart in B_SPACE.
+// Weights are transformed in two steps, so that each row of six positions can be made just before its use.
 
-INLINE void transform_weights(B_SPACE float *to, long step, global const float *w, long column_step, int count) {
-    float8 g[9], columns[3][6], result[6];
-    UNROLLED for (long lane = 0; lane < 8; lane++) {
-        g[lane] = LOAD(global, w + LEAST(lane, count - 1) * column_step);
-        g[8][lane] = w[LEAST(lane, count - 1) * column_step + 8];
+// The weights of eight columns, or all `count` of them, as one vector for each tap, `step` apart.
+INLINE void gather_weights(float8 *to, int step, global const float *w, long column_step, int count) {
+    float8 square[8], last;
+    UNROLLED for (int first = 0; first < TAPS - 1; first += 8) {
+        UNROLLED for (long lane = 0; lane < 8; lane++) square[lane] = LOAD(global, w + LEAST(lane, count - 1) * column_step + first);
+        transpose(square);
+        UNROLLED for (int i = 0; i < 8; i++) to[(BACKWARD ? TAPS - 1 - first - i : first + i) * step] = square[i];
     }
-    transpose(g);
-    UNROLLED for (int j = 0; j < 3; j++)
-        if (BACKWARD) times_g(columns[j], g[8 - j], g[5 - j], g[2 - j]);
-        else times_g(columns[j], g[j], g[3 + j], g[6 + j]);
-    UNROLLED for (int i = 0; i < 6; i++) {
-        times_g(result, columns[0][i], columns[1][i], columns[2][i]);
-        UNROLLED for (int j = 0; j < 6; j++) STORE(B_SPACE, to + (6 * i + j) * step, result[j]);
-    }
+    UNROLLED for (long lane = 0; lane < 8; lane++) last[lane] = w[LEAST(lane, count - 1) * column_step + TAPS - 1];
+    to[(BACKWARD ? 0 : TAPS - 1) * step] = last;
+}
+
+// Row `row` of the positions, stored `step` floats apart, from taps that lie `tap_step` floats apart.
+INLINE void transform_weights(B_SPACE float *to, long step, G_SPACE const float *g, int tap_step, int row) {
+    float point = (row < 3 ? P : Q) * (row % 2 ? 1 : -1);
+    float8 line[WINDOW], result[6];
+    UNROLLED for (int j = 0; j < WINDOW; j++) line[j] = LOAD(G_SPACE, g + (row ? TAPS - WINDOW + j : j) * tap_step);
+    if (row > 0 && row < 5)
+        UNROLLED for (int tap = TAPS - WINDOW - 1; tap >= 0; tap--)
+            line[tap % WINDOW] = point * line[tap % WINDOW] + LOAD(G_SPACE, g + tap * tap_step);
+    evaluate(result, line, WINDOW);
+    UNROLLED for (int j = 0; j < 6; j++) STORE(B_SPACE, to + j * step, result[j]);
 }
