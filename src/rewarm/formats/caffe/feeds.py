@@ -17,6 +17,7 @@ from rewarm.formats.caffe.stored import read_blob
 from rewarm.model.record import Shape, Table
 from rewarm.model.sources.base import Generated, Source, Split, Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
+from rewarm.model.sources.windows import Windows
 
 _USUAL_FRAME, _USUAL_CROPS = 256, (224, 227)
 
@@ -117,7 +118,7 @@ class Feeder:
         declared = declared_shapes(layer)
         if self.data is None and layer.type == "DummyData":
             return self.generated(layer, layer.top)
-        if self.data is None and layer.type not in ("Data", "ImageData", "HDF5Data"):
+        if self.data is None and layer.type in ("Input", "MemoryData"):
             if self.required:
                 raise DataError(
                     f"{layer.place}: layer {layer.name!r} ({layer.type}) reads no data that rewarm can open. "
@@ -166,6 +167,8 @@ class Feeder:
             raise refusal(
                 layer, f"has {len(tops)} tops, but a data set gives only samples and labels. Remove the others."
             )
+        if layer.type == "WindowData" and not self.data:
+            return self.windows(layer, path)
         source: Source = Hdf5Rows(path, tops, batch, shuffle)
         if layer.type != "HDF5Data":
             channels, size = self.pictures(layer, next(iter(declared.values()), ()))
@@ -175,11 +178,28 @@ class Feeder:
             source = LabelledSamples(path, tops, batch, self.transform(layer), shuffle, None, root, channels, size)
         return (source.reading(str(self.data.absolute()), self.split) if self.data else None) or source
 
+    def windows(self, layer: Message, path: str) -> Windows:
+        settings, transform = layer.window_data_param, self.transform(layer)
+        if transform.crop <= 2 * settings.context_pad or not 0 <= settings.fg_fraction <= 1:
+            raise refusal(layer, "needs a crop_size of more than twice its context_pad, and an fg_fraction in 0..1.")
+        shares = (settings.fg_threshold, settings.bg_threshold, settings.fg_fraction)
+        square = settings.crop_mode == "square"
+        return Windows(
+            path,
+            tuple(layer.top),
+            _batch(layer),
+            transform,
+            self.root(layer, path),
+            *shares,
+            settings.context_pad,
+            square,
+        )
+
     def path(self, name: str, place: str) -> str:
         return str(find(name, self.file, place) if self.required else locate(name, self.file) or Path(name).absolute())
 
     def root(self, layer: Message, listing: str) -> str:
-        name = layer.image_data_param.root_folder
+        name = layer.image_data_param.root_folder or layer.window_data_param.root_folder
         return str(locate(name, self.file) or locate(name, Path(listing)) or name) if name and listing else ""
 
     def transform(self, layer: Message) -> Transform:
@@ -196,7 +216,8 @@ class Feeder:
             if bool(listed.new_height) != bool(listed.new_width):
                 raise refusal(layer, "needs both new_height and new_width, or neither.")
             return 3 if listed.is_color else 1, (listed.new_height, listed.new_width) if listed.new_height else ()
-        return 3 if settings.force_color or layer.data_param.force_encoded_color else int(settings.force_gray), ()
+        coloured = settings.force_color or layer.data_param.force_encoded_color or layer.type == "WindowData"
+        return 3 if coloured else int(settings.force_gray), ()
 
     def prepared_pictures(self, layer: Message) -> tuple[int, Shape]:
         """Other pictures must be brought to the form that the net's own data set was made in."""

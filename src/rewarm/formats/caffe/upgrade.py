@@ -87,8 +87,9 @@ def _unwrapped(layer: Message, inner: Message) -> Message:
     if kind in _V0_SETTINGS:
         settings = Message(_V0_SETTINGS[kind], layer.place)
         for name, value in inner.items():
-            if _V0_NAMES.get(name, name) in fields_of(settings.kind):
-                settings.add(_V0_NAMES.get(name, name), value)
+            present = _V0_NAMES.get(name, name.removeprefix("det_"))
+            if present in fields_of(settings.kind):
+                settings.add(present, value)
         layer.add(settings.kind, settings)
     return layer
 
