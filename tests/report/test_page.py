@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 import rewarm
-from rewarm.report.curves import write_scores
+from rewarm.report.curves import Chart, Line, svg_of, write_scores
 from rewarm.report.history import read_history
 
 VERSION_1 = Path(__file__).with_name("events-version-1.jsonl")
@@ -165,3 +165,8 @@ def test_scores_are_drawn_as_valid_svg_whatever_their_names_and_values(tmp_path)
     rows = [(step, {"a <b> $x^$ \x00 猫": 1 / step, "loss": [np.nan, 1e308, 1.0][step % 3]}) for step in range(1, 900)]
     write_scores(tmp_path / "scores.svg", rows)
     assert {"a <b> $x^$ \\x00 猫", "loss"} <= set(ElementTree.parse(tmp_path / "scores.svg").getroot().itertext())
+
+
+def test_a_logarithmic_axis_has_plain_numbers():
+    drawing = svg_of([Chart("Loss", [Line("run", [1, 2], [11, 1200])], wide_ranges=True)])
+    assert {"100", "1000"} <= set(ElementTree.fromstring(drawing).itertext()) and "mathdefault" not in drawing

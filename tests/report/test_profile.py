@@ -119,7 +119,7 @@ def test_a_comparison_as_json_with_a_trace(write_solver, cli, tmp_path):
 
 def test_a_model_without_a_loss_gets_one_and_says_so():
     profile = rewarm.profile("waifu2x:upconv_7", train=True, size=(16, 16), runs=1, device="cpu", engine="torch")
-    assert "states no loss" in str(profile) and flops(profile, "backward") > flops(profile, "forward")
+    assert "No loss is known" in str(profile) and flops(profile, "backward") > flops(profile, "forward")
 
 
 @pytest.mark.parametrize(

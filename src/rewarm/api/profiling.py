@@ -1,13 +1,18 @@
 """`rewarm.profile`."""
 
+import contextlib
+import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rewarm.api.model import Model, load
-from rewarm.errors import ModelError
+from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
+from rewarm.formats import dispatch
+from rewarm.model.model import ModelData
 from rewarm.profiling.measuring import Task, measure
-from rewarm.profiling.subjects import Resizing
+from rewarm.profiling.subjects import Resizing, has_loss
 from rewarm.report.profile import Profile
 
 
@@ -33,5 +38,13 @@ def profile(
     if isinstance(source, Model) and (weights is not None or settings):
         raise ModelError("This Model is loaded already. Pass its definition's path to use other weights or settings.")
     model = source if isinstance(source, Model) else load(source, weights, settings=settings)
-    task = Task(model._data, train, Resizing(batch, size), precision, fused, runs)
+    task = Task(profiled(model, train), train, Resizing(batch, size), precision, fused, runs)
     return measure(task, task.site(device, engine))[0]
+
+
+def profiled(model: Model, train: bool) -> ModelData:
+    """Some families leave their recipe out when they are loaded to predict, so the definition is read again."""
+    if train and model._request and not has_loss(model._data):
+        with contextlib.suppress(RewarmError), warnings.catch_warnings(action="ignore"):
+            return dispatch.read(replace(model._request, purpose="fine-tune"))
+    return model._data

@@ -1,6 +1,7 @@
 """Tell which layer a backward pass is working on."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from torch import Tensor
 from torch.autograd.graph import Node
@@ -11,7 +12,7 @@ def claim_nodes(outputs: Iterable[Tensor]) -> Iterator[Node]:
 
     Called on each layer's outputs in turn, it gives the nodes that the layer made.
     """
-    pending = [each.grad_fn for each in outputs]
+    pending: list[Any] = [each.grad_fn for each in outputs]
     while pending:
         node = pending.pop()
         if node is not None and node.next_functions and not node.metadata.get("claimed"):

@@ -113,7 +113,7 @@ def _notes(task: Task, subject: Subject) -> list[str]:
     if not task.model.weights and any(job.graph.parameters for job, _ in subject.jobs):
         notes.append("No weights were given, so they are filled as for a new run.")
     if task.train and not has_loss(task.model):
-        notes.append("The definition states no loss, so the sum of the outputs stands in for one.")
+        notes.append("No loss is known without the training data, so the sum of the outputs stands in for one.")
     if task.train and len(subject.jobs) > 2:
         notes.append(f"A step is {len(subject.jobs) - 1} passes and one update.")
     if not task.fused:

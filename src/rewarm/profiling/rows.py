@@ -37,7 +37,7 @@ def rows_of(runs: Sequence[Sequence[Timing]], work: Work, peak_flops: float) -> 
             group = homes[frozenset(each.layers), each.phase]
             kernels[group].update({each.kernel: each.device_time / len(runs)})
             enqueued.update({group: each.enqueue_time / len(runs)})
-    seconds = {group: each.total() for group, each in kernels.items()}
+    seconds: dict[Group, float] = {group: each.total() for group, each in kernels.items()}
     idle = sum(map(duration, runs)) / len(runs) - sum(seconds.values())
     if idle > 1e-7:
         seconds[frozenset(), _IDLE] = idle

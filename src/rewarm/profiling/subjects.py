@@ -22,6 +22,7 @@ from rewarm.model.record import Shape
 from rewarm.model.rules import Momentum, Update
 from rewarm.model.schedules import Fixed
 from rewarm.model.sources.base import Generated
+from rewarm.model.sources.pictures import BoxedPictures
 from rewarm.model.weights import filled, listed
 from rewarm.report.units import size_text
 from rewarm.training.budget import bytes_of
@@ -29,6 +30,7 @@ from rewarm.training.group import Group
 from rewarm.training.options import RunOptions
 from rewarm.training.stepping import Stepper
 
+_BOXES = 16
 # With a rate of 0 every run meets the same weights, and made-up data cannot drive them to infinity.
 _STANDING_STILL = Progress(rate_scale=0.0)
 
@@ -142,6 +144,10 @@ class TrainingStep(Subject):
     ) -> None:
         self.workspace, stage = workspace, stage_of(model)
         self.inputs = resizing.shapes(stage.graph)
+        if any(isinstance(each, BoxedPictures) for each in stage.sources):
+            # A real run has as many rows as its fullest picture needs, and the loss pays for each.
+            batch, rows, numbers = self.inputs["truth"]
+            self.inputs["truth"] = (batch, min(rows, _BOXES), numbers)
         stage.graph.shapes(self.inputs)
         source = Generated(self.inputs, _fillers(stage.graph))
         stage = replace(stage, sources=(source,), parts=1 if resizing.batch else stage.parts)

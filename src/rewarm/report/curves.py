@@ -13,14 +13,14 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
 from rewarm.files.atomic import write_bytes
 from rewarm.files.text import printable
 
 COLOURS = ("#0b6fb8", "#d9621c", "#12876a", "#a3489c", "#b08900", "#c23b4b", "#4aa3c7", "#6b7280")
 MOST_METRICS = 12
-_POINTS = 300
+_POINTS = 150
 _FEW_POINTS = 40
 _CHART_INCHES = (5.0, 2.7)
 _LABEL_LETTERS = 48
@@ -108,12 +108,12 @@ def _draw(axes: Any, chart: Chart) -> None:
         axes.legend(drawn, [_plain(line.label) for line in chart.lines], fontsize=8)
     for (step, word), height in zip(chart.marks, itertools.cycle((0.98, 0.9, 0.82))):
         axes.axvline(step, color="#9ca3af", linestyle="--", linewidth=0.8)
-        axes.text(
-            step, height, f" {_plain(word)}", transform=axes.get_xaxis_transform(), va="top", size=7, color="#6b7280"
-        )
+        place, shift = ("data", "axes fraction"), "offset points"
+        axes.annotate(_plain(word), (step, height), (3, 0), place, shift, va="top", size=7, color="#6b7280")
     lowest, highest = axes.dataLim.intervaly
-    if chart.wide_ranges and 0 < 30 * lowest < highest:
+    if chart.wide_ranges and 0 < 100 * lowest < highest:
         axes.set_yscale("log")
+        axes.yaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     elif chart.from_zero and highest > 0:
         axes.set_ylim(0, 1.15 * highest)

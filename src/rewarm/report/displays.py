@@ -9,7 +9,7 @@ from typing import TextIO
 
 from rewarm.files.text import printable
 
-_REDRAW_SECONDS = 0.2
+_REDRAW_SECONDS = 0.45
 _FIRST_LINE_SECONDS = 2.0
 _LINE_SECONDS = 10.0
 

@@ -74,7 +74,7 @@ class History:
         self.stages: dict[int, StageSummary] = {}
         self.remarks: list[Remark] = []
         self.split = TimeSplit()
-        self.step = self.unreadable = 0
+        self.step = self.unreadable = self.warming_up = 0
         self.best_step: int | None = None
 
     def __call__(self, event: Event) -> None:
@@ -102,6 +102,7 @@ class History:
         memory = {str(phase): int(size) for phase, size in event["memory"].items()}
         self.stages[index] = StageSummary(str(event["name"]), first, int(event["steps"]), int(event["batch"]), memory)
         self.step = session.last = first + int(event["step"])
+        self.warming_up = self.step + 1  # this step loads libraries, and its time would flatten the chart
         if session.first is None:
             session.first = self.step
             every = self.loss, self.rate, self.memory, self.step_time, *self.activities.values(), *self.tests.values()
@@ -115,6 +116,8 @@ class History:
             self.loss.add(step, loss)
             self.rate.add(step, rate)
         self.memory.add(self.step, event["memory"] / 2**20)
+        if count == 1 and self.step == self.warming_up:
+            return
         self.step_time.add(self.step, 1e3 * sum(seconds[name] for name in STEP_ACTIVITIES) / count)
         for name, series in self.activities.items():
             series.add(self.step, 1e3 * seconds[name] / count)

@@ -4,7 +4,6 @@ import base64
 import datetime
 import io
 import itertools
-import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import resources
@@ -94,7 +93,9 @@ def _headlines(history: History) -> list[tuple[str, str]]:
     tested = [(f"test {name}", value_text(each.values[-1])) for name, each in history.tests.items() if each.values]
     figures += tested[:_HEADLINE_METRICS]
     if history.step_time.values:
-        figures.append(("median step", time_text(statistics.median(history.step_time.values) / 1e3)))
+        steps = np.diff(history.step_time.steps, prepend=history.loss.steps[0] - 1).clip(1)
+        median = np.quantile(history.step_time.values, 0.5, weights=steps, method="inverted_cdf")
+        figures.append(("median step", time_text(float(median) / 1e3)))
     if history.memory.values:
         figures.append(("most memory", size_text(max(history.memory.values) * 2**20)))
     return figures

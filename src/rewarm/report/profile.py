@@ -147,7 +147,7 @@ def side_by_side(profiles: Sequence[Profile]) -> str:
 
 def _by_layer(profile: Profile) -> dict[tuple[str, str], str]:
     seconds: dict[tuple[str, str], float] = defaultdict(float)
-    cells = {}
+    cells: dict[tuple[str, str], str] = {}
     for row in profile.rows:
         first = _title(row.layers[:1], row.phase)
         seconds[first, row.phase] += row.device_time

@@ -1,5 +1,7 @@
 """Warn, once each, of a stage that creeps, memory that leaks and a device that starves."""
 
+import functools
+import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping
 
@@ -33,9 +35,14 @@ _CREEP_ADVICE = {
 }
 
 
+@functools.lru_cache(1)
+def _process(identity: int) -> psutil.Process:
+    return psutil.Process(identity)
+
+
 def memory_in_use() -> int:
     """Resident bytes less those of mapped files: reading through a database would look like a leak."""
-    memory = psutil.Process().memory_info()
+    memory = _process(os.getpid()).memory_info()
     return int(memory.rss - getattr(memory, "shared", 0))
 
 

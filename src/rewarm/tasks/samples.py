@@ -96,7 +96,9 @@ def _applied(predictor: Predictor, picture: Picture) -> Sample:
     if isinstance(task, GridDetections | ListedDetections):
         found = detect(predictor, pixels)
         return Sample({f"{len(found)} found": annotated(pixels, found[:_MOST_BOXES])})
-    return Sample({", ".join(f"{each.label} {each.score:.0%}" for each in classify(predictor, picture, 3)): pixels})
+    return Sample(
+        {", ".join(f"{each.label} {each.score:.0%}" for each in classify(predictor, picture.pixels, 3)): pixels}
+    )
 
 
 def _pixels(planes: np.ndarray) -> np.ndarray:

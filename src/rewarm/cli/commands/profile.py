@@ -40,6 +40,7 @@ def profile(
 ) -> None:
     """Show where the time goes, layer by layer. Needs no data and no weights."""
     from rewarm.api.model import load
+    from rewarm.api.profiling import profiled
     from rewarm.files.paths import require_distinct
     from rewarm.profiling.comparison import largest_difference, places_in
     from rewarm.profiling.measuring import Task, measure
@@ -52,7 +53,7 @@ def profile(
     places = [(device, engine)] if compare is None else places_in(compare)
     if trace:
         require_distinct(trace, definition, weights)
-    model = load(definition, weights, settings=options.parse_settings(settings))._data
+    model = profiled(load(definition, weights, settings=options.parse_settings(settings)), train)
     task = Task(model, train, Resizing(batch, _parse_size(size)), precision, not unfused, runs)
     sites = [task.site(*place) for place in places]
     with contextlib.closing(open_display(sys.stderr)) as display:
