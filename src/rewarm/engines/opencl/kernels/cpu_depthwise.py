@@ -25,7 +25,8 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
     problem, (y, x) = walk.problem, walk.axes
     layout = {"GROUPS": 1, "DEPTH": 1, "COLUMNS": problem.groups, **sizes(WINDOW=problem.window)}
     layout |= {"W_GROUP": 0, "W_DEPTH": 0, "W_COLUMN": math.prod(problem.window), **steps(TAPS=problem.window)}
-    packing, size = pack(layout, "w", blocks(problem.groups, 8), 1, problem.fixed_weights)
+    vectors = 2 if problem.groups % 16 == 0 else 1
+    packing, size = pack(layout, "w", blocks(problem.groups, 8 * vectors), vectors, problem.fixed_weights)
     lines = blocks(problem.batch * y.result, _items(problem, target))
     constants = {
         **problem_constants(problem),
@@ -33,7 +34,8 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "BACKWARD": walk.backward,
         "COLUMNS": problem.groups,
         "OUT_PITCH": epilogue.row_stride or problem.groups,
-        "SPAN": even_block(x.result, settings.get("span", 10 if problem.window[1] <= 3 else 8), x.spread),
+        "SPAN": even_block(x.result, settings.get("span", 10 if problem.window[1] <= 3 else 8) // vectors, x.spread),
+        "VECTORS": vectors,
         "LINES": lines,
     }
     grid = (blocks(problem.batch * y.result, lines),)
