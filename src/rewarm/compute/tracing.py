@@ -24,6 +24,7 @@ from rewarm.plan.lowering.table import lowering_of
 from rewarm.plan.movement import constant, full
 from rewarm.plan.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
 
+_HOST = torch.device("cpu")
 _PLACEMENT = ("device", "layout", "memory_format", "pin_memory")
 
 # Hears of each op: its name, whether its result shares its first argument's memory, its tensors, its results.
@@ -36,7 +37,7 @@ class _Traced(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, node: Node) -> "_Traced":
-        tensor = Tensor._make_wrapper_subclass(cls, node.shape, dtype=getattr(torch, node.dtype), device="cpu")
+        tensor = Tensor._make_wrapper_subclass(cls, node.shape, dtype=getattr(torch, node.dtype), device=_HOST)
         tensor.node = node
         return tensor
 
@@ -189,4 +190,4 @@ def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec],
 
 
 def trace(job: Job) -> Trace:
-    return trace_step(step_of(job, torch.device("cpu")), job.state(), job.feeds())
+    return trace_step(step_of(job, _HOST), job.state(), job.feeds())

@@ -11,6 +11,7 @@ _CHEAP_WORK = 16  # may be repeated for each reader
 _CHEAP_READS = 1.6  # likewise, in multiples of the node's own size
 _MOST_WORK = 100  # these two keep kernels quick to compile, and within drivers' limits on arguments
 _MOST_ARRAYS = 12
+_DEEPEST = 120  # expressions are built by recursion
 
 
 class _Cost(NamedTuple):
@@ -18,6 +19,7 @@ class _Cost(NamedTuple):
 
     steps: Mapping[Node, int]
     reads: frozenset[Node]
+    depth: int = 0
 
     @property
     def work(self) -> int:
@@ -43,7 +45,7 @@ def worth_storing(
             may_store = isinstance(node, Pointwise | Reduction) and not node.transient
             last_static = node in static and cost.reads and any(each not in static for each in readers[node])
             pays = may_store and (last_static or _pays(node, cost, len(readers[node]), repeats[node]))
-            if node in absorbed or not (ends_layer or pays):
+            if node in absorbed or not (ends_layer or pays or cost.depth > _DEEPEST):
                 continue
             chosen.append(node)
         costs[node] = _Cost({}, frozenset([node]))
@@ -76,7 +78,8 @@ def _cost(node: Node, operands: Sequence[_Cost]) -> _Cost:
         steps = {node: (sum(steps.values()) + 1) * node.count}
     elif isinstance(node, Reindex) and steps:
         steps = {node: sum(steps.values())}  # another move of the same operand shares none of this work
-    return _Cost(steps, frozenset[Node]().union(*(each.reads for each in operands)))
+    depth = 1 + max((each.depth for each in operands), default=0)
+    return _Cost(steps, frozenset[Node]().union(*(each.reads for each in operands)), depth)
 
 
 def _pays(node: Node, cost: _Cost, readers: int, repeats: float) -> bool:

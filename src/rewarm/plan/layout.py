@@ -80,7 +80,8 @@ def bases_of(node: Node) -> Iterator[tuple[Node, tuple[Index, ...]]]:
     yield node, index
     while isinstance(node, Reindex) and node.is_view:
         values = binding(index)
-        node, index = node.operands[0], tuple(each.substitute(values) for each in node.index)
+        index = tuple(each.substitute(values) for each in node.index)
+        node = node.operands[0]
         yield node, index
 
 

@@ -98,6 +98,8 @@ def _layers(builder: Builder, *nodes: Node) -> tuple[str, ...]:
 
 def _walk(shape: Sequence[int], view: View, last: int = -1) -> tuple[tuple[int, ...], tuple[Index, ...]]:
     """Return the domain that walks through a view in the order of memory, and the coordinates in it."""
+    if 0 in shape:  # even an empty array has room for one element
+        return (), (ZERO,) * len(shape)
     axes = sorted((axis for axis, size in enumerate(shape) if size > 1), key=lambda at: (at == last, -view.strides[at]))
     index = [variable(f"d{axes.index(axis)}", size) if size > 1 else ZERO for axis, size in enumerate(shape)]
     return tuple(shape[axis] for axis in axes), tuple(index)

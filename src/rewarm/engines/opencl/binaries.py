@@ -24,6 +24,8 @@ _BATCHES, _KERNELS = "opencl-binaries", "opencl-kernels"
 _BATCH_TEXT = 160_000  # characters of source; a second or two of compiling
 _LARGEST_BATCH_TEXT = 5 * _BATCH_TEXT
 _BRIEF = 600  # microseconds of one core, against some ten for each break in a chain
+_SLIGHT = 1000  # a plan of fewer microseconds than this gains more from kernels that are compiled already
+_FEW = 32  # unless it trains, and has only this many launches to compile
 _MOST_HELPERS = 8
 _REMEMBERED = 4096
 
@@ -62,12 +64,21 @@ class Binaries:
         self._entries: OrderedDict[str, Entry] = OrderedDict()
 
     def entries(self, plan: Plan, on_compile: CompileProgress | None = None) -> dict[str, Entry]:
-        kernels = plan.kernels
+        """Return where each of a plan's kernels is. Those that are missing are compiled."""
+        own = _own_kernels(plan) if self.relays else {}
+        entries = self._entries_of(
+            {own.get(digest, digest): each for digest, each in plan.kernels.items()}, own, on_compile
+        )
+        return {digest: entries[own.get(digest, digest)] for digest in plan.kernels}
+
+    def _entries_of(
+        self, kernels: Mapping[str, Kernel], own: Mapping[str, str], on_compile: CompileProgress | None
+    ) -> dict[str, Entry]:
         with self.driver.lock:
             loaded: dict[str, Handle | None] = {}
             found = {digest: self._entries.get(digest) or self._load(digest, loaded) for digest in kernels}
             missing = {digest: kernels[digest] for digest, entry in found.items() if entry is None}
-            built = self._build(list(self._batches(missing, plan)), on_compile) if missing else {}
+            built = self._build(list(self._batches(missing, set(own.values()))), on_compile) if missing else {}
             entries = {digest: entry or built[digest] for digest, entry in found.items()}
             for digest, entry in entries.items():
                 self._entries[digest] = entry
@@ -84,7 +95,7 @@ class Binaries:
         if batch.isalnum() and batch not in loaded:
             loaded[batch] = self._program(cache.get(_BATCHES, batch))
         program = loaded.get(batch)
-        return program and _entry(program, digest, int(body) if body.isdigit() else None)
+        return _entry(program, digest, int(body) if body.isdigit() else None) if program else None
 
     def _program(self, binary: bytes | None) -> Handle | None:
         with contextlib.suppress(DeviceError):  # a binary that the driver refuses is built again
@@ -119,17 +130,28 @@ class Binaries:
 
         yield from binaries_from_helpers(self.driver.name, [batch.source for batch in batches], helpers)
 
-    def _batches(self, kernels: Mapping[str, Kernel], plan: Plan) -> Iterator[_Batch]:
-        """Only the kernels of one batch can form a chain, so those of a plan with brief launches stay together."""
+    def _batches(self, kernels: Mapping[str, Kernel], running: set[str]) -> Iterator[_Batch]:
         relayed = {digest: kernel for digest, kernel in kernels.items() if self.relays and relay.takes(kernel)}
-        brief = sum(launch.work for launch in plan.launches) < _BRIEF * len(plan.launches)
-        running = {launch.kernel for launch in plan.launches} if brief and _text(relayed) > _BATCH_TEXT else set()
         together = {digest: kernel for digest, kernel in relayed.items() if digest in running}
         rest = {digest: kernel for digest, kernel in relayed.items() if digest not in running}
         for batch in (*_cut(together, _LARGEST_BATCH_TEXT), *_cut(rest, _BATCH_TEXT)):
             yield _Batch(batch, True, relay.program_source({_name(digest): kernels[digest] for digest in batch}))
         for batch in _cut({digest: kernel for digest, kernel in kernels.items() if digest not in relayed}, _BATCH_TEXT):
             yield _Batch(batch, False, assemble({_name(digest): kernels[digest].source for digest in batch}))
+
+
+def _own_kernels(plan: Plan) -> dict[str, str]:
+    """Return private digests for the kernels of a plan that should have one batch to itself.
+
+    Only the kernels of one batch can form a chain, and with many brief launches the breaks add up.
+    """
+    work = sum(launch.work for launch in plan.launches)
+    repeats_often = bool(plan.changed) and len(plan.launches) <= _FEW
+    if work >= _BRIEF * len(plan.launches) or (work < _SLIGHT and not repeats_often):
+        return {}
+    digests = sorted({launch.kernel for launch in plan.launches})
+    suffix = cache.key_of(*digests)[:12]
+    return {digest: digest + suffix for digest in digests}
 
 
 def _text(kernels: Mapping[str, Kernel]) -> int:

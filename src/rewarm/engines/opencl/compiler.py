@@ -12,7 +12,7 @@ from rewarm.engines.opencl.generated import Dispatch, pointers_of
 from rewarm.engines.opencl.gpu_nests import dispatch_on_gpu
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.contract import Target
-from rewarm.engines.opencl.plans import MOST_BUFFERS, Kernel, Place, Plan, PlannedLaunch
+from rewarm.engines.opencl.plans import MOST_BUFFERS, Kernel, Place, Plan, PlannedLaunch, Upload
 from rewarm.errors import OutOfMemoryError
 from rewarm.plan import memory
 from rewarm.plan.arrays import Array
@@ -21,6 +21,7 @@ from rewarm.plan.schedule import Schedule, schedule
 from rewarm.plan.steps import Call, Nest
 from rewarm.plan.storage import Options
 
+_PARCEL_BYTES = 2**15
 _MOST_WORK_TOGETHER = 400_000
 
 
@@ -46,8 +47,11 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
     )
     lifetimes = _lifetimes(prologue, main, work)
     _require_fit(lifetimes, [*prologue, *main], slab_limit)
+    parcels = _parcels(work.feeds, lifetimes, slab_limit)
     placement = memory.place(list(lifetimes.values()), slab_limit)
     places = _Places({array: Place("scratch", *slot) for array, slot in zip(lifetimes, placement.slots, strict=True)})
+    for parcel, offsets in parcels.items():
+        places.known |= {work.feeds[name]: places.of(parcel, offset // 4) for name, offset in offsets.items()}
     kernels: dict[str, Kernel] = {}
 
     def planned(each: Dispatch) -> PlannedLaunch:
@@ -62,7 +66,7 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
         kernels,
         [planned(each) for each in prologue],
         [planned(each) for each in main],
-        {name: places.of(array) for name, array in work.feeds.items()},
+        [Upload(places.of(parcel), parcel.bytes, offsets) for parcel, offsets in parcels.items()],
         {name: (places.of(array.home), trace.outputs[name].shape) for name, array in work.outputs.items()},
         work.changed,
         placement.slabs,
@@ -147,6 +151,23 @@ def _lifetimes(prologue: Sequence[Dispatch], main: Sequence[Dispatch], work: Sch
     for array in work.outputs.values():
         spans[array.home] = (spans[array.home][0], end)
     return {array: memory.Lifetime(max(array.bytes, 1), *span) for array, span in spans.items()}
+
+
+def _parcels(
+    feeds: Mapping[str, Array], lifetimes: dict[Array, memory.Lifetime], limit: int
+) -> dict[Array, dict[str, int]]:
+    """Let small feeds travel in one copy: their `lifetimes` become that of one array, which holds each at an offset."""
+    small, size = dict[str, int](), 0
+    for name, array in sorted(feeds.items(), key=lambda item: item[1].bytes):
+        if size + memory.aligned(array.bytes) <= min(_PARCEL_BYTES, limit):
+            small[name] = size
+            size += memory.aligned(array.bytes)
+    parcels = {array: {name: 0} for name, array in feeds.items() if name not in small}
+    if small:
+        parcel, lives = Array(size, element_bytes=1), [lifetimes.pop(feeds[name]) for name in small]
+        lifetimes[parcel] = memory.Lifetime(size, lives[0].first, max(life.last for life in lives))
+        parcels[parcel] = small
+    return parcels
 
 
 def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], dispatches: Sequence[Dispatch], slab_limit: int) -> None:

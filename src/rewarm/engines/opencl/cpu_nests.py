@@ -11,8 +11,8 @@ from rewarm.plan.index import variable
 from rewarm.plan.steps import Nest
 
 _WIDTH = 8
-_CHUNK_WORK = 16_000  # instructions for one work-item
-_SERIAL_WORK = 60_000  # less than this is done before a second thread has woken
+_CHUNK_WORK = 10_000  # instructions for one work-item
+_SERIAL_WORK = 30_000  # less than this is not worth sharing between cores
 _SCALAR_WORK = 400  # less than this is not worth compiling vectors and their remainder for
 _WORK_PER_MICROSECOND = 3000
 _ROLLED = '_Pragma("clang loop unroll(disable) vectorize(disable)")'
@@ -26,6 +26,9 @@ class CpuNest:
         self.along_folds = not tiny and loops.runs_along_folds(_WIDTH)
         self.width = 1 if tiny or self.along_folds else _width_for(innermost, bool(loops.folds))
         self.work = loops.size * loops.work // (_WIDTH if self.along_folds else min(self.width, _WIDTH))
+        if self.width > 1:
+            slopes = [load.index.slope(loops.axes[-1].name) for load in nest.loads if load.index]
+            self.work += 2 * loops.size * sum(slope not in (0, 1) for slope in slopes)  # gathered lane by lane
 
     @property
     def is_small(self) -> bool:

@@ -41,9 +41,9 @@ def pointers_of(nests: Iterable[Nest]) -> dict[Array, str]:
 
 
 def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
-    parameters = ", ".join(f"global float *{name}_buffer, long {name}_offset" for name in pointers.values())
+    parameters = ", ".join(f"global float *restrict {name}_buffer, long {name}_offset" for name in pointers.values())
     lines = [f"kernel void KERNEL_NAME({parameters}) {{"]
-    return lines + [f"global float *restrict {name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
+    return lines + [f"global float *{name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
 
 
 def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int, work: float = 0) -> Dispatch:

@@ -18,7 +18,7 @@ def dispatch_on_gpu(nest: Nest, target: Target) -> Dispatch:
     lines = kernel_head(pointers)
     writer = Writer(unit, pointers, bindings_of(loops.axes), 1, lines)
     if loops.runs_along_folds(_SHORTEST_SHARED_FOLD):
-        group = min(group, _SHARING_GROUP, 1 << max(fold.count for fold in loops.folds).bit_length() - 1)
+        group = min(group, _SHARING_GROUP, 1 << max(fold.turns for fold in loops.folds).bit_length() - 1)
         results = [result for fold in loops.folds for result in fold.results]
         lines += [f"local {writer.type_of(result.kind, False)} {result.name}_all[{group}];" for result in results]
         lines.append("const int item = get_group_id(0), member = get_local_id(0);")
@@ -37,7 +37,7 @@ def _write_shared_fold(fold: Fold, writer: Writer, group: int) -> None:
     """Members take turns in a stride. After one barrier each folds all members' results, in the same order."""
     lines = writer.lines
     fold.start(writer, False, "_own")
-    lines.append(f"for (int turn = member; turn < {fold.count}; turn += {group}) {{")
+    lines.append(f"for (int turn = member; turn < {fold.turns}; turn += {group}) {{")
     decode(lines, "turn", fold.axes)
     fold.turn(writer.inner(bindings_of(fold.axes), 1), False, "_own")
     lines += ["}", *(f"{result.name}_all[member] = {result.name}_own;" for result in fold.results)]

@@ -38,7 +38,7 @@ class Fold(NamedTuple):
     body: list[Value]
 
     @property
-    def count(self) -> int:
+    def turns(self) -> int:
         return math.prod(axis.size for axis in self.axes)
 
     def start(self, writer: Writer, wide: bool, suffix: str = "") -> None:
@@ -107,7 +107,7 @@ class Loops:
         self.folds = [stage for stage in self.stages if isinstance(stage, Fold)]
         plain = sum(_work(stage) for stage in self.stages if not isinstance(stage, Fold)) + len(nest.stores)
         self.work = plain * math.prod(axis.size for axis in self.in_order)
-        self.work += sum(fold.count * (_work(fold.body) + len(fold.results)) for fold in self.folds)
+        self.work += sum(fold.turns * (_work(fold.body) + len(fold.results)) for fold in self.folds)
 
     def _stages(self) -> list[Fold | list[Value]]:
         depths: dict[Value, int] = {}
@@ -134,8 +134,8 @@ class Loops:
         along = across = 0
         for fold in self.folds:
             for index in (value.index for value in fold.body if value.operation == "load" and value.index):
-                along += fold.count * (fold.axes[-1].size >= shortest and index.slope(fold.axes[-1].name) == 1)
-                across += fold.count * (bool(self.axes) and index.slope(self.axes[-1].name) == 1)
+                along += fold.turns * (fold.axes[-1].size >= shortest and index.slope(fold.axes[-1].name) == 1)
+                across += fold.turns * (bool(self.axes) and index.slope(self.axes[-1].name) == 1)
         return along > across
 
     def write_element(self, writer: Writer, write_fold: Callable[[Fold, Writer], None], only_if: str = "") -> None:

@@ -24,6 +24,14 @@ class Place(NamedTuple):
     offset: int
 
 
+class Upload(NamedTuple):
+    """One copy of `size` bytes to the device. `offsets` says where in it each feed lies."""
+
+    place: Place
+    size: int
+    offsets: Mapping[str, int]
+
+
 class Kernel(NamedTuple):
     """It takes `arrays` and then `numbers`. A `solitary` one runs in work-groups of one."""
 
@@ -58,7 +66,7 @@ class Plan:
     kernels: Mapping[str, Kernel]
     prologue: Sequence[PlannedLaunch]
     launches: Sequence[PlannedLaunch]
-    feeds: Mapping[str, Place]
+    uploads: Sequence[Upload]
     outputs: Mapping[str, tuple[Place, Sequence[int]]]
     changed: Sequence[str]
     slabs: Sequence[int]
@@ -107,7 +115,7 @@ def load(key: str) -> Plan | None:
                 for kernel, places, *rest in fields[name]
             ]
         fields["kernels"] = {digest: Kernel(*each) for digest, each in fields["kernels"].items()}
-        fields["feeds"] = {name: Place(*place) for name, place in fields["feeds"].items()}
+        fields["uploads"] = [Upload(Place(*place), *rest) for place, *rest in fields["uploads"]]
         fields["outputs"] = {name: (Place(*place), shape) for name, (place, shape) in fields["outputs"].items()}
         return Plan(**fields, constants=constants)
     except (KeyError, TypeError, ValueError):

@@ -10,7 +10,7 @@ import numpy as np
 
 from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.driver import TALLY, Driver, Handle
-from rewarm.engines.opencl.plans import Place, Plan
+from rewarm.engines.opencl.plans import Place, Plan, Upload
 from rewarm.engines.opencl.programs import Command, Program
 from rewarm.engines.workspace import Arrays, CompileProgress, Timing
 
@@ -115,7 +115,7 @@ class Runtime:
                 self._pending.popleft()
             self._make_ready(program)
             began = time.perf_counter()
-            events = [self._send(self.queue, program, name, feed[name]) for name in program.plan.feeds]
+            events = [self._send(self.queue, upload, feed) for upload in program.plan.uploads]
             copying = time.perf_counter() - began
             if program.commands:
                 self._pending.append([*events, self._enqueue(self.queue, program.commands)])
@@ -124,9 +124,15 @@ class Runtime:
             raise self.driver.failure(error, "running kernels") from error
         return copying
 
-    def _send(self, queue: Any, program: Program, name: str, array: np.ndarray) -> Any:
-        place = program.plan.feeds[name]
-        return self.driver.upload(queue, self.slabs[int(place.key)], place.offset, array, blocking=False)
+    def _send(self, queue: Any, upload: Upload, feed: Arrays) -> Any:
+        if len(upload.offsets) == 1:
+            content = feed[next(iter(upload.offsets))]
+        else:
+            content = np.empty(upload.size, np.uint8)
+            for name, offset in upload.offsets.items():
+                content.data[offset : offset + feed[name].nbytes] = feed[name].tobytes()
+        slab = self.slabs[int(upload.place.key)]
+        return self.driver.upload(queue, slab, upload.place.offset, content, blocking=False)
 
     def fetch(self, program: Program) -> dict[str, np.ndarray]:
         outputs = program.plan.outputs.items()
@@ -159,16 +165,16 @@ class Runtime:
             self._make_ready(program)
             self.wait()
             queue, events, moments = self.driver.queue(profiling=True), [], [time.perf_counter()]
-            for name in program.plan.feeds:
-                events.append(self._send(queue, program, name, feed[name]))
+            for upload in program.plan.uploads:
+                events.append(self._send(queue, upload, feed))
                 moments.append(time.perf_counter())
             for command in program.commands:
                 events.append(self._enqueue(queue, [command]))
                 moments.append(time.perf_counter())
             queue.finish()
             spans = [(event.profile.start, event.profile.end) for event in events]
-            ends = [*[[1.0]] * len(program.plan.feeds), *program.ends_of_launches(queue)]
-        parts: list[Sequence[Any]] = [[((), "copy", "to device")]] * len(program.plan.feeds)
+            ends = [*[[1.0]] * len(program.plan.uploads), *program.ends_of_launches(queue)]
+        parts: list[Sequence[Any]] = [[((), "copy", "to device")]] * len(program.plan.uploads)
         parts += [
             [(tuple(each.layers), each.phase, each.label) for each in command.launches] for command in program.commands
         ]

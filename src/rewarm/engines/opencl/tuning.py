@@ -101,7 +101,10 @@ def _best_times(
     best: dict[tuple[str, int], float] = {}
     for _ in range(_REPEATS):
         for number, program in programs.items():
-            timings, totals = runtime.timings(program, feed)[len(program.plan.feeds) :], defaultdict[str, float](float)
+            timings, totals = (
+                runtime.timings(program, feed)[len(program.plan.uploads) :],
+                defaultdict[str, float](float),
+            )
             for launch, timing in zip(program.plan.launches, timings, strict=True):
                 totals[launch.problem] += timing.device_time
             for key, seconds in totals.items():

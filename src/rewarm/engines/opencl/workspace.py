@@ -80,7 +80,9 @@ class OpenCLWorkspace(Workspace[Prepared]):
         if key in self._prepared:
             self._prepared.move_to_end(key)
             return self._prepared[key]
-        self._prepared[key] = prepared = Prepared(self._load(job, fused), job.feeds(), job.state())
+        program, specs = self._load(job, fused), job.feeds()
+        read = {name: specs[name] for upload in program.plan.uploads for name in upload.offsets}
+        self._prepared[key] = prepared = Prepared(program, read, job.state())
         if len(self._prepared) > CACHED_PROGRAMS:
             self.wait()
             self._prepared.popitem(last=False)
@@ -107,8 +109,7 @@ class OpenCLWorkspace(Workspace[Prepared]):
                 if buffer is None or buffer.size != np.prod(spec.shape) * np.dtype(spec.dtype).itemsize:
                     raise ModelError(f"The workspace holds no {spec.dtype} array {name!r} of shape {spec.shape}.")
         arrays = {}
-        for name in prepared.program.plan.feeds:
-            spec = prepared.feeds[name]
+        for name, spec in prepared.feeds.items():
             array = arrays[name] = np.asarray(feed[name], spec.dtype, order="C")
             if array.shape != spec.shape:
                 raise ModelError(f"The input {name!r} has the shape {array.shape}, and the program takes {spec.shape}.")
