@@ -156,3 +156,14 @@ def test_no_code_is_run(tmp_path):
 def test_other_files_are_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(RewarmError, match=message):
         opened(tmp_path, content)
+
+
+def test_a_pickle_can_be_trained_further_and_written_back(tmp_path):
+    (tmp_path / "model.pkl").write_bytes(numpy_classifier([0, 1, 2]))
+    with pytest.raises(RewarmError, match="neither data nor"):
+        rewarm.train(tmp_path / "model.pkl")
+    data = {"data": X, "target": np.zeros(5)}
+    run = rewarm.train(tmp_path / "model.pkl", data=data, steps=20, device="cpu", seed=0, out=tmp_path / "run")
+    run.model.save(tmp_path / "trained.pkl")
+    trained = opened(tmp_path, (tmp_path / "trained.pkl").read_bytes())
+    assert trained.predict_proba(X)[:, 0].mean() > PROBABILITIES[:, 0].mean()

@@ -143,6 +143,13 @@ def test_a_refusal_names_the_line_and_the_cause(script, old, new, message):
         rewarm.load(script(DENSE.replace(old, new)))
 
 
+def test_a_loss_that_cannot_be_built_is_refused_when_training(script):
+    path = script(DENSE + "WassersteinLossLayer(M=0, lambda=1.0, bottoms=[:ip, :data])")
+    assert mocha.read(Request(path)).recipe is None
+    with pytest.raises(RewarmError, match=r"net.jl:3: layer 'wasserstein-loss'"):
+        rewarm.train(path)
+
+
 def test_a_script_that_includes_itself_is_refused(script):
     with pytest.raises(RewarmError, match="included files"):
         rewarm.load(script('using Mocha\ninclude("net.jl")\ninclude("net.jl")'))

@@ -98,7 +98,7 @@ class Fields:
             raise self.wrong(name, value, "an array of numbers") from None
         if values is None or not (np.abs(values) <= _LARGEST).all():
             raise self.refusal(f"the numbers in {name} cannot be followed", "Write them into the script.")
-        return values
+        return np.atleast_1d(values)
 
     def choice(self, name: str, signatures: Mapping[str, Mapping[str, Any]]) -> "Fields":
         """Return the arguments of the constructor in a field. `signatures` has their names and defaults."""
