@@ -104,7 +104,7 @@ def _named(kind: str, index: str | None) -> Device:
 
 
 def _automatic(engine: str | None, preference: Preference) -> Site:
-    passed_over = []
+    passed_over: list[str] = []
     if engine in (None, "torch"):
         gpus = devices.torch_gpus()
         if site := _first_sound(gpus, passed_over, "auto takes CUDA or MPS first"):

@@ -71,7 +71,8 @@ def _not_finite(workspace: Workspace[Any], job: Job, feed: dict[str, np.ndarray]
 
 def _rounds(graph: Graph, wanted: set[str]) -> list[tuple[tuple[str, ...], list[Node]]]:
     """Return, for each round, the values that the device hands back and the host nodes that follow."""
-    rounds, known, pending = [], set(graph.inputs), list(graph.nodes)
+    rounds: list[tuple[tuple[str, ...], list[Node]]] = []
+    known, pending = set(graph.inputs), list(graph.nodes)
     while pending or not rounds:
         computed: list[str] = []
         host_nodes, later = [], []

@@ -56,7 +56,7 @@ def _check_torch(name: str) -> str:
             found = workspace.fetch(program)["y"]
     except (DeviceError, RuntimeError) as error:
         return f"it failed its self-test ({error}); after mending it, run `rewarm devices --check`"
-    expected = np.einsum("nchwrs,kcrs->nkhw", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)), weights)  # type: ignore[call-overload]
+    expected = np.einsum("nchwrs,kcrs->nkhw", np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3)), weights)
     if np.abs(found - expected).max() <= _TOLERANCE * np.abs(expected).max():
         return ""
     return "it gave wrong numbers in its self-test; after mending it, run `rewarm devices --check`"

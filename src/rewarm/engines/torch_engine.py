@@ -30,7 +30,7 @@ class State(dict[str, Tensor]):
     def __setitem__(self, name: str, tensor: Tensor) -> None:
         super().__setitem__(name, tensor.contiguous())
 
-    def update(self, items: Any = (), /, **named: Tensor) -> None:  # type: ignore[override]
+    def update(self, items: Any = (), /, **named: Tensor) -> None:
         for name, tensor in dict(items, **named).items():
             self[name] = tensor
 
@@ -81,7 +81,7 @@ class TorchWorkspace(Workspace[TorchProgram]):
         self.latest = program
 
     def upload(self, array: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(np.require(array, requirements="CW"))
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         if self.device.type == "cuda":
             # PyTorch recycles pinned blocks once their copy is done, so the host need not wait.
             return tensor.pin_memory().to(self.device, non_blocking=True)

@@ -26,6 +26,7 @@ PictureLike = PathLike | bytes | np.ndarray | Image.Image
 
 # Formats that Pillow decodes itself; others, such as EPS, would start an outside program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+_SAVING: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
 
 
@@ -133,10 +134,9 @@ def save_picture(path: Path, picture: Picture) -> None:
         pixels = np.rint(pixels / 257).astype(np.uint8)
     if kind in ("JPEG", "PPM"):
         pixels = Picture(pixels).plain(0)
-    options: dict[str, Any] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}.get(kind, {})
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else np.ascontiguousarray(pixels))
     with replacing(path, durable=False) as temporary:
-        return image.save(temporary, kind, icc_profile=picture.profile, **options)
+        return image.save(temporary, kind, icc_profile=picture.profile, **_SAVING.get(kind, {}))
 
 
 def _deep_png(picture: Picture) -> bytes:

@@ -35,7 +35,7 @@ def encode(value: object) -> Any:
         return {TAG: "bytes", "base64": base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
         return {TAG: "map", "items": [[key, encode(item)] for key, item in value.items()]}
-    cls = type(value)
+    cls: Any = type(value)
     return {TAG: TAG_OF_CLASS[cls], **{name: encode(getattr(value, name)) for name in field_names(cls)}}
 
 

@@ -81,7 +81,7 @@ class TorchGroup(Group):
         self.rank, self.size, self.local_size = rank, size, local_size
         self.statistics: dict[str, np.ndarray] = {}
         with self.losses_explained():
-            options = dist.ProcessGroupGloo._Options()
+            options = dist.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
             local = meeting[0] in (_LOOPBACK, "localhost")
             if local:
                 options._devices, options._timeout = (
@@ -94,7 +94,9 @@ class TorchGroup(Group):
             self.nccl: Any = None
             if self.agree(not nccl) == (False,):
                 torch.cuda.set_device(device)
-                self.nccl = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size)
+                self.nccl = dist.ProcessGroupNCCL(
+                    dist.PrefixStore("nccl", store), rank, size, dist.ProcessGroupNCCL.Options()
+                )
 
     @contextlib.contextmanager
     def losses_explained(self) -> Iterator[None]:

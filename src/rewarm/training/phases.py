@@ -10,12 +10,15 @@ from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
 from rewarm.report.units import size_text
+from rewarm.training.allocator import returning_freed_memory
 from rewarm.training.bench import Bench
 from rewarm.training.budget import NEGLIGIBLE, bytes_of
 from rewarm.training.evaluation import Tester
 from rewarm.training.group import Group
 from rewarm.training.options import RunOptions
 from rewarm.training.stepping import Stepper
+
+_SCATTER = 4  # a heap may grow to this many times what is live in it
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ def open_phases(
     stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, site, workspace, group, options)))
     others = (Spec(each.shape) for key, each in model.parameters().items() if key not in stage.graph.parameters)
     stepper.plan(bytes_of(others))
+    if stepper.on_host and site.placement.engine == "torch" and stepper.limit < _SCATTER * stepper.largest.need:
+        stack.enter_context(returning_freed_memory())
     tests = stage.tests if group.leads else ()
     if test_site and tests:
         numerics = numerics_of("default" if options.precision == "mixed" else options.precision)

@@ -20,7 +20,7 @@ class Database:
     """`keys` are in stored order, and `get` returns a record."""
 
     keys: list[bytes]
-    get: Callable[[bytes], bytes]
+    get: Callable[[bytes], Any]
 
 
 class Lmdb(Database):

@@ -1,0 +1,1 @@
+"""Readers and writers. Only they know which framework a model came from."""
