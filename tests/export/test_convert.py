@@ -173,3 +173,4 @@ def test_weights_given_in_the_place_of_the_target_survive(cli, tmp_path):
     before = Path(weights).read_bytes()
     status, _, errors = cli("convert", definition, weights, "--allow-missing")
     assert status == 1 and "--weights" in errors and Path(weights).read_bytes() == before
+    assert cli("convert", definition, weights, tmp_path / "net.onnx")[0] == 0

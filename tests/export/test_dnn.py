@@ -27,7 +27,7 @@ DARKNET_CLASSIFIER = (
 )
 TEXTS = {
     "ssd": nets.ssd(),
-    "hed": nets.hed(),
+    "hed": nets.hed().replace('name: "score1"', 'name: "score1_layer"'),
     "classifier": nets.classifier(),
     "yolo": nets.yolo(scale_x_y=1.1),
     "scaled yolo": nets.yolo(new_coords=1, scale_x_y=2, thresh=0.3, nms_threshold=0.5),

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,10 +23,18 @@ def entries(model: ModelData) -> list[Entry]:
         tops = tuple(value for value in ends if value in read or value in graph.names.values()) or tuple(ends)
         op = nodes[-1].op
         view = functools.partial(_detections, op.kept) if isinstance(op, PriorDetections) else at_least_a_matrix
-        title = f"{name}_{seen[name]}" if seen[name] else name
-        seen[name] += 1
-        found.append(Entry(title, nodes[-1].kind, tops, keys_of(graph, nodes), read.isdisjoint(tops), view))
+        entry = Entry(name, nodes[-1].kind, tops, keys_of(graph, nodes), read.isdisjoint(tops), view, alias=name)
+        for each in _by_top(entry, read) if entry.type == "Convolution" else [entry]:
+            found.append(replace(each, name=f"{each.name}_{seen[each.name]}") if seen[each.name] else each)
+            seen[each.name] += 1
     return found
+
+
+def _by_top(entry: Entry, read: set[str]) -> Iterator[Entry]:
+    """OpenCV makes a layer of each top of a convolution, and names it after the top."""
+    for value in entry.values:
+        name, keys = value.partition("#")[0], tuple(dict.fromkeys(entry.keys))
+        yield replace(entry, name=name, values=(value,), keys=keys, unconnected=value not in read)
 
 
 def _detections(kept: int | None, output: np.ndarray, this: Pass) -> np.ndarray:

@@ -37,6 +37,7 @@ class Entry:
     keys: tuple[str, ...] = ()
     unconnected: bool = False
     view: View = at_least_a_matrix
+    alias: str = ""  # the name in the source, which serves too where OpenCV gives another
 
 
 def entries_of(model: ModelData) -> list[Entry]:

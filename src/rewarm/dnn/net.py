@@ -42,7 +42,8 @@ class Net:
         values = {f"#{value}": value for node in model.graph.nodes for value in node.outputs}
         self._model = replace(model, graph=replace(model.graph, names={**model.graph.names, **values}))
         self._entries = entries_of(model)
-        self._ids = {INPUT_LAYER: 0} | {entry.name: at for at, entry in enumerate(self._entries, 1)}
+        self._ids = {entry.alias: at for at, entry in enumerate(self._entries, 1) if entry.alias}
+        self._ids |= {INPUT_LAYER: 0} | {entry.name: at for at, entry in enumerate(self._entries, 1)}
         self._close()
 
     def _close(self) -> None:

@@ -51,6 +51,8 @@ def convert(
     if not paths:
         raise RewarmError("Name the file to write, as in: rewarm convert net.cfg --weights net.weights --out net.onnx")
     *sample_files, target = paths
+    if weights is None and sample_files and _holds_weights(sample_files[0]):
+        weights, *sample_files = sample_files
     require_distinct(target, definition, weights, labels, *sample_files)
     if out is None and target.exists() and weights is None and target.suffix not in (".onnx", ".safetensors"):
         raise RewarmError(f"{target} exists. If it holds the weights, pass it as --weights; to replace it, as --out.")
@@ -75,6 +77,13 @@ def convert(
         f"Wrote {target}. The largest difference is {worst.absolute:.2g}: "
         f"{worst.relative:.2g} of the range of {worst.output}, where {tolerance:g} is allowed."
     )
+
+
+def _holds_weights(path: Path) -> bool:
+    from rewarm.files.content import Kind, recognise
+    from rewarm.files.paths import existing
+
+    return recognise(existing(path)) in (Kind.DARKNET_WEIGHTS, Kind.PROTOBUF, Kind.HDF5, Kind.JLD, Kind.SNAPSHOT)
 
 
 def _parse_shapes(texts: list[str], first_input: str) -> dict[str, tuple[int, ...]]:

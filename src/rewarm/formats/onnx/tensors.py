@@ -210,14 +210,18 @@ class Net:
     def scan(
         self, step: Callable[..., Sequence[Tensor]], state: Sequence[Tensor], rows: Sequence[Tensor]
     ) -> list[Tensor]:
-        """Call `step(*state, *row)` along axis 0 of `rows`. It returns the new state, then what to stack."""
+        """Call `step(*state, *row)` along axis 0 of `rows`. It returns the new state, then what to stack.
+
+        It is a Loop, because not every runtime lets the body of a Scan read the graph around it.
+        """
+        count = rows[0].size(0).squeeze(0)
         outer, self.steps = self.steps, []
-        arguments = [Tensor(self, each.dtype) for each in (*state, *rows)]
-        results = [each.then("Identity") for each in step(*arguments)]
-        body, self.steps = Body.needed(arguments, self.steps, results), outer
-        return self.node(
-            "Scan", [*state, *rows], [each.dtype for each in results], body=body, num_scan_inputs=len(rows)
-        )
+        index, going = Tensor(self, "int64", dimensions=()), Tensor(self, "bool", dimensions=())
+        carried = [Tensor(self, each.dtype) for each in state]
+        made = step(*carried, *(each.then("Gather", index) for each in rows))
+        results = [each.then("Identity") for each in (going, *made)]
+        body, self.steps = Body.needed([index, going, *carried], self.steps, results), outer
+        return self.node("Loop", [count, self.tensor(True, "bool"), *state], [each.dtype for each in made], body=body)
 
 
 def product(sizes: Iterable[Size]) -> Size:

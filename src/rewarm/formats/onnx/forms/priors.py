@@ -5,7 +5,7 @@ import numpy as np
 from rewarm.formats.onnx.suppression import Suppression, detections
 from rewarm.formats.onnx.table import Call, exports
 from rewarm.formats.onnx.tensors import LOWEST, Tensor
-from rewarm.model.ops.priors import PriorBoxes, PriorDetections
+from rewarm.model.ops.priors import PriorBoxes, PriorDetections, RegionProposals
 
 
 @exports(PriorBoxes)
@@ -48,3 +48,22 @@ def _decoded(op: PriorDetections, offsets: Tensor, priors: Tensor) -> Tensor:
     else:
         boxes = priors + (offsets if op.coding == "corner" else offsets * net.concat([size, size], 1))
     return boxes.then("Clip", 0, 1) if op.clip else boxes
+
+
+@exports(RegionProposals)
+def region_proposals(op: RegionProposals, call: Call) -> list[Tensor]:
+    net, anchors, (rows, columns) = call.net, np.array(op.anchors), call.sizes()[2:]
+    height, width, zoom = (call.inputs[2].reshape(-1).slice(0, at, at + 1) for at in range(3))
+    scores = call.x.slice(1, len(anchors)).permute(0, 2, 3, 1).reshape(1, 1, -1)
+    offsets = call.inputs[1].permute(0, 2, 3, 1).reshape(rows, columns, -1, 4)
+    cells = net.range(columns).reshape(-1, 1, 1) * np.array([1, 0]) + net.range(rows).reshape(-1, 1, 1, 1) * np.array(
+        [0, 1]
+    )
+    centres = cells * op.step + op.centre + offsets.slice(3, 0, 2) * anchors
+    halves = offsets.slice(3, 2).at_most(40).then("Exp") * (anchors / 2)
+    last = net.concat([width, height], 0) - 1
+    low, high = (each.reshape(1, 1, -1, 2).at_least(0).at_most(last) for each in (centres - halves, centres + halves))
+    too_small = (high - low + 1).reduce("min", [3]) < zoom * op.least_side
+    rule = Suppression(LOWEST, op.overlap, op.candidates, op.kept)
+    found = detections(net.concat([low, high + 1], 3), too_small.where(LOWEST, scores), rule)
+    return [(found.slice(1, 3) - np.array([0, 0, 1, 1])).pad(2, [(1, 0)]), found.slice(1, 2, 3)]

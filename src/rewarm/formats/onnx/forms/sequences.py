@@ -1,4 +1,4 @@
-"""Recurrent cells. ONNX's own cannot reset their state within a sequence, so these are scans."""
+"""Recurrent cells. ONNX's own cannot reset their state within a sequence, so these are loops."""
 
 from rewarm.formats.onnx.table import Call, exports
 from rewarm.formats.onnx.tensors import Tensor
