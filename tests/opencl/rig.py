@@ -51,18 +51,19 @@ def specs_of(arrays):
     return {name: Spec(array.shape, array.dtype.name) for name, array in arrays.items()}
 
 
-def on_device(step, feed, device, state=None, family=None, slab_limit=None):
+def on_device(step, feed, device, state=None, family=None, slab_limit=None, predicts=False):
     """Return the outputs and the state after one run."""
     driver, state = driver_of(device), state or {}
     target = target_of(driver.device)
     target = dataclasses.replace(target, family=family or target.family)
     plan = compile_trace(
-        trace_step(step, specs_of(state), specs_of(feed)), target, slab_limit or driver.slab_limit, False
+        trace_step(step, specs_of(state), specs_of(feed)), target, slab_limit or driver.slab_limit, predicts
     )
     with contextlib.closing(Runtime(driver)) as runtime:
         runtime.write(state)
         program = runtime.load(plan)
-        runtime.run(program, feed)
+        for _ in range(1 + predicts):  # the second run relies on what the prologue left
+            runtime.run(program, feed)
         return runtime.fetch(program) | runtime.read(state)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rewarm.engines.opencl import devices, self_test, tiles, tuning
+from rewarm.engines.opencl import devices, pocl, self_test, tiles, tuning
 from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.building import binaries_from_helpers
 from rewarm.engines.opencl.driver import TALLY
@@ -84,10 +84,29 @@ def test_new_weights_reach_a_warm_prediction(workspace):
     assert_like_torch(workspace, [PREDICTING], {name: each * 1.5 for name, each in state.items()}, feeds)
 
 
-def test_results_never_vary(workspace):
-    state, feeds = arrays_for(*TRAINING)
-    first, *others = (results_of(workspace, TRAINING, state, feeds) for _ in range(20))
-    assert all(np.array_equal(other[name], first[name]) for other in others for name in first)
+def test_results_never_vary_with_more_threads_than_cores(opencl):
+    script = f"""
+from tests.opencl.test_workspace import *
+from tests.plan.nets import Linear, Net
+net = Net()
+graph = net.classify(net.layer("hidden", Linear(96), net.input("data", (128, 200))))
+jobs, workspace = [gradients(graph), updating(graph)], OpenCLWorkspace({opencl!r})
+state, feeds = arrays_for(*jobs)
+assert_like_torch(workspace, jobs)
+assert any(command.grid[0] > 1 for command in workspace.prepare(jobs[0]).program.commands)
+first, *others = (results_of(workspace, jobs, state, feeds) for _ in range(200))
+assert all(np.array_equal(other[name], first[name]) for other in others for name in first)
+"""
+    threads = dict.fromkeys(("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"), "5")
+    subprocess.run([sys.executable, "-c", script], cwd=ROOT, env=os.environ | threads, check=True)
+
+
+def test_threads_are_pinned_only_when_every_core_has_one():
+    assert pocl.thread_settings({}, 8, 8) == {"POCL_AFFINITY": "1"}
+    assert pocl.thread_settings({"POCL_DEVICES": "pthread pthread"}, 8, 8) == {}
+    assert pocl.thread_settings({"POCL_MAX_PTHREAD_COUNT": "3"}, 8, 8) == {}
+    assert set(pocl.thread_settings({}, 2, 8).values()) == {"2"}
+    assert set(pocl.thread_settings({"OMP_NUM_THREADS": "3"}, 8, 8).values()) == {"3"}
 
 
 def test_a_thousand_predictions_create_nothing_and_prepare_the_weights_once(workspace):

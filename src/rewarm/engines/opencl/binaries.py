@@ -7,7 +7,6 @@ for each kernel the batch that it is in.
 import contextlib
 import functools
 import itertools
-import os
 from collections import OrderedDict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -50,10 +49,6 @@ def _name(digest: str) -> str:
 
 def _entry(program: Handle, digest: str, body: int | None) -> Entry:
     return Entry(program, _name(digest) if body is None else relay.KERNEL, body)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Binaries:
@@ -122,7 +117,8 @@ class Binaries:
 
     def _binaries(self, batches: Sequence[_Batch]) -> Generator[bytes, None, None]:
         """Yield what other processes have compiled of each batch. Starting one takes a second."""
-        helpers = min(_cores(), _MOST_HELPERS, len(batches), sum(len(batch.source) for batch in batches) // _BATCH_TEXT)
+        worthwhile = min(len(batches), sum(len(batch.source) for batch in batches) // _BATCH_TEXT)
+        helpers = min(self.driver.device.max_compute_units, _MOST_HELPERS, worthwhile)
         if helpers < 2 or not self.driver.is_cpu:
             yield from itertools.repeat(b"", len(batches))
             return

@@ -1,29 +1,21 @@
 """The thin layer over PyOpenCL. Every device object is made here, and counted."""
 
-import atexit
 import contextlib
 import functools
 import os
-import shutil
-import tempfile
 import threading
-import time
 import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rewarm.engines.opencl import prelude
+from rewarm.engines.opencl import pocl, prelude
 from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
-from rewarm.files import cache
 
-_PRIVATE = "rewarm-pocl-"
-_ABANDONED_AFTER = 30 * 24 * 3600
 _BUILD_FAILED = -11
 _OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
 
@@ -61,35 +53,10 @@ def _count(kind: str, change: int, size: int) -> None:
 
 @functools.cache
 def library() -> Any:
-    """Import PyOpenCL, having made the settings that PoCL reads once, at its start."""
-    # Work-group sizes are part of our kernels already, and a specialised copy would double the compile time.
-    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
-    if Path(os.environ.get("POCL_CACHE_DIR", _PRIVATE)).name.startswith(_PRIVATE):
-        os.environ["POCL_CACHE_DIR"] = _pocl_folder()
+    pocl.configure()
     import pyopencl
 
     return pyopencl
-
-
-def _pocl_folder() -> str:
-    """Make a folder for this process alone. PoCL aborts on a damaged file in its own cache; ours has checksums."""
-    parent = cache.folder() / "pocl"
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=_PRIVATE, dir=parent)
-    except OSError:
-        folder = tempfile.mkdtemp(prefix=_PRIVATE)
-    atexit.register(_remove_folders, Path(folder), os.getpid())
-    return folder
-
-
-def _remove_folders(own: Path, owner: int) -> None:
-    """Remove this process's folder, and those that killed processes left behind."""
-    if os.getpid() == owner:
-        with contextlib.suppress(OSError):
-            for folder in own.parent.glob(f"{_PRIVATE}*"):
-                if folder == own or time.time() - folder.stat().st_mtime > _ABANDONED_AFTER:
-                    shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_gpu(device: Any) -> bool:
