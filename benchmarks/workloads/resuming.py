@@ -33,4 +33,4 @@ def workloads(context):
         return enter
 
     for package in ("nn", "cudnn"):
-        yield Workload(f"Resume: cunet saved with {package}.* classes", against_fresh(package), 0.97, 1e-5)
+        yield Workload(f"Resume: cunet saved with {package}.* classes", against_fresh(package), 0.97, 1e-5, rounds=41)
