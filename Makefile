@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Without cached bytecode, every launch would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 
 .PHONY: demo test lint bench

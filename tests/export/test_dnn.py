@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm import RewarmError, RewarmWarning, dnn
+from rewarm import RewarmError, dnn
 from tests.export import nets, scripts
 
 cv2 = pytest.importorskip("cv2")
@@ -209,11 +209,13 @@ def test_mistakes_are_explained(tmp_path):
             mistake()
 
 
-def test_a_target_that_is_missing_is_announced_and_the_net_frees_its_device(tmp_path):
+def test_a_target_that_is_missing_is_refused_and_the_net_frees_its_device(tmp_path):
     net = dnn.readNet(*nets.write(tmp_path, nets.classifier()))
     net.setPreferableTarget(cv2.dnn.DNN_TARGET_MYRIAD)
-    with pytest.warns(RewarmWarning, match="runs on the CPU"):
-        assert net.placement.device == "cpu"
+    with pytest.raises(RewarmError, match="set DNN_TARGET_CPU"):
+        _ = net.placement
+    net.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
+    assert net.placement.device == "cpu"
     predictor = net._predictor
     del net
     gc.collect()

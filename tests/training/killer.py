@@ -15,7 +15,7 @@ KILLS = 100
 
 
 def train(folder):
-    start = {"resume": folder} if any(folder.glob("step-*")) else {}
+    start = {"resume": folder} if any(folder.glob("[!.]*.safetensors")) else {}
     return rewarm.train(sys.argv[1], data="data.npz", out=folder, device="cpu", engine="torch", quiet=True, **start)
 
 

@@ -1,5 +1,6 @@
-"""The entry point. Each module in `rewarm.cli.commands` has a `register(app)`."""
+"""The entry point. Each module in `rewarm.cli.commands` is named after its command, and has a `register(app)`."""
 
+import importlib.util
 import os
 import sys
 import warnings
@@ -12,6 +13,8 @@ import rewarm
 from rewarm.cli.output import say
 from rewarm.discovery import import_all
 from rewarm.errors import RewarmError, RewarmWarning
+
+_COMMANDS = "rewarm.cli.commands"
 
 
 def _show_version(asked: bool) -> None:
@@ -27,7 +30,8 @@ def _root(
     """Train, resume, test, run, profile and export Caffe, Darknet, Torch7, Mocha.jl and DBN models."""
 
 
-def build_app() -> typer.Typer:
+def build_app(command: str = "") -> typer.Typer:
+    """Given a command's name, the others are left out, which spares every launch their set-up."""
     app = typer.Typer(
         callback=_root,
         no_args_is_help=True,
@@ -35,7 +39,9 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["--help", "-h"]},
     )
-    for module in import_all("rewarm.cli.commands"):
+    own = f"{_COMMANDS}.{command}"
+    known = command.isalnum() and importlib.util.find_spec(own)
+    for module in [importlib.import_module(own)] if known else import_all(_COMMANDS):
         module.register(app)
     return app
 
@@ -46,7 +52,8 @@ def run(arguments: Sequence[str]) -> int:
         with warnings.catch_warnings():
             warnings.simplefilter("default", RewarmWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            build_app()([each for each in arguments if each != "--debug"], prog_name="rewarm")
+            words = [each for each in arguments if each != "--debug"]
+            build_app(*words[:1])(words, prog_name="rewarm")
     except SystemExit as leaving:
         return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
     except Exception as error:

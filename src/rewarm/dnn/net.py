@@ -14,7 +14,7 @@ from rewarm.dnn import custom
 from rewarm.dnn.layer import INPUT_LAYER, Layer
 from rewarm.dnn.listing import Entry, Pass, at_least_a_matrix, entries_of
 from rewarm.engines.device import Placement
-from rewarm.errors import DeviceError, ModelError, warn
+from rewarm.errors import DeviceError, ModelError
 from rewarm.model.model import ModelData
 from rewarm.model.weights import listed
 from rewarm.tasks.predictor import Predictor
@@ -142,10 +142,8 @@ class Net:
                     raise DeviceError("rewarm runs on CPU, OpenCL and CUDA targets.")
                 self._predictor = Predictor(model, _DEVICES[self._target], precision=self._precision)
             except DeviceError as error:
-                if _DEVICES.get(self._target) == "cpu":
-                    raise
-                warn(f"The preferred target {self._target} cannot be used, so the net runs on the CPU. {error}")
-                self._predictor = Predictor(model, "cpu", precision=self._precision)
+                # OpenCV would fall back on the CPU, which is how scripts come to run slowly unnoticed.
+                raise DeviceError(f"Target {self._target}: {error} For the CPU, set DNN_TARGET_CPU.") from error
             self._release = weakref.finalize(self, self._predictor.close)
         return self._predictor
 

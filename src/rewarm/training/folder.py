@@ -61,9 +61,9 @@ class RunFolder:
 
     def holds_other_work(self, model: ModelData) -> bool:
         """A run may go on from the newest whole snapshot here, or from further on in the same run."""
+        if model.progress is None:
+            return bool(folders.native_snapshots(self.path)) or (self.path / folders.BEST).exists()
         for path in reversed(folders.native_snapshots(self.path)):
-            if model.progress is None:
-                return True
             with contextlib.suppress(FormatError):
                 newest = native.read(path)
                 same_run = newest.progress and model.progress.seed in (None, newest.progress.seed)
