@@ -39,7 +39,7 @@ class Tiling(NamedTuple):
     def local_bytes(self) -> int:
         return 4 * self.step * (sum(self.shape) + 2)
 
-    def count(self, rows: int, columns: int) -> int:
+    def groups(self, rows: int, columns: int) -> int:
         return blocks(rows, self.shape[0]) * blocks(columns, self.shape[1])
 
     def constants(self) -> dict[str, int]:
@@ -62,7 +62,7 @@ def _tiling(rows: int, columns: int, repeats: int, target: Target, settings: Set
     for each in (settings.get("each", 4), 2, 1):
         each_m, each_n = max(min(each, tall * threads_n // threads), 1), min(each, wide // threads_n)
         tiling = Tiling(threads, threads_n, each_m, each_n, settings.get("step", 16))
-        if "each" in settings or repeats * tiling.count(rows, columns) >= target.compute_units:
+        if "each" in settings or repeats * tiling.groups(rows, columns) >= target.compute_units:
             break
     while tiling.local_bytes > target.local_memory and tiling.step > 1:
         tiling = tiling._replace(step=tiling.step // 2)
@@ -107,7 +107,7 @@ def _tiled(
     parts: Sequence[int],
     epilogue: Epilogue,
 ) -> Launch:
-    grid = (tiling.count(constants["M"], constants["N"]) * tiling.threads, *parts)
+    grid = (tiling.groups(constants["M"], constants["N"]) * tiling.threads, *parts)
     group = (tiling.threads, *(1 for _ in parts))
     return launch(file, {**constants, **tiling.constants()}, reads, write, grid, group=group, epilogue=epilogue)
 
@@ -159,7 +159,7 @@ def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Setti
     size, most = problem.filters * filter_size, blocks(pixels, SHORTEST_SLICE)
     narrow = _is_narrow(problem)
     tiling = _tiling(filters, filter_size, problem.groups * most, target, settings)
-    groups = blocks(size, 256) if narrow else problem.groups * tiling.count(filters, filter_size)
+    groups = blocks(size, 256) if narrow else problem.groups * tiling.groups(filters, filter_size)
     length = blocks(pixels, min(most, blocks(GROUPS_PER_UNIT * target.compute_units, groups)))
     slices = blocks(pixels, length)
     constants = {**problem_constants(problem), **_array_sizes(problem), "SLICE": length, "M": filters, "N": filter_size}

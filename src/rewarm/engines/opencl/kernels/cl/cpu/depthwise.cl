@@ -62,7 +62,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
                 long row = line * OUT_W + x;
                 UNROLLED for (int i = 0; i < SPAN; i++)
                     if (LAST_START + i < OUT_W || x + i < OUT_W)
-                        EACH_VECTOR put(out, row + i, column + 8 * j, finish(sums[i][j], row + i, column + 8 * j EPILOGUE_ARGUMENTS));
+                        EACH_VECTOR {
+                            float8 value = finish(sums[i][j], row + i, column + 8 * j EPILOGUE_ARGUMENTS);
+                            put(out, row + i, column + 8 * j, value);
+                        }
             }
         }
 }

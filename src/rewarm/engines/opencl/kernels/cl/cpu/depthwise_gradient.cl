@@ -14,7 +14,8 @@ INLINE void add_line(global float *kept, const float8 gradients[SPAN], global co
         float8 value = safe || WITHIN(left + u, IN_W) ? LOAD(global, x + (long)u * GROUPS) : 0;
         UNROLLED for (int s = 0; s < WINDOW_W; s++) {
             int gap = u + PAD_X - s * DILATION_X;
-            if (gap % STRIDE_X == 0 && WITHIN(gap / STRIDE_X, SPAN)) sums[s] = value * gradients[gap / STRIDE_X] + sums[s];
+            if (gap % STRIDE_X == 0 && WITHIN(gap / STRIDE_X, SPAN))
+                sums[s] = value * gradients[gap / STRIDE_X] + sums[s];
         }
     }
     UNROLLED for (int s = 0; s < WINDOW_W; s++) STORE(global, kept + 8 * s, LOAD(global, kept + 8 * s) + sums[s]);

@@ -16,10 +16,12 @@ CPU_KERNEL KERNEL_NAME(INPUT(partial), OUTPUT(dw) VARIABLE_PARAMETERS) {
     ROLLED for (int channel = 0; channel < CHANNELS; channel++) {
         int block = channel / BLOCK;
         long panel = (group * CHANNEL_BLOCKS + block) * PANELS + vector / VECTORS;
-        global const float *from = partial + (panel * PATCH + channel - START(block, BLOCK, CHANNELS)) * WIDTH + vector % VECTORS * 8;
+        global const float *from =
+            partial + (panel * PATCH + channel - START(block, BLOCK, CHANNELS)) * WIDTH + vector % VECTORS * 8;
         ROLLED for (long tap = 0; tap < TAPS; tap++) {
             float8 sum = 0;
-            ROLLED for (int slice = 0; slice < SLICES; slice++) sum += LOAD(global, from + slice * SLICE_SIZE + tap * BLOCK * WIDTH);
+            ROLLED for (int slice = 0; slice < SLICES; slice++)
+                sum += LOAD(global, from + slice * SLICE_SIZE + tap * BLOCK * WIDTH);
             UNROLLED for (long lane = 0; lane < 8; lane++)
                 if (lane < FILTERS) dw[(lane * CHANNELS + channel) * TAPS + tap] = sum[lane];
         }

@@ -59,9 +59,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
         ROLLED for (int p = 0; p < count; p++) {
             copy_patch(patches[p], x, chunk + p);
             ROLLED for (int panel = 0; panel < panels; panel++)
-                UNROLLED for (int j = 0; j < VECTORS; j++)
-                    gradients[panel][p][j] = load_up_to(
-                        dy + (chunk + p) * GROUPS * FILTERS + START((first_panel + panel) * VECTORS + j, 8, FILTERS), FILTERS);
+                UNROLLED for (int j = 0; j < VECTORS; j++) {
+                    int filter = START((first_panel + panel) * VECTORS + j, 8, FILTERS);
+                    gradients[panel][p][j] = load_up_to(dy + (chunk + p) * GROUPS * FILTERS + filter, FILTERS);
+                }
         }
         ROLLED for (int p = count; p < depth; p++) {
             ROLLED for (int i = 0; i < PATCH; i++) patches[p][i] = 0;

@@ -22,8 +22,10 @@ INLINE void fetch_share(global const float *in, global const float *out, long fi
     ROLLED for (uint share = turn * BLOCKS(ROWS, 6); share < LEAST((turn + 1) * BLOCKS(ROWS, 6), 6 * TILES); share++) {
         int3 now = place_of(first + share / 6), next = place_of(first + TILES + share / 6);
         int line = share % 6;
-        if (POOL == 1 && line < SIDE) fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
-        if (panel == PANELS - 1) fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
+        if (POOL == 1 && line < SIDE)
+            fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
+        if (panel == PANELS - 1)
+            fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
     }
 }
 
@@ -48,17 +50,20 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
                 ROLLED for (long t = 0; t < count; t += ROWS) {
                     fetch_share(in, out, first, panel, position * (TILES / ROWS) + t / ROWS);
                     const float *rows[ROWS];
-                    UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + t * DEPTH + i * DEPTH;
+                    UNROLLED for (int i = 0; i < ROWS; i++)
+                        rows[i] = inputs + position * V_STEP + t * DEPTH + i * DEPTH;
                     float8 sums[ROWS][VECTORS];
                     EACH_SUM sums[i][j] = 0;
-                    multiply(sums, rows, 1, weights, WIDTH, DEPTH, (size_t)(weights + U_STEP + t / ROWS * PACE * DEPTH), PACE);
+                    multiply(sums, rows, 1, weights, WIDTH, DEPTH,
+                             (size_t)(weights + U_STEP + t / ROWS * PACE * DEPTH), PACE);
                     EACH_SUM products[t + i][position][j] = sums[i][j];
                 }
             }
             ROLLED for (int t = 0; t < count; t++) {
                 int3 place = place_of(first + t);
                 ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
-                    transform_output(out, &products[t][0][j], place, START(panel * VECTORS + j, 8, COLUMNS) EPILOGUE_ARGUMENTS);
+                    transform_output(out, &products[t][0][j], place,
+                                     START(panel * VECTORS + j, 8, COLUMNS) EPILOGUE_ARGUMENTS);
             }
         }
     }

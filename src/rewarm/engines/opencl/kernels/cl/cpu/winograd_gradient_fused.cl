@@ -56,7 +56,8 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
                     UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + slot + i;
                     float8 sums[ROWS][VECTORS];
                     EACH_SUM sums[i][j] = 0;
-                    multiply(sums, rows, BLOCK, gradients + position * Z_STEP + panel * TILES * WIDTH, WIDTH, count, 0, 0);
+                    const float *columns = gradients + position * Z_STEP + panel * TILES * WIDTH;
+                    multiply(sums, rows, BLOCK, columns, WIDTH, count, 0, 0);
                     if (chunk > first) EACH_SUM sums[i][j] += totals[position][panel][slot + i][j];
                     EACH_SUM totals[position][panel][slot + i][j] = sums[i][j];
                 }

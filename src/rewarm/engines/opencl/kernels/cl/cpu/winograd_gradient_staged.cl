@@ -25,12 +25,14 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
         global const float *b = gradients + (tiles * PANELS + panel) * 36 * Z_STEP;
         ROLLED for (long position = 0; position < 36; position++, a += V_STEP, b += Z_STEP)
             ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
-                UNROLLED for (int line = 0; line < B_LINES; line++) PREFETCH(b + Z_STEP + 16 * (slot / ROWS * B_LINES + line));
+                UNROLLED for (int line = 0; line < B_LINES; line++)
+                    PREFETCH(b + Z_STEP + 16 * (slot / ROWS * B_LINES + line));
                 global const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = a + slot + i;
                 float8 sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
-                multiply(sums, rows, BLOCK, b, WIDTH, LEAST(TILES, count - tiles * TILES), (size_t)(a + V_STEP + slot * TILES), ROWS);
+                multiply(sums, rows, BLOCK, b, WIDTH, LEAST(TILES, count - tiles * TILES),
+                         (size_t)(a + V_STEP + slot * TILES), ROWS);
                 if (tiles) EACH_SUM sums[i][j] += totals[slot + i][position][j];
                 EACH_SUM totals[slot + i][position][j] = sums[i][j];
             }

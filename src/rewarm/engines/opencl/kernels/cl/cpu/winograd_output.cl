@@ -13,8 +13,10 @@ INLINE void transform_output(global float *out, const float8 *sums, int3 place, 
         UNROLLED for (int j = 0; j < SIDE; j += POOL) {
             if ((j < SHIFT_X || j > (OUT_W + SHIFT_X - 1) % SIDE) && !WITHIN(place.x + j, OUT_W)) continue;
             float8 value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
-            UNROLLED for (int k = 1; k < POOL * POOL; k++)
-                value = larger(value, finish(line[k / 2][j + k % 2], row + k / 2 * OUT_W + j + k % 2, column EPILOGUE_ARGUMENTS));
+            UNROLLED for (int k = 1; k < POOL * POOL; k++) {
+                long corner = row + k / 2 * OUT_W + j + k % 2;
+                value = larger(value, finish(line[k / 2][j + k % 2], corner, column EPILOGUE_ARGUMENTS));
+            }
             put(out, POOL > 1 ? (y >> 1) * (OUT_W / 2) + (place.x >> 1) + j / 2 : row + j, column, value);
         }
     }

@@ -12,8 +12,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
     ROLLED for (long d = 0; d < DEPTH; d++)
         ROLLED for (int j = 0; j < VECTORS; j++) {
             float8 g[TAPS];
-            gather_weights(g, 1, w + START(panel * VECTORS + j, 8, COLUMNS) * W_COLUMN + d * W_DEPTH, W_COLUMN, COLUMNS);
+            long column = START(panel * VECTORS + j, 8, COLUMNS);
+            gather_weights(g, 1, w + column * W_COLUMN + d * W_DEPTH, W_COLUMN, COLUMNS);
+            global float *to = packed + panel * 36 * U_STEP + (d * VECTORS + j) * 8;
             UNROLLED for (int row = 0; row < 6; row++)
-                transform_weights(packed + (panel * 36 + 6 * row) * U_STEP + (d * VECTORS + j) * 8, U_STEP, (float *)g, 8, row);
+                transform_weights(to + 6 * row * U_STEP, U_STEP, (const float *)g, 8, row);
         }
 }

@@ -6,5 +6,6 @@
 
 // The column, row and image of a tile's first result.
 INLINE int3 place_of(uint tile) {
-    return (int3)(tile % TILES_W * SIDE - SHIFT_X, tile / TILES_W % TILES_H * SIDE - SHIFT_Y, tile / (TILES_H * TILES_W));
+    return (int3)(tile % TILES_W * SIDE - SHIFT_X, tile / TILES_W % TILES_H * SIDE - SHIFT_Y,
+                  tile / (TILES_H * TILES_W));
 }

@@ -68,18 +68,20 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
         float8 gathered[BLOCK][TAPS][VECTORS];
         ROLLED for (int n = 0; n < BLOCK * VECTORS; n++) {
             int k = BACKWARD ? n / VECTORS : n % BLOCK, j = BACKWARD ? n % VECTORS : n / BLOCK;
-            gather_weights(&gathered[k][0][j], VECTORS,
-                           w + START(panel * VECTORS + j, 8, COLUMNS) * W_COLUMN + (d + k) * W_DEPTH, W_COLUMN, COLUMNS);
+            long column = START(panel * VECTORS + j, 8, COLUMNS);
+            gather_weights(&gathered[k][0][j], VECTORS, w + column * W_COLUMN + (d + k) * W_DEPTH, W_COLUMN, COLUMNS);
         }
         const float *taps = (const float *)gathered;
-        global const float *next = w + panel * WIDTH * W_COLUMN + (d + BLOCK < DEPTH ? (d + BLOCK) * W_DEPTH : WIDTH * W_COLUMN);
+        global const float *next =
+            w + panel * WIDTH * W_COLUMN + (d + BLOCK < DEPTH ? (d + BLOCK) * W_DEPTH : WIDTH * W_COLUMN);
 #endif
         uint share = 0;
         ROLLED for (uint position = 0; position < 36; position++, staged += V_STEP) {
             if (position % 6 == 0)
                 ROLLED for (long k = 0; k < BLOCK; k++)
                     UNROLLED for (int j = 0; j < VECTORS; j++)
-                        transform_weights(weights + k * WIDTH + 8 * j, U_STEP, taps + k * TAPS * WIDTH + 8 * j, WIDTH, position / 6);
+                        transform_weights(weights + k * WIDTH + 8 * j, U_STEP, taps + k * TAPS * WIDTH + 8 * j, WIDTH,
+                                          position / 6);
             int kind = (position / 6 + 3) / 4 * 3 + (position % 6 + 3) / 4;
             ROLLED for (const int *t = lists[kind]; t < lists[kind] + lengths[kind]; t += ROWS) {
                 fetch_weights(next, share++);
@@ -87,7 +89,8 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = staged + (long)t[i] * BLOCK;
                 float8 sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = products[t[i]][position][j];
-                multiply(sums, rows, 1, weights + position % 6 * U_STEP, WIDTH, BLOCK, (size_t)(rows[0] + 3 * ROWS * BLOCK), ROWS);
+                multiply(sums, rows, 1, weights + position % 6 * U_STEP, WIDTH, BLOCK,
+                         (size_t)(rows[0] + 3 * ROWS * BLOCK), ROWS);
                 EACH_SUM products[t[i]][position][j] = sums[i][j];
             }
         }

@@ -10,7 +10,8 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
         if (whole && inside) {
             UNROLLED for (long i = 0; i < 6; i++) line[i] = LOAD(global, in + i * IN_W * DEPTH);
         } else {
-            UNROLLED for (long i = 0; i < 6; i++) line[i] = inside && WITHIN(top + i, IN_H) ? LOAD(global, in + i * IN_W * DEPTH) : 0;
+            UNROLLED for (long i = 0; i < 6; i++)
+                line[i] = inside && WITHIN(top + i, IN_H) ? LOAD(global, in + i * IN_W * DEPTH) : 0;
         }
         times_b(columns[j], line);
     }
@@ -22,7 +23,8 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
 }
 
 // Fetches the SIDE pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
-INLINE void fetch_pixels(global const float *picture, long height, long width, long pitch, int count, int image, int y, int x) {
+INLINE void fetch_pixels(global const float *picture, long height, long width, long pitch, int count, int image, int y,
+                         int x) {
     picture += ((image * height + y) * width + x) * pitch;
     for (int pixel = 0; pixel < SIDE; pixel++)
         for (int i = 0; i < count; i += 16) PREFETCH(picture + pixel * pitch + i);
@@ -33,7 +35,8 @@ INLINE void transform_gradient(TILE_SPACE float *to, long step, global const flo
     float8 columns[SIDE][6], line[SIDE], result[6];
     ROLLED for (int j = 0; j < SIDE; j++, dy += COLUMNS) {
         UNROLLED for (long i = 0; i < SIDE; i++) {
-            bool inside = (OUT_W % SIDE == 0 || place.x + j < OUT_W) && (i <= (OUT_H - 1) % SIDE || place.y + i < OUT_H);
+            bool inside =
+                (OUT_W % SIDE == 0 || place.x + j < OUT_W) && (i <= (OUT_H - 1) % SIDE || place.y + i < OUT_H);
             line[i] = inside ? load_up_to(dy + i * OUT_W * COLUMNS, COLUMNS) : 0;
         }
         evaluate(columns[j], line, SIDE);

@@ -4,7 +4,8 @@
 INLINE void gather_weights(float8 *to, int step, global const float *w, long column_step, int count) {
     float8 square[8], last;
     UNROLLED for (int first = 0; first < TAPS - 1; first += 8) {
-        UNROLLED for (long lane = 0; lane < 8; lane++) square[lane] = LOAD(global, w + LEAST(lane, count - 1) * column_step + first);
+        UNROLLED for (long lane = 0; lane < 8; lane++)
+            square[lane] = LOAD(global, w + LEAST(lane, count - 1) * column_step + first);
         transpose(square);
         UNROLLED for (int i = 0; i < 8; i++) to[(BACKWARD ? TAPS - 1 - first - i : first + i) * step] = square[i];
     }

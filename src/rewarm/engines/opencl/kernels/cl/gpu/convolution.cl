@@ -11,7 +11,8 @@ INLINE float element_a(global const float *in, Index part, Count position, Count
     int y = (int)(position / GRID_W % GRID_H) * STRIDE_Y + ORIGIN_Y + (int)(depth / DEPTH / TAPS_X) * STEP_Y;
     int x = (int)(position % GRID_W) * STRIDE_X + ORIGIN_X + (int)(depth / DEPTH % TAPS_X) * STEP_X;
     if (!WITHIN(y, IN_H) || !WITHIN(x, IN_W)) return 0;
-    return in[((position / (GRID_H * GRID_W) * IN_H + y) * IN_W + x) * IN_PITCH + part / PHASES * DEPTH + depth % DEPTH];
+    Index pixel = (position / (GRID_H * GRID_W) * IN_H + y) * IN_W + x;
+    return in[pixel * IN_PITCH + part / PHASES * DEPTH + depth % DEPTH];
 }
 
 INLINE float element_b(global const float *packed, Index part, Index depth, Index column) {

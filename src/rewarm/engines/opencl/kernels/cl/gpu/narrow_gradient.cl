@@ -17,8 +17,9 @@ GPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(dy), OUTPUT(dw)) {
     for (Count pixel = slice * SLICE; pixel < LEAST((slice + 1) * SLICE, (Count)BATCH * OUT_H * OUT_W); pixel++) {
         int y = (int)(pixel / OUT_W % OUT_H) * STRIDE_Y - PAD_Y + r * DILATION_Y;
         int x = (int)(pixel % OUT_W) * STRIDE_X - PAD_X + s * DILATION_X;
-        if (WITHIN(y, IN_H) && WITHIN(x, IN_W))
-            sum = in[((pixel / (OUT_H * OUT_W) * IN_H + y) * IN_W + x) * GROUPS * CHANNELS] * dy[pixel * ALL_FILTERS + filter] + sum;
+        if (!WITHIN(y, IN_H) || !WITHIN(x, IN_W)) continue;
+        Index source = (pixel / (OUT_H * OUT_W) * IN_H + y) * IN_W + x;
+        sum = in[source * GROUPS * CHANNELS] * dy[pixel * ALL_FILTERS + filter] + sum;
     }
     dw[((long)slice * ALL_FILTERS + filter) * FILTER_SIZE + weight] = sum;
 }

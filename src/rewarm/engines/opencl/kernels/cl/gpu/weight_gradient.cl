@@ -29,5 +29,6 @@ GPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
     OPEN_OUTPUT(dw);
     LOCAL_TILES;
     Index slice = get_group_id(2), first = slice * SLICE;
-    multiply(tile_a, tile_b, dy, x, dw + (long)slice * GROUPS * M * N, get_group_id(1), first, LEAST(first + SLICE, PIXELS));
+    multiply(tile_a, tile_b, dy, x, dw + (long)slice * GROUPS * M * N, get_group_id(1), first,
+             LEAST(first + SLICE, PIXELS));
 }
