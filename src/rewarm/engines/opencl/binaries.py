@@ -25,6 +25,7 @@ _LARGEST_BATCH_TEXT = 5 * _BATCH_TEXT
 _BRIEF = 600  # microseconds of one core, against some ten for each break in a chain
 _SLIGHT = 1000  # a plan of fewer microseconds than this gains more from kernels that are compiled already
 _FEW = 32  # unless it trains, and has only this many launches to compile
+_UNOPTIMISED = "_plain"
 _MOST_HELPERS = 8
 _REMEMBERED = 4096
 
@@ -41,6 +42,7 @@ class _Batch(NamedTuple):
     digests: Sequence[str]
     relayed: bool
     source: str
+    optimised: bool = True
 
 
 def _name(digest: str) -> str:
@@ -60,7 +62,7 @@ class Binaries:
 
     def entries(self, plan: Plan, on_compile: CompileProgress | None = None) -> dict[str, Entry]:
         """Return where each of a plan's kernels is. Those that are missing are compiled."""
-        own = _own_kernels(plan) if self.relays else {}
+        own = _own_kernels(plan) | _unoptimised_kernels(plan) if self.relays else {}
         entries = self._entries_of(
             {own.get(digest, digest): each for digest, each in plan.kernels.items()}, own, on_compile
         )
@@ -105,7 +107,7 @@ class Binaries:
             for batch, binary in zip(batches, binaries, strict=True):
                 program = self._program(binary)
                 if program is None:
-                    program = self.driver.compile(batch.source)
+                    program = self.driver.compile(batch.source, batch.optimised)
                     binary = self.driver.binary(program)
                 key = self._key(*batch.digests)
                 cache.put(_BATCHES, key, binary)
@@ -119,7 +121,7 @@ class Binaries:
         """Yield what other processes have compiled of each batch. Starting one takes a second."""
         worthwhile = min(len(batches), sum(len(batch.source) for batch in batches) // _BATCH_TEXT)
         helpers = min(self.driver.device.max_compute_units, _MOST_HELPERS, worthwhile)
-        if helpers < 2 or not self.driver.is_cpu:
+        if helpers < 2 or not self.driver.is_cpu or not all(batch.optimised for batch in batches):
             yield from itertools.repeat(b"", len(batches))
             return
         from rewarm.engines.opencl.building import binaries_from_helpers
@@ -133,7 +135,8 @@ class Binaries:
         for batch in (*_cut(together, _LARGEST_BATCH_TEXT), *_cut(rest, _BATCH_TEXT)):
             yield _Batch(batch, True, relay.program_source({_name(digest): kernels[digest] for digest in batch}))
         for batch in _cut({digest: kernel for digest, kernel in kernels.items() if digest not in relayed}, _BATCH_TEXT):
-            yield _Batch(batch, False, assemble({_name(digest): kernels[digest].source for digest in batch}))
+            source = assemble({_name(digest): kernels[digest].source for digest in batch})
+            yield _Batch(batch, False, source, not batch[0].endswith(_UNOPTIMISED))
 
 
 def _own_kernels(plan: Plan) -> dict[str, str]:
@@ -148,6 +151,16 @@ def _own_kernels(plan: Plan) -> dict[str, str]:
     digests = sorted({launch.kernel for launch in plan.launches})
     suffix = cache.key_of(*digests)[:12]
     return {digest: digest + suffix for digest in digests}
+
+
+def _unoptimised_kernels(plan: Plan) -> dict[str, str]:
+    """Return private digests for the kernels with barriers of a plan that is soon done anyway.
+
+    Those reach PoCL only when the GPU family is forced, and optimising each takes it over a second.
+    """
+    if sum(launch.work for launch in plan.launches) >= _SLIGHT:
+        return {}
+    return {digest: digest + _UNOPTIMISED for digest, kernel in plan.kernels.items() if not relay.takes(kernel)}
 
 
 def _text(kernels: Mapping[str, Kernel]) -> int:

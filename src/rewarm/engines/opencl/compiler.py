@@ -1,7 +1,6 @@
 """From a traced step to a plan: launches, their sources, and a place for every array."""
 
 import hashlib
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -56,7 +55,7 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
 
     def planned(each: Dispatch) -> PlannedLaunch:
         digest = hashlib.sha256(each.source.encode()).hexdigest()[:24]
-        kernels[digest] = Kernel(each.source, len(each.arguments), len(each.numbers), math.prod(each.group) == 1)
+        kernels[digest] = Kernel(each.source, len(each.arguments), len(each.numbers))
         arguments = [places.of(*argument) for argument in each.arguments]
         phase: Any = each.phase or "forward"
         shown = each.label, each.layers, phase

@@ -14,7 +14,6 @@ _WIDTH = 8
 _CHUNK_WORK = 10_000  # instructions for one work-item
 _SERIAL_WORK = 30_000  # less than this is not worth sharing between cores
 _SCALAR_WORK = 400  # less than this is not worth compiling vectors and their remainder for
-_WORK_PER_MICROSECOND = 3000
 _ROLLED = '_Pragma("clang loop unroll(disable) vectorize(disable)")'
 
 
@@ -127,9 +126,7 @@ def dispatch_alone(nest: CpuNest) -> Dispatch:
     unit, pointers = Unit(on_cpu=True), pointers_of([nest.nest])
     lines = kernel_head(pointers)
     items = nest.write(unit, pointers, lines)
-    return dispatch_of(
-        [nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1, nest.work / _WORK_PER_MICROSECOND
-    )
+    return dispatch_of([nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1, nest.work)
 
 
 def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
@@ -147,4 +144,4 @@ def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
         calls.append(f"{name}({arguments});")
     parts = "".join(f"static __attribute__((noinline)) void {name}{text}" for text, name in functions.items())
     source = unit.preamble() + parts + indented([kernel_head(shared)[0], *calls, "}"])
-    return dispatch_of(plain, source, 1, 1, sum(nest.work for nest in nests) / _WORK_PER_MICROSECOND)
+    return dispatch_of(plain, source, 1, 1, sum(nest.work for nest in nests))

@@ -105,12 +105,13 @@ class Driver:
         except self.cl.Error as error:
             raise self.failure(error, f"allocating {size:,} bytes") from error
 
-    def compile(self, source: str) -> Handle:
+    def compile(self, source: str, optimised: bool = True) -> Handle:
         """PyOpenCL's own cache is passed by: it is slow, and it pickles."""
+        options = b"" if optimised else b"-cl-opt-disable "
         if prelude.suits(self.device.platform.version):
             with contextlib.suppress(DeviceError):
-                return self._built(prelude.SKIP_HEADER, prelude.declarations(source) + source)
-        return self._built(b"", source)
+                return self._built(options + prelude.SKIP_HEADER, prelude.declarations(source) + source)
+        return self._built(options, source)
 
     def load(self, binary: bytes) -> Handle:
         return self._built(b"", [self.device], [binary])

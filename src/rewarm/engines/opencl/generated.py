@@ -10,6 +10,7 @@ from rewarm.plan.index import variable
 from rewarm.plan.steps import Call, Nest
 from rewarm.plan.values import needed_by
 
+_INSTRUCTIONS_PER_MICROSECOND = 3000
 _WIDEST_ROW = 2**31 - 8
 
 
@@ -46,7 +47,7 @@ def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
     return lines + [f"global float *{name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
 
 
-def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int, work: float = 0) -> Dispatch:
+def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int, instructions: int) -> Dispatch:
     kinds = {"scatter" if nest.ordered else "reduce" if _folds(nest) else "element-wise" for nest in nests}
     return Dispatch(
         source,
@@ -57,7 +58,7 @@ def dispatch_of(nests: Sequence[Nest], source: str, items: int, group: int, work
         " + ".join(sorted(kinds)),
         tuple(dict.fromkeys(layer for nest in nests for layer in nest.layers)),
         nests[0].phase,
-        work,
+        instructions / _INSTRUCTIONS_PER_MICROSECOND,
     )
 
 

@@ -30,7 +30,7 @@ def dispatch_on_gpu(nest: Nest, target: Target) -> Dispatch:
         decode(lines, "item", loops.axes)
         loops.write_element(writer, Fold.write_plainly)
         items = -(-loops.size // group) * group
-    return dispatch_of([nest], unit.preamble() + indented([*lines, "}"]), items, group)
+    return dispatch_of([nest], unit.preamble() + indented([*lines, "}"]), items, group, loops.size * loops.work)
 
 
 def _write_shared_fold(fold: Fold, writer: Writer, group: int) -> None:

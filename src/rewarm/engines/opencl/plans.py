@@ -33,12 +33,11 @@ class Upload(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """It takes `arrays` and then `numbers`. A `solitary` one runs in work-groups of one."""
+    """It takes `arrays` and then `numbers`."""
 
     source: str
     arrays: int
     numbers: int
-    solitary: bool
 
 
 class PlannedLaunch(NamedTuple):

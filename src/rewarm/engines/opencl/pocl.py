@@ -45,6 +45,8 @@ def configure() -> None:
     settings = {"POCL_WORK_GROUP_SPECIALIZATION": "0"} | thread_settings(
         os.environ, _usable_cores(), os.cpu_count() or 1
     )
+    if os.environ.get("REWARM_OPENCL_KERNELS") == "gpu":
+        settings["POCL_WORK_GROUP_METHOD"] = "loops"  # vectorising across a work-group doubles the compile time
     if "POCL_CACHE_DIR" not in os.environ:
         settings["POCL_CACHE_DIR"] = _private_folder()
     ours = {name: value for name, value in settings.items() if name not in os.environ}

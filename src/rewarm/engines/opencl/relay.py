@@ -39,7 +39,8 @@ def suits(platform_name: str, is_cpu: bool) -> bool:
 
 
 def takes(kernel: Kernel) -> bool:
-    return kernel.solitary and len(_HEAD.findall(kernel.source)) == 1 and not _GROUP_FUNCTIONS.search(kernel.source)
+    """A kernel that knows nothing of its work-group does the same in groups of any size."""
+    return len(_HEAD.findall(kernel.source)) == 1 and not _GROUP_FUNCTIONS.search(kernel.source)
 
 
 def program_source(kernels: Mapping[str, Kernel]) -> str:
