@@ -104,7 +104,9 @@ def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: T
     small = max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256
     tile = register_tile(most, walk.columns, {"vectors": 3, **settings} if small else settings, widest=3)
     held = blocks(most, tile.rows) * tile.rows
-    block = max(each for each in range(8, settings.get("block", 64) + 1, 8) if walk.depth % each == 0)
+    # With few tiles the weights' transform dominates, and small blocks keep it in the first cache.
+    deepest = settings.get("block", 16 if held <= 8 else 64)
+    block = max(each for each in range(8, deepest + 1, 8) if walk.depth % each == 0)
     constants = {**constants, **tile.constants(), "TILES": held, "BLOCK": block}
     launches, scratch, panels = [], {}, blocks(walk.columns, tile.width)
     constants["PACKED"] = walk.problem.fixed_weights and not walk.backward
@@ -130,7 +132,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "OUT_PITCH": epilogue.row_stride or walk.columns,
     }
     weights = walk.depth * walk.columns
-    few_tiles = _tiles(walk) < max(32 * target.compute_units, weights // 400) and weights >= 64 * 64
+    few_tiles = _tiles(walk) < max(16 * target.compute_units, weights // 400) and weights >= 64 * 64
     staged = settings.get("staged", weights > SMALL_WEIGHTS or few_tiles) or walk.depth > 512
     return (_staged if staged and walk.depth % 8 == 0 else _fused)(walk, constants, epilogue, target, settings)
 
