@@ -90,6 +90,12 @@ class Tensor:
         if all(amount == 0 for pair in amounts for amount in pair):
             return self
         pairs = [*[(0, 0)] * (rank - len(amounts)), *amounts]
+        for axis, (before, after) in enumerate(pairs):
+            # OpenCV takes no negative padding, so crops that are known now become slices.
+            if isinstance(before, int) and isinstance(after, int) and min(before, after) < 0:
+                pairs[axis] = (max(before, 0), max(after, 0))
+                cropped = self.slice(axis, max(-before, 0), after if after < 0 else END)
+                return cropped.pad(rank, pairs, value, mode)
         pads = self.net.vector([pair[end] for end in (0, 1) for pair in pairs])
         return self.then("Pad", pads, value or None, mode=mode)
 
