@@ -78,6 +78,21 @@ def test_running_out_of_memory_replans_and_retries(deep, monkeypatch):
         assert rewarm.train(**settings, out="retried").losses == free.losses
 
 
+def test_an_array_past_the_drivers_cap_is_sliced_or_refused(deep, monkeypatch):
+    need = TorchWorkspace.need
+
+    def need_under_a_cap(self, job):
+        if job.inputs["data"].shape[0] > 2:
+            raise OutOfMemoryError("one array is past the cap")
+        return need(self, job)
+
+    monkeypatch.setattr(TorchWorkspace, "need", need_under_a_cap)
+    rewarm.train(**deep(False), engine="torch", memory_limit="1G", out="run")
+    assert "runs in 4 slices" in notes("run")
+    with pytest.raises(rewarm.RewarmError, match="past the cap"):
+        rewarm.train(**deep(True), engine="torch", memory_limit="1G", out="refused")
+
+
 def large_net(test_batch):
     def data(phase, batch):
         shapes = f"shape {{ dim: [{batch}, 3, 128, 128] }} shape {{ dim: {batch} }}"

@@ -21,6 +21,7 @@ from rewarm.training.splitting import Splitting, analyse, sliced, slices
 
 Need = Callable[[Job], int]
 
+PAST_THE_CAP = 2**60
 NEGLIGIBLE = 32 * 2**20
 _SMALL_OUTPUT = 16  # elements; a training graph's larger outputs are not worth reporting
 _UNITS = "KMGT"
@@ -48,6 +49,14 @@ def measuring(workspace: Workspace[Any], engine: str, limited: bool = False) -> 
         return bound if engine != "opencl" and bound < NEGLIGIBLE and not limited else workspace.need(job)
 
     return need
+
+
+def need_or_more(need: Need, job: Job) -> int:
+    """A driver may cap one array far below its memory. A job past that cap needs more than any limit."""
+    try:
+        return need(job)
+    except OutOfMemoryError:
+        return PAST_THE_CAP
 
 
 def batches_in_flight(specs: Specs, depth: int = DEPTH) -> int:
@@ -104,6 +113,7 @@ class StepPlanner:
                 break
         if best.need <= room:
             return best
+        self.need(best.jobs[0])  # raises the driver's own refusal, if that is the cause
         batch = splitting.rows * max(room, 0) // best.need
         smaller = f", or a batch of {batch} would fit" if batch and not splitting.exact else ""
         raise OutOfMemoryError(
@@ -115,7 +125,7 @@ class StepPlanner:
     def smaller(self, specs: Specs, splitting: Splitting, plan: StepPlan, count: int, room: int) -> Iterator[StepPlan]:
         step = count
         while splitting.exact and count + step <= splitting.rows:
-            count = next_count(splitting.rows, count, plan.need / max(room, 1), step)
+            count = next_count(splitting.rows, count, plan.need, room, step)
             plan = self.plan(specs, splitting, count)
             yield plan
         for cuts in checkpoints.candidates(plan.pieces[0].job):
@@ -151,14 +161,20 @@ class StepPlanner:
         )
         methods = [f"each batch runs in {count} slices"] * (count > 1)
         methods += [f"activations are recomputed in {len(cuts) + 1} segments"] * bool(cuts)
-        return StepPlan(pieces, splitting, self.need(jobs[max(jobs)]), " and ".join(methods) or "whole batches are run")
+        return StepPlan(
+            pieces,
+            splitting,
+            need_or_more(self.need, jobs[max(jobs)]),
+            " and ".join(methods) or "whole batches are run",
+        )
 
 
-def next_count(rows: int, count: int, excess: float, step: int = 1) -> int:
-    """Return a larger slice count, by about `excess`: a multiple of `step`, and if one is near, a divisor of `rows`.
+def next_count(rows: int, count: int, need: int, room: int, step: int = 1) -> int:
+    """Return a larger slice count that should bring `need` down to `room`.
 
-    Equal slices share one program.
+    It is a multiple of `step` and, if one is near, a divisor of `rows`, since equal slices share one program.
     """
+    excess = 2 if need == PAST_THE_CAP else need / max(room, 1)
     least = max(math.ceil(count * excess / step) * step, count + step)
     options: Sequence[int] = range(least, min(2 * least, rows) + 1, step)
     return next((each for each in options if rows % each == 0), min(least, rows // step * step))

@@ -18,7 +18,7 @@ from rewarm.model.model import ModelData
 from rewarm.model.recipe import Test
 from rewarm.model.weights import filled
 from rewarm.report.units import size_text
-from rewarm.training.budget import Need, batches_in_flight, next_count
+from rewarm.training.budget import PAST_THE_CAP, Need, batches_in_flight, need_or_more, next_count
 from rewarm.training.feeds import LabelCheck, fed_specs
 from rewarm.training.scores import Metrics, scorer_for
 from rewarm.training.splitting import analyse, sliced, slices
@@ -72,10 +72,12 @@ class Tester:
             self.depth = 0
         data = batches_in_flight(self.specs, self.depth) if on_host else 0
         while True:
-            self.need = data + sum(map(need, self.jobs()[:1]))
+            self.need = data + sum(need_or_more(need, job) for job in self.jobs()[:1])
             if self.need <= wanted or not self.splitting.exact or self.slices == self.splitting.rows:
                 break
-            self.slices = next_count(self.splitting.rows, self.slices, (self.need - data) / max(wanted - data, 1))
+            self.slices = next_count(self.splitting.rows, self.slices, self.need - data, wanted - data)
+        if self.need >= PAST_THE_CAP:
+            need(self.jobs()[0])  # raises the driver's own refusal
         if self.need > room:
             raise OutOfMemoryError(
                 f"Testing needs {size_text(self.need)} beside the weights, and {size_text(max(room, 0))} is left. "
