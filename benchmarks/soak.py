@@ -25,7 +25,8 @@ from rewarm.training.run import run_training
 
 SIDE, BATCH = 48, 4
 ROUNDS = 100
-FRAMES_A_BLOCK, STEPS_A_BLOCK = 30, 10
+FRAMES_A_BLOCK, STEPS_A_BLOCK = 50, 50
+BOXES_A_FRAME = 5
 ALLOWED_SLOWING = 1.03
 ALLOWED_GROWTH = 4 * 2**20  # a run returns its losses, 32 bytes a step, and allocators round
 
@@ -41,9 +42,10 @@ NET = (
 def detect(definition, device, blocks, after_block):
     frames = np.random.default_rng(0).integers(0, 256, (FRAMES_A_BLOCK, 72, 96, 3), np.uint8)
     with rewarm.load(definition, allow_missing=True).on(device, "opencl") as net:
+        threshold = net.detect(frames[0], threshold=0)[BOXES_A_FRAME].score
         for _ in range(blocks):
             for frame in frames:
-                net.detect(frame, threshold=0.17)
+                net.detect(frame, threshold)
             after_block()
 
 
@@ -53,8 +55,11 @@ def train(definition, device, blocks, after_block):
     model, options = prepare_training(definition, data={"data": random.random((64, 3, SIDE, SIDE)), "truth": truth})
 
     def hear(event):
-        if event.kind == "steps" and event["step"] % STEPS_A_BLOCK == 0:
-            after_block()
+        # Losses are reported, and the device is waited for, at least once in every block.
+        if event.kind == "steps":
+            before = event["step"] - len(event["losses"])
+            for _ in range(before // STEPS_A_BLOCK, event["step"] // STEPS_A_BLOCK):
+                after_block()
 
     steps = blocks * STEPS_A_BLOCK
     run_training(
@@ -101,6 +106,7 @@ def soak(name, work, count, per_block, definition, device):
     work(definition, device, turns.first + ROUNDS, turns)
     ours.send(None)
     fresh_seconds = ours.recv()
+    ours.close()
     fresh.join()
 
     ratio = statistics.median(worn / new for worn, new in zip(turns.seconds, fresh_seconds, strict=True))

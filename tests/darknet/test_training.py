@@ -95,6 +95,13 @@ def test_stopbackward_holds_the_layers_up_to_it(tmp_path, stop, steps, moves):
     assert moved == [moves, True]
 
 
+def test_a_new_head_starts_by_seeing_next_to_nothing(tmp_path):
+    definition, weights = write_net(tmp_path, arrays=two_heads_arrays(80).values())
+    run = rewarm.train(definition, weights=weights, data=one_batch(1), steps=0, out=tmp_path / "run", **TORCH)
+    with run.model.on("cpu", "torch") as net:
+        assert all(each[:, 4::7].max() < 0.02 for each in net.predict(one_batch(1)["data"]).values())
+
+
 def test_bad_labels_stop_a_run_before_its_first_step(squares, tmp_path):
     next(squares.parent.glob("obj/valid*.txt")).write_text("7 .5 .5 .1 .1\n")
     definition, _ = write_net(tmp_path, two_heads(max_batches=5))

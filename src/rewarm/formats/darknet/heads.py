@@ -6,9 +6,10 @@ from typing import Any, cast
 from rewarm import limits
 from rewarm.formats.darknet.cfg import Cfg, Section
 from rewarm.formats.darknet.network import DATA, TRUTH, Network
+from rewarm.model.fillers import UniformFiller
 from rewarm.model.graph import Loss
 from rewarm.model.op import Op
-from rewarm.model.ops.grids import Anchors, GridOutputs, PyramidGridLoss, SingleGridLoss
+from rewarm.model.ops.grids import Anchors, GridOutputs, ObjectnessFiller, PyramidGridLoss, SingleGridLoss
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.losses import SquaredError
 from rewarm.model.ops.normalisation import Softmax
@@ -18,6 +19,8 @@ from rewarm.model.tasks.grid import GridDetections, GridHead
 
 GRID_KINDS = ("yolo", "region")
 _GREEDY_POWER = 0.6
+_NEW_HEAD_SCALE = 0.1
+_NEW_HEAD_OBJECTNESS = -4.5  # a logit: about one cell in a hundred
 
 
 def grid_indices(cfg: Cfg) -> list[int]:
@@ -61,7 +64,21 @@ def grid(net: Network) -> str:
                 "filters", f"The [{net.section.kind}] on line {net.section.line} needs filters={right}."
             )
         raise net.section.refusal("classes", f"The layer before has {found} channels, and must have {right}.")
+    if net.training and net.section.kind == "yolo":
+        _start_calmly(net, op.classes)
     return net.apply(op, net.previous)
+
+
+def _start_calmly(net: Network, classes: int) -> None:
+    """Let a new head start by seeing next to nothing.
+
+    Darknet's starts at an objectness of one half in every cell. The sum of all those deltas wrecks a trained
+    backbone, unless a burn-in of a thousand steps or more absorbs it.
+    """
+    weights, biases = (f"layer{net.index - 1}/{role}" for role in ("weights", "biases"))
+    if weights in net.builder.parameters and isinstance(usual := net.builder.parameters[weights].filler, UniformFiller):
+        net.builder.configure(weights, filler=UniformFiller(usual.low * _NEW_HEAD_SCALE, usual.high * _NEW_HEAD_SCALE))
+        net.builder.configure(biases, filler=ObjectnessFiller(classes, _NEW_HEAD_OBJECTNESS))
 
 
 def softmax(net: Network) -> str:

@@ -7,6 +7,9 @@ in shares of the picture, and a row with x = 0 ends a picture's list.
 
 from typing import Literal
 
+import numpy as np
+
+from rewarm.model.fillers import Filler
 from rewarm.model.op import Op, PointwiseOp, SampleRule, Shapes, require
 from rewarm.model.record import Shape, record
 
@@ -34,6 +37,19 @@ class GridOutputs(PointwiseOp):
         require(self.anchors > 0 and self.classes > 0, "it needs at least one anchor and one class")
         require(len(inputs[0]) == 4 and inputs[0][1] == self.channels, f"it needs {self.channels} channels")
         return super().infer(inputs)
+
+
+@record("objectness_filler")
+class ObjectnessFiller(Filler):
+    """The biases before a head: `value` for each anchor's objectness, and zero for the rest."""
+
+    classes: int
+    value: float
+
+    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+        biases = np.zeros(shape, np.float32)
+        biases.reshape(-1)[4 :: 5 + self.classes] = self.value
+        return biases
 
 
 def loss_shapes(head: GridOutputs, logits: Shape, truth: Shape) -> Shapes:
