@@ -27,7 +27,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
     layout |= {"W_GROUP": 0, "W_DEPTH": 0, "W_COLUMN": math.prod(problem.window), **steps(TAPS=problem.window)}
     vectors = 2 if problem.groups % 16 == 0 else 1
     packing, size = pack(layout, "w", blocks(problem.groups, 8 * vectors), vectors, problem.fixed_weights)
-    lines = blocks(problem.batch * y.result, _items(problem, target))
+    lines = blocks(problem.batch * y.result, 4 * _items(problem, target))
     constants = {
         **problem_constants(problem),
         **sizes(IN=(y.source, x.source), OUT=(y.result, x.result)),

@@ -46,9 +46,9 @@ def register_tile(rows: int, columns: int, settings: Settings, widest: int = 8) 
     return min(tiles, key=lambda tile: tile.cycles(rows, columns))
 
 
-def wanted_items(work: int, target: Target) -> int:
+def wanted_items(work: int, target: Target, per_core: int = 8) -> int:
     """Enough work-items to even out the cores' loads, unless that would make them trivial."""
-    return max(1, min(8 * target.compute_units, work // SMALL_ITEM))
+    return max(1, min(per_core * target.compute_units, work // SMALL_ITEM))
 
 
 def divide(
@@ -57,13 +57,13 @@ def divide(
     """The loop bounds and the grid for `repeats` products of `tiles` by `panels`."""
     rows, panel_size = tiles * tile.rows, depth * tile.width
     work = repeats * rows * panels * panel_size
-    items = blocks(wanted_items(work, target), repeats)
+    items = blocks(wanted_items(work, target, per_core=32), repeats)
     # Small weights are swept by one tile at a time, so activations stream in order. A block of tiles shares others.
     resident = panels * panel_size <= CORE_CACHE
     most = settings.get("tiles") or (1 if resident else min(max(CORE_CACHE // (tile.rows * depth), 10), 16))
     block = even_block(tiles, most)
     row_blocks = blocks(tiles, block)
-    sweeps = max(1, row_blocks // (4 * items))
+    sweeps = max(1, row_blocks // items)
     row_items = blocks(row_blocks, sweeps)
     item_panels = even_block(panels, blocks(panels, blocks(items, row_items)))
     # Neighbouring work-items share the larger factor, which is then read from memory once.
