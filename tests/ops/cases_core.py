@@ -35,6 +35,7 @@ def cases(random):
     yield Case(Convolution(2, (2,) * 4, (2, 1, 1, 1), ((0, 0),) * 4, (1,) * 4), [(1, 2, 4, 2, 3, 2)])
     yield Case(TransposedConvolution(3, (4, 4), (2, 2), ONE, extra=(1, 0)), [picture()])
     yield Case(TransposedConvolution(2, (2,) * 4, (2, 1, 1, 1), ((0, 0),) * 4, (1,) * 4), [(1, 2, 2, 2, 1, 2)])
+    yield Case(Convolution(7, (1, 1), (2, 3)), [(2, 3, 16, 17)])
     yield Case(Linear(7), [picture()])
     yield Case(Linear(3, bias=False, axis=2, transposed=True), [picture()])
     yield Case(Pool("max", (3, 3), (2, 2), rounding="up"), [picture()])

@@ -10,6 +10,7 @@ from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
 
+_WIDEST_VECTOR = 16
 _CONVOLVE: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
 _TRANSPOSED: dict[int, Callable[..., Tensor]] = {1: F.conv_transpose1d, 2: F.conv_transpose2d, 3: F.conv_transpose3d}
 
@@ -18,7 +19,10 @@ _TRANSPOSED: dict[int, Callable[..., Tensor]] = {1: F.conv_transpose1d, 2: F.con
 def convolution(op: Convolution, call: Call) -> Tensor:
     x, rank = _one_batch_axis(op, call.x), len(op.window)
     weights, bias = call.parameters[0], call.parameters[1] if op.bias else None
-    if rank in _CONVOLVE and all(before == after >= 0 for before, after in op.padding):
+    if op.window == (1, 1) != op.stride and weights.shape[1] < _WIDEST_VECTOR and not any(map(any, op.padding)):
+        # With fewer channels than a vector holds, oneDNN's backward pass of this writes out of bounds.
+        y = F.conv2d(x[:, :, :: op.stride[0], :: op.stride[1]], weights, bias, groups=op.groups)
+    elif rank in _CONVOLVE and all(before == after >= 0 for before, after in op.padding):
         y = _CONVOLVE[rank](x, weights, bias, op.stride, [pad[0] for pad in op.padding], op.dilation, op.groups)
     else:
         y = _biased(_convolve(padded(x, op.padding), weights, op.stride, op.dilation, op.groups), bias)
