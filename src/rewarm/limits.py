@@ -7,6 +7,7 @@ from rewarm.errors import FormatError
 
 NESTING = 100
 LAYERS = 20_000
+ITEMS = 250_000  # lines, fields or objects in one file; each takes microseconds to read
 AXES = 32
 TENSOR_ELEMENTS = 2**31 - 1
 DEFINITION_BYTES = 16 * 2**20

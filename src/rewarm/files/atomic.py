@@ -15,6 +15,8 @@ PARTIAL = ".partial"
 @contextlib.contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary path beside `path`, which takes its place once written. Folders are made."""
+    if not path.name:
+        raise FormatError(f"Cannot write {path}: it is a folder. Name a file in it.")
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -24,6 +24,11 @@ def is_compressed(path: Path) -> bool:
     return _opener(path) is not None
 
 
+def plausible_size(stored: int) -> int:
+    """Return the most that so many bytes on disk may unpack to."""
+    return max(_ALWAYS_ALLOWED, stored * limits.COMPRESSION_RATIO)
+
+
 def read_bytes(path: Path, limit: int = limits.DECOMPRESSED_BYTES) -> bytes:
     """Return the whole content. A compressed file may only grow by a plausible ratio."""
     opener = _opener(path)
@@ -31,7 +36,7 @@ def read_bytes(path: Path, limit: int = limits.DECOMPRESSED_BYTES) -> bytes:
     if opener is None:
         limits.require_within(size, limit, f"{path}: the size in bytes")
         return path.read_bytes()
-    limit = min(limit, max(_ALWAYS_ALLOWED, size * limits.COMPRESSION_RATIO))
+    limit = min(limit, plausible_size(size))
     # Measuring first costs a second pass, but a bomb is then refused without being held in memory.
     length = _decompress(path, opener, lambda file: _measure(file, limit, path)) if limit > _ALWAYS_ALLOWED else limit
     content: bytes = _decompress(path, opener, lambda file: file.read(length + 1))

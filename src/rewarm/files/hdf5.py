@@ -4,15 +4,16 @@ import contextlib
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from rewarm import limits
 from rewarm.errors import FormatError
-from rewarm.files.compression import is_compressed, read_bytes
+from rewarm.files.compression import is_compressed, plausible_size, read_bytes
 
-_SMALL_BYTES = 2**27
+_OBJECTS = 4 * limits.LAYERS
 
 
 def open_checked(path: Path) -> h5py.File:
@@ -20,7 +21,7 @@ def open_checked(path: Path) -> h5py.File:
     with damage_reported(path):
         file = h5py.File(io.BytesIO(read_bytes(path)) if is_compressed(path) else path, "r", locking=False)
         try:
-            outside = _first_outside_reference(file)
+            outside = _first_outside_reference(file, path)
         except BaseException:
             file.close()
             raise
@@ -30,11 +31,22 @@ def open_checked(path: Path) -> h5py.File:
     return file
 
 
-def _first_outside_reference(file: h5py.File) -> str:
-    # h5py mangles exceptions that cross its visitor, so the visitor only collects.
+def _links(file: h5py.File, path: Path) -> list[tuple[bytes, int]]:
     links: list[tuple[bytes, int]] = []
-    file.id.links.visit(lambda name, info: links.append((name, info.type)), info=True)
-    for name, kind in links:
+
+    # h5py mangles exceptions that cross its visitor, so the visitor only collects, and stops past a limit.
+    def collect(name: bytes, info: Any) -> bool | None:
+        links.append((name, info.type))
+        return len(links) > _OBJECTS or name.count(b"/") > limits.NESTING or None
+
+    file.id.links.visit(collect, info=True)
+    limits.require_within(len(links), _OBJECTS, f"{path}: the number of objects")
+    limits.require_within(links[-1][0].count(b"/") if links else 0, limits.NESTING, f"{path}: the nesting of groups")
+    return links
+
+
+def _first_outside_reference(file: h5py.File, path: Path) -> str:
+    for name, kind in _links(file, path):
         item = file[name] if kind == h5py.h5l.TYPE_HARD else None
         stored_outside = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
         if stored_outside or kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
@@ -57,9 +69,20 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         yield file
 
 
+@contextlib.contextmanager
+def open_weights(path: Path) -> Iterator[h5py.File]:
+    """`open_hdf5` for a file that will be read whole, whose arrays together must be plausible for its size."""
+    with open_hdf5(path) as file:
+        items = (file.get(name) for name, _ in _links(file, path))
+        size = sum((each.size or 0) * max(each.dtype.itemsize, 4) for each in items if isinstance(each, h5py.Dataset))
+        limits.require_within(size, plausible_size(file.id.get_filesize()), f"{path}: the size of its arrays in bytes")
+        yield file
+
+
 def read_array(dataset: h5py.Dataset, place: str) -> np.ndarray:
     """Return a whole data set, unless it claims far more than the file can hold."""
     size = limits.checked_size(dataset.shape or (), place) * dataset.dtype.itemsize
-    plausible = max(_SMALL_BYTES, dataset.id.get_storage_size() * limits.COMPRESSION_RATIO)
-    limits.require_within(size, plausible, f"{place}: the size in bytes")
+    limits.require_within(size, plausible_size(dataset.id.get_storage_size()), f"{place}: the size in bytes")
+    if dataset.dtype.kind not in "fiub":
+        limits.require_within(dataset.size or 0, _OBJECTS, f"{place}: the number of objects")
     return np.asarray(dataset[()])

@@ -10,11 +10,17 @@ from rewarm.errors import FormatError
 PathLike = str | os.PathLike[str]
 
 _ANCESTORS = 6
+_SNAPSHOTS = (".safetensors", ".jsonl")
+_WEIGHTS = (".caffemodel", ".solverstate", ".h5", ".weights", ".jld", ".t7")
+# In a quoted string, the backslash of data\train.txt has already been taken for an escape.
+_UNESCAPED = str.maketrans({control: f"/{letter}" for control, letter in zip("\a\b\f\n\r\t\v", "abfnrtv", strict=True)})
 
 
 def existing(path: PathLike) -> Path:
     """Return a path that the user typed, or say what lies near it."""
-    found = Path(path).expanduser()
+    if not isinstance(path, str | os.PathLike):
+        raise FormatError(f"Expected the path of a file, not {type(path).__name__}.")
+    found = Path(os.path.expanduser(path))  # noqa: PTH111 (unlike Path's, this never raises)
     if _exists(found):
         return found
     siblings = (
@@ -50,7 +56,7 @@ def _candidates(name: str, referrer: Path | None) -> Iterator[Path]:
     name = name.strip().strip("\"'")
     if not name:
         return
-    written = PurePosixPath(name.replace("\\", "/"))
+    written = PurePosixPath(name.translate(_UNESCAPED).replace("\\", "/"))
     yield Path(os.path.expanduser(written))  # noqa: PTH111 (unlike Path's, this never raises)
     if referrer is None:
         return
@@ -67,5 +73,12 @@ def _exists(path: Path) -> bool:
 
 def require_distinct(output: Path, *inputs: Path | None) -> None:
     for each in inputs:
-        if each is not None and _exists(output) and _exists(each) and output.samefile(each):
+        if each is not None and _exists(output) and _exists(each) and (output.samefile(each) or _holds(each, output)):
             raise FormatError(f"{output} is also an input, and would be lost. Choose another output path.")
+
+
+def _holds(folder: Path, file: Path) -> bool:
+    """A folder that is given as a model stands for its snapshots, or without any for its weights files."""
+    if not (folder.is_dir() and file.parent.samefile(folder)):
+        return False
+    return file.suffix in (_SNAPSHOTS if any(folder.glob("*.safetensors")) else _WEIGHTS)

@@ -62,6 +62,8 @@ def open_picture(source: PictureLike, place: str = "") -> Picture:
     if not isinstance(source, bytes | str | os.PathLike):
         raise DataError(f"A picture is a path, bytes, an array or a Pillow image, not {type(source).__name__}.")
     file = source if isinstance(source, bytes) else existing(source)
+    if isinstance(file, Path) and file.is_dir():
+        raise DataError(f"{place or file} is a folder, not a picture. Pass the pictures in it one by one.")
     place = place or ("The picture" if isinstance(file, bytes) else str(file))
     try:
         with _opened(file, place) as image:
@@ -114,6 +116,8 @@ def _from_image(image: Image.Image) -> Picture:
 def _from_array(array: np.ndarray) -> Picture:
     if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
         raise DataError(f"A picture array is H x W or H x W x C with up to 4 channels, not {array.shape}.")
+    if array.dtype.kind not in "fiub":
+        raise DataError(f"A picture array holds numbers, not {array.dtype}. Convert it to uint8.")
     if array.dtype not in (np.uint8, np.uint16):
         top = 1 if array.dtype.kind in "fb" else 255
         if not 0 <= array.min() <= array.max() <= top:

@@ -36,13 +36,15 @@ def _unmarked_utf16(head: bytes) -> str | None:
     return None
 
 
-def read_text(path: Path, limit: int = limits.DEFINITION_BYTES) -> str:
-    return decode_text(read_bytes(path, limit))
+def read_text(path: Path) -> str:
+    text = decode_text(read_bytes(path, limits.DEFINITION_BYTES))
+    limits.require_within(text.count("\n"), limits.ITEMS, f"{path}: the number of lines")
+    return text
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Return the stripped lines that are not blank, each with its number. Lists may be long."""
-    lines = enumerate(read_text(path, limits.DECOMPRESSED_BYTES).split("\n"), 1)
+    lines = enumerate(decode_text(read_bytes(path)).split("\n"), 1)
     return [(number, line.strip()) for number, line in lines if line.strip()]
 
 

@@ -1,6 +1,7 @@
 """Hand a file to its family's reader or writer."""
 
 import importlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
@@ -37,6 +38,8 @@ _DEFINITION_OF_WEIGHTS = {Kind.DARKNET_WEIGHTS: ".cfg", Kind.JLD: "Julia script"
 
 def read(request: Request) -> ModelData:
     """Read a definition and its weights. Either may be a native snapshot or a run folder."""
+    if not isinstance(request.settings, Mapping):
+        raise ModelError(f"settings is {request.settings!r:.60}. Give a dict, as in settings={{'mean': 127.5}}.")
     own = {key: value for key, value in request.settings.items() if key not in preprocessing.SETTINGS}
     model = _read_pair(_in_order(replace(request, settings=own)))
     return replace(model, picture=preprocessing.adjusted(model.picture, request.settings))

@@ -1,5 +1,6 @@
 """The settings that say how pictures become inputs. Every family takes them."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rewarm.errors import FormatError
+from rewarm.files.arrays import read_npy
 from rewarm.files.content import Kind, require_kind
 from rewarm.files.paths import existing
 from rewarm.model.record import Table
@@ -29,15 +31,23 @@ def adjusted(picture: PictureInput, settings: Mapping[str, Any]) -> PictureInput
     return picture
 
 
+def _no_mean(given: Any) -> FormatError:
+    return FormatError(f"mean is {given!r:.60}. Give numbers such as 104,117,123, or a .npy or .binaryproto of them.")
+
+
 def _mean(given: Any) -> np.ndarray:
     try:
-        mean = np.array(given.split(",") if isinstance(given, str) else given, np.float32)
+        mean = np.array(given.strip(", ").split(",") if isinstance(given, str) else given, np.float32)
     except (ValueError, TypeError):
+        if not isinstance(given, str | os.PathLike):
+            raise _no_mean(given) from None
         path = existing(given)
         if require_kind(path, "a mean picture", Kind.NUMPY, Kind.PROTOBUF) is Kind.NUMPY:
-            mean = np.load(path, allow_pickle=False)
+            mean = read_npy(path)
         else:
             from rewarm.formats.caffe import read_blob
 
             mean = read_blob(path)
+    if not mean.size or mean.dtype.kind not in "fiu" or not np.isfinite(mean).all():
+        raise _no_mean(given)
     return mean.reshape(-1, 1, 1) if mean.ndim < 2 else mean.reshape(-1, *mean.shape[-2:])

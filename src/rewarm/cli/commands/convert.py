@@ -43,7 +43,7 @@ def convert(
     """Write a model as ONNX, as a snapshot or in its family's format, and check that it computes the same."""
     from rewarm.api import conversion
     from rewarm.api.model import load
-    from rewarm.cli.commands.predict import _read_inputs
+    from rewarm.cli.inputs import read_inputs
     from rewarm.files.paths import require_distinct
     from rewarm.formats.onnx import Options
 
@@ -60,7 +60,7 @@ def convert(
         definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
     )
     fixed = _parse_shapes(shapes, next(iter(model._data.graph.inputs), "")) if shapes else None
-    samples = _read_inputs(model._data, sample_files) if sample_files else None
+    samples = read_inputs(model._data, sample_files) if sample_files else None
     found = conversion.convert(
         model, target, Options(fixed, decode, nms, threshold), samples, tolerance if verify else None
     )

@@ -51,7 +51,9 @@ def detect(
         if label_files:
             sinks.append(to.label_files(label_files, found))
         if coco:
-            require_distinct(coco, definition, weights, labels, *map(Path, inputs))
+            require_distinct(
+                coco, definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)
+            )
             sinks.append(stack.enter_context(to.json_list(coco, to.coco_entries(to.category_ids(model.labels)))))
         if as_json:
             sinks.append(stack.enter_context(to.json_list(None, to.plain_entries)))

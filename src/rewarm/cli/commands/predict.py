@@ -2,16 +2,12 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from rewarm.cli import options
 from rewarm.cli.output import say, show_json, show_table
-from rewarm.errors import DataError
-
-if TYPE_CHECKING:
-    from rewarm.model.model import ModelData
 
 
 def register(app: typer.Typer) -> None:
@@ -39,6 +35,7 @@ def predict(
     import numpy as np
 
     from rewarm.api.model import load
+    from rewarm.cli.inputs import read_inputs
     from rewarm.files.atomic import replacing
     from rewarm.files.paths import require_distinct
     from rewarm.model.description import shape_text
@@ -47,7 +44,7 @@ def predict(
         require_distinct(out, definition, weights, *inputs)
     model = load(definition, weights, allow_missing=allow_missing, settings=options.parse_settings(settings))
     with contextlib.closing(model.on(device, engine, precision=precision)) as net:
-        results = net.predict(_read_inputs(model._data, inputs), outputs)
+        results = net.predict(read_inputs(model._data, inputs), outputs)
         say(f"Ran on {net.placement}")
     if out:
         with replacing(out) as temporary, temporary.open("wb") as file:
@@ -59,30 +56,3 @@ def predict(
         figures = (f"{each(array):.6g}" if array.size else "" for each in (np.min, np.mean, np.max))
         rows.append((name, shape_text(array.shape), *figures))
     return show_table(("output", "shape", "least", "mean", "greatest"), rows)
-
-
-def _read_inputs(model: "ModelData", paths: list[Path]) -> dict[str, Any]:
-    import zipfile
-
-    import numpy as np
-
-    from rewarm.files.content import Kind, recognise
-    from rewarm.files.paths import existing
-    from rewarm.tasks.pictures import input_from
-
-    arrays: dict[str, Any] = {}
-    for path in map(existing, paths):
-        kind, free = recognise(path), [name for name in model.graph.inputs if name not in arrays]
-        if not free:
-            raise DataError(f"{path} is one input too many: the model takes {', '.join(model.graph.inputs)}.")
-        try:
-            if kind is Kind.ZIP:
-                with np.load(path, allow_pickle=False) as archive:
-                    arrays |= archive
-            elif kind is Kind.NUMPY:
-                arrays[free[0]] = np.load(path, allow_pickle=False)
-            else:
-                arrays |= input_from(model, path)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise DataError(f"{path} holds no readable array ({error}). Save it again with NumPy.") from error
-    return arrays

@@ -53,6 +53,8 @@ def test(
             else show_table(("metric", "value"), [(name, _text(each)) for name, each in metrics.items()])
         )
 
+    if not folder.exists():
+        say(f"{folder} does not exist yet. Waiting for a run to make it; Ctrl-C stops.")
     rows = []
     for path, step, metrics in _scores(definition if weights else None, folder, follow, data, given, how):
         rows.append({"snapshot": path.name, "step": step, "metrics": metrics})

@@ -2,8 +2,6 @@
 
 import re
 import struct
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +9,7 @@ import numpy as np
 from rewarm import limits
 from rewarm.data.samples.base import Samples
 from rewarm.errors import DataError
+from rewarm.files.arrays import open_npz
 from rewarm.files.compression import is_compressed, read_bytes, read_head
 
 SPLIT_WORDS = {"train": ("train", "training"), "test": ("test", "testing", "t10k", "val", "valid", "validation")}
@@ -33,6 +32,7 @@ class ArraySamples(Samples):
             samples = samples[:, None]
         elif samples.ndim == 4 and samples.shape[3] in (1, 3) and samples.shape[1] > 4:
             samples = samples.transpose(0, 3, 1, 2)[:, ::-1]  # N x H x W x RGB, as picture libraries give it
+        self.place = place
         self.samples, self.labels = samples, labels.reshape(-1).astype(np.float32)
 
     def __len__(self) -> int:
@@ -43,6 +43,10 @@ class ArraySamples(Samples):
 
     def take(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.samples[indices], self.labels[indices]
+
+    def label_places(self) -> dict[float, str]:
+        labels, rows = np.unique(self.labels, return_index=True)
+        return {label: f"{self.place}, sample {row}" for label, row in zip(labels.tolist(), rows, strict=True)}
 
 
 def words_of(name: str) -> set[str]:
@@ -57,6 +61,7 @@ def idx_rank(path: Path) -> int:
 
 def read_idx(path: Path) -> np.ndarray:
     content = np.frombuffer(read_bytes(path), np.uint8) if is_compressed(path) else np.memmap(path, np.uint8, "r")
+    limits.require_within(int(content[3]), limits.AXES, f"{path}: the number of axes")
     start = 4 + 4 * int(content[3])
     shape = struct.unpack(f">{content[3]}I", content[4:start].tobytes()) if len(content) >= start else (1,)
     dtype = np.dtype(_IDX_TYPES[int(content[2])])
@@ -66,17 +71,12 @@ def read_idx(path: Path) -> np.ndarray:
 
 
 def read_npz(path: Path, split: str | None) -> ArraySamples:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            sizes = sum(each.file_size for each in archive.zip.infolist())
-            limits.require_within(sizes, limits.DECOMPRESSED_BYTES, f"{path}: the decompressed size in bytes")
-            names = [name for name in archive if not split or words_of(name).intersection(SPLIT_WORDS[split])]
-            samples, labels = (
-                [name for name in names if words_of(name) & words] for words in (_SAMPLE_WORDS, _LABEL_WORDS)
-            )
-            if not samples or not labels:
-                suffix = f"_{split}" if split else ""
-                raise DataError(f"{path} holds {', '.join(archive)}. Name the arrays x{suffix} and y{suffix}.")
-            return ArraySamples(archive[samples[0]], archive[labels[0]], path)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise DataError(f"{path} is not a readable .npz file ({error}). Save it again with numpy.savez.") from error
+    with open_npz(path) as archive:
+        names = [name for name in archive if not split or words_of(name).intersection(SPLIT_WORDS[split])]
+        samples, labels = (
+            [name for name in names if words_of(name) & words] for words in (_SAMPLE_WORDS, _LABEL_WORDS)
+        )
+        if not samples or not labels:
+            suffix = f"_{split}" if split else ""
+            raise DataError(f"{path} holds {', '.join(archive)}. Name the arrays x{suffix} and y{suffix}.")
+        return ArraySamples(archive[samples[0]], archive[labels[0]], path)

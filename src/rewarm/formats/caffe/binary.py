@@ -13,19 +13,32 @@ from rewarm.formats.caffe.schema import ENUMS, FORK_SETTINGS, Field, fields_of, 
 
 _FIRST_CONTESTED_NUMBER = 130
 _MOST_FIELDS = 8 * limits.LAYERS
+_FIELDS_IN_A_BLOB = 4
 
 
-def decode(data: bytes | memoryview, kind: str, place: str) -> Message:
+class _Tally:
+    """Counts a whole file's fields, since nested messages multiply any limit on one."""
+
+    def __init__(self, place: str) -> None:
+        self.place, self.count = place, 0
+
+    def add(self, count: int) -> None:
+        self.count += count
+        if self.count > limits.ITEMS:
+            limits.require_within(self.count, limits.ITEMS, f"{self.place}: the number of fields")
+
+
+def decode(data: bytes | memoryview, kind: str, place: str, tally: _Tally | None = None) -> Message:
     """Raise `WireError` for damage. Fields that are unknown, or of another wire type, are passed over."""
     message, known = Message(kind, place), numbered_fields_of(kind)
-    for count, (number, wire_type, value) in enumerate(wire.fields(data)):
-        if count > _MOST_FIELDS:
-            limits.require_within(count, _MOST_FIELDS, f"{place}: the number of fields in a message")
+    tally = tally or _Tally(place)
+    for number, wire_type, value in wire.fields(data):
         field = known.get(number)
+        tally.add(1 + _FIELDS_IN_A_BLOB if field and field.type == "Blob" else 1)
         if kind == "Layer" and number >= _FIRST_CONTESTED_NUMBER:
             field = _settings_field(message.type, field)
         if field is not None:
-            for each in _decoded(value, wire_type, field, place):
+            for each in _decoded(value, wire_type, field, place, tally):
                 message.add(field.name, each)
     return message
 
@@ -37,7 +50,7 @@ def _settings_field(layer_type: str, numbered: Field | None) -> Field | None:
     return None if numbered is None or numbered.name in FORK_SETTINGS.values() else numbered
 
 
-def _decoded(value: int | memoryview, wire_type: int, field: Field, place: str) -> list[Any]:
+def _decoded(value: int | memoryview, wire_type: int, field: Field, place: str, tally: _Tally) -> list[Any]:
     if field.type == "float":
         if isinstance(value, int) or len(value) % 4 or wire_type == wire.FIXED64:
             return []
@@ -49,7 +62,7 @@ def _decoded(value: int | memoryview, wire_type: int, field: Field, place: str) 
             return []
         if field.type == "text":
             return [str(value, errors="replace")]
-        return [array_of_wire(value, place) if field.type == "Blob" else decode(value, field.type, place)]
+        return [array_of_wire(value, place) if field.type == "Blob" else decode(value, field.type, place, tally)]
     if isinstance(value, int):
         return [_whole(value, field)]
     if wire_type == wire.FIXED32 and field.name == "scale":  # some forks' Upsample has it as a float

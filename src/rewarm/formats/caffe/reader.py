@@ -19,6 +19,8 @@ from rewarm.model.recipe import Progress
 
 def read(request: Request) -> ModelData:
     settings = Settings.of(request)
+    if request.purpose in ("fine-tune", "resume") and is_solver_state(request.definition):
+        raise ModelError(f"{request.definition} is a solver state. Pass the solver first, and this file as --resume.")
     definition = open_definition(request.definition, settings.state)
     predicting = prediction_layers(definition)
     training = request.purpose in ("fine-tune", "resume")

@@ -85,6 +85,7 @@ def read_weights(path: Path) -> StoredBlobs:
     net = read_binary(path, "Weights", "a caffemodel")
     if not net.layer and not net.layers:
         raise FormatError(f"{path} holds no layers, so it is no caffemodel; perhaps it is a mean file. Check the path.")
+    limits.require_within(len(net.layer) + len(net.layers), limits.LAYERS, f"{path}: the number of layers")
     return blobs_by_layer([*net.layer, *(each.stated("layer") or each for each in net.layers)])
 
 
@@ -99,10 +100,10 @@ def blobs_by_layer(layers: Iterable[Message]) -> dict[str, list[np.ndarray]]:
 def _hdf5_weights(path: Path) -> StoredBlobs:
     import h5py
 
-    from rewarm.files.hdf5 import open_hdf5
+    from rewarm.files.hdf5 import open_weights
 
     found: dict[str, dict[int, np.ndarray]] = {}
-    with open_hdf5(path) as file:
+    with open_weights(path) as file:
         if not isinstance(file.get("data"), h5py.Group):
             raise FormatError(f"{path} has no /data group, so it holds no Caffe weights. Check the path.")
         names: list[str] = []
@@ -126,9 +127,9 @@ def _floats(dataset: Any, path: Path) -> np.ndarray:
 
 def read_solver_state(path: Path) -> SolverState:
     if recognise(path) is Kind.HDF5:
-        from rewarm.files.hdf5 import open_hdf5, read_array
+        from rewarm.files.hdf5 import open_weights, read_array
 
-        with open_hdf5(path) as file:
+        with open_weights(path) as file:
             iteration = int(read_array(file["iter"], str(path)).item())
             name = read_array(file["learned_net"], str(path)).item() if "learned_net" in file else b""
             weights = bytes(name).decode(errors="replace") if isinstance(name, bytes) else ""

@@ -34,7 +34,7 @@ class _Scanner:
         self.matches = _TOKEN.finditer(text)
         self.line = 1
         self.token = ""
-        self.layers = 0
+        self.layers = self.values = 0
         self.advance()
 
     def advance(self) -> str:
@@ -82,6 +82,9 @@ class _Scanner:
         return entries
 
     def value(self, depth: int) -> str | bytes | list[Entry]:
+        self.values += 1
+        if self.values > limits.ITEMS:
+            limits.require_within(self.values, limits.ITEMS, f"{self.source}:{self.line}: the number of fields")
         if self.token in _CLOSERS:
             line = self.line
             return self.entries(_CLOSERS[self.advance()], line, depth + 1)

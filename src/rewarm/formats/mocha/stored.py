@@ -13,7 +13,7 @@ from rewarm import limits
 from rewarm.errors import FormatError, ModelError
 from rewarm.files.atomic import replacing
 from rewarm.files.content import Kind, require_kind
-from rewarm.files.hdf5 import open_hdf5, read_array
+from rewarm.files.hdf5 import open_weights, read_array
 from rewarm.model.model import ModelData
 
 LAYERS_DOCUMENT = "layers"  # JSON: for each layer's name, its kind and the key of each role
@@ -47,7 +47,7 @@ class Stored:
 
 def read_stored(path: Path) -> Stored:
     require_kind(path, "a Mocha snapshot or parameter file", Kind.JLD, Kind.HDF5)
-    with open_hdf5(path) as file:
+    with open_weights(path) as file:
         return _snapshot(file, path) if "params_all" in file else _plain(file, path)
 
 

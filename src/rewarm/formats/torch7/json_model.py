@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rewarm import limits
 from rewarm.errors import FormatError, ModelError
 from rewarm.formats.torch7 import architectures
 from rewarm.formats.torch7.objects import Instance, LuaTable, Tensor, module
@@ -16,9 +17,13 @@ GEOMETRY = (
 )
 CONFIG_PREFIX = "w2nn_"
 CHAINS = ("vgg_7", "upconv_7", "upconv_7l")
+VALUES = 2**24
 
 
 def tree_from_json(text: str, file: str) -> Instance:
+    # Each object becomes a convolution and an activation.
+    limits.require_within(2 * text.count("{"), limits.LAYERS, f"{file}: the number of layers")
+    limits.require_within(text.count(",") + 2 * text.count("["), VALUES, f"{file}: the number of values")
     try:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:

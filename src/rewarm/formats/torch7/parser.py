@@ -21,7 +21,8 @@ from rewarm.formats.torch7.objects import (
 )
 
 # An nngraph is written as a chain from node to node, so it nests a few levels for every layer.
-DEPTH = 10 * limits.LAYERS
+DEPTH = 5 * limits.LAYERS
+ITEMS = 2 * limits.ITEMS  # a field is two items, its key and its value
 LONGEST_NUMBER = 400
 
 Reading = Generator[None, Any, Any]  # yields to ask for the next item of the file, and returns its own
@@ -43,6 +44,8 @@ def parse(content: bytes, place: str, *, hollow: int = 0) -> Any:
         try:
             return parser.parse()
         except FormatError as error:
+            if parser.items > ITEMS or len(parser.seen) > DEPTH:  # a second pass would only fail alike
+                raise
             failures.append((len(parser.seen), error))
     raise max(failures, key=lambda failure: failure[0])[1]
 
@@ -150,10 +153,14 @@ class Parser:
     def __init__(self, cursor: BinaryCursor, hollow: int) -> None:
         self.cursor, self.hollow = cursor, hollow
         self.seen: dict[int, Any] = {}
+        self.items = 0
 
     def parse(self) -> Any:
         stack: list[Reading] = []
         while True:
+            self.items += 1
+            if self.items > ITEMS:
+                limits.require_within(self.items, ITEMS, f"{self.cursor.place}: the number of items")
             item = self.begin()
             if isinstance(item, Generator):
                 stack.append(item)
