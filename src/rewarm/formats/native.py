@@ -5,18 +5,22 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
+from rewarm import limits
 from rewarm.errors import FormatError, ModelError
 from rewarm.files.atomic import write_bytes
 from rewarm.files.compression import read_bytes
+from rewarm.formats.consistency import require_consistent
 from rewarm.model import schema
 from rewarm.model.model import ModelData
 
 VERSION = 1
+_RECORDS = 4 * limits.ITEMS  # training, testing and prediction each have a graph
 
 
 def serialise(model: ModelData) -> bytes:
@@ -53,8 +57,10 @@ def parse(content: bytes, place: str) -> ModelData:
         raise FormatError(f"{place} has format version {metadata.get('version')!r}, not {VERSION}. Upgrade rewarm.")
     if metadata.get("sha256") != _checksum(metadata.get("model", ""), tensors):
         raise _damaged(place, "its checksum does not match")
+    limits.require_within(metadata.get("model", "").count("{"), _RECORDS, f"{place}: the number of records")
     try:
-        model: ModelData = schema.decode(json.loads(metadata["model"]), ModelData)
+        document = json.loads(metadata["model"], object_hook=lambda record: _within_limits(record, place))
+        model: ModelData = schema.decode(document, ModelData)
     except (KeyError, ValueError, RecursionError) as error:
         raise FormatError(f"{place} cannot be read: {error}. If a newer rewarm wrote it, upgrade.") from error
     weights, slots, documents = (
@@ -63,21 +69,17 @@ def parse(content: bytes, place: str) -> ModelData:
     )
     origin = replace(model.origin, documents={name: array.tobytes() for name, array in documents.items()})
     model = replace(model, origin=origin, slots=slots)
-    _require_consistent(model, weights, place)
+    try:
+        require_consistent(model, weights, place)
+    except (ModelError, LookupError, ValueError, TypeError, ArithmeticError) as error:
+        raise _damaged(place, f"its model does not hold together: {error}") from error
     return replace(model, weights={key: weights[key] for key in model.parameters() if key in weights} | weights)
 
 
-def _require_consistent(model: ModelData, weights: Mapping[str, np.ndarray], place: str) -> None:
-    try:
-        for graph in model.graphs():
-            shapes = graph.shapes()
-            if unknown := [name for name in graph.outputs if graph.value(name) not in shapes]:
-                raise ValueError(f"nothing computes {unknown[0]!r}")
-    except (ModelError, KeyError, ValueError, TypeError, ArithmeticError) as error:
-        raise _damaged(place, f"its network does not hold together: {error}") from error
-    for key, parameter in model.parameters().items():
-        if key in weights and (weights[key].shape != parameter.shape or weights[key].dtype != np.float32):
-            raise _damaged(place, f"{key!r} is not a float32 array of shape {parameter.shape}")
+def _within_limits(record: dict[str, Any], place: str) -> dict[str, Any]:
+    if isinstance(record.get("nodes"), list):
+        limits.require_within(len(record["nodes"]), limits.LAYERS, f"{place}: the number of layers")
+    return record
 
 
 def _damaged(place: str, cause: str) -> FormatError:

@@ -85,6 +85,8 @@ def _rebuild(document: Any, depth: int) -> Any:
             raise SchemaError(f"this version of rewarm does not know the field {name!r} of {tag!r}")
         if not _conforms(value, hints[name]):
             raise SchemaError(f"the field {name!r} of {tag!r} holds {value!r:.60}")
+        if hints[name] is bool and value not in (0, 1):
+            fields[name] = True  # ops count with their flags
     return CLASS_OF_TAG[tag](**fields)
 
 
