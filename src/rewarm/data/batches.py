@@ -42,6 +42,10 @@ class Batches:
         """
         raise NotImplementedError
 
+    def label_places(self) -> dict[str, dict[float, str]]:
+        """For each output of labels that are known ahead, return where each label first stands."""
+        return {}
+
     def close(self) -> None:
         pass
 
@@ -67,6 +71,9 @@ class Merged(Batches):
 
     def at(self, index: int) -> Batch:
         return {name: value for member in self.members for name, value in member.at(index).items()}
+
+    def label_places(self) -> dict[str, dict[float, str]]:
+        return {name: places for member in self.members for name, places in member.label_places().items()}
 
     def close(self) -> None:
         for member in self.members:

@@ -1,26 +1,23 @@
 """Read lists of pictures with their boxes or classes, and report every fault before any work starts."""
 
 import math
-import os
 import re
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from rewarm.data.damage import damage_among
 from rewarm.data.picture_sets import PictureSet
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.paths import find, locate
-from rewarm.files.pictures import open_picture, pictures_in
+from rewarm.files.pictures import pictures_in
 from rewarm.files.text import read_lines
 from rewarm.model.sources.base import Split
 
 _MOST_LISTED = 200
-_ALL_DECODED_BYTES = 2**26
 _SLACK = 1e-3  # labelling tools round
-_ENDINGS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
 _PICTURE_FOLDERS = ("images", "JPEGImages")
 _HEADER = r"\W*(class|label|object|category|id)[^xy]*(y[^x]*)?x[^y]*y.*w.*h"
 
@@ -42,12 +39,9 @@ def listed_pictures(data: PictureSet, split: Split, faults: list[str]) -> list[L
         pictures = _lines_of(where, data, faults)
     if not pictures and not faults:
         raise DataError(f"{where} holds no pictures. Check the path, or list one picture a line.")
-    thorough = sum(each.path.stat().st_size for each in pictures) <= _ALL_DECODED_BYTES
-    doubtful = pictures if thorough else [each for each in pictures if not _looks_whole(each.path)]
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        damage = {each: cause for each, cause in zip(doubtful, pool.map(_damage, doubtful), strict=True) if cause}
-    faults += damage.values()
-    return [each for each in pictures if each not in damage]
+    damage = damage_among([each.path for each in pictures])
+    faults += [f"{each.place}: {damage[each.path]}" for each in pictures if each.path in damage]
+    return [each for each in pictures if each.path not in damage]
 
 
 def _lines_of(where: Path, data: PictureSet, faults: list[str]) -> list[Listed]:
@@ -67,25 +61,6 @@ def _lines_of(where: Path, data: PictureSet, faults: list[str]) -> list[Listed]:
                 faults.append(str(error).replace("\n", "\n  "))
                 explained = True
     return pictures
-
-
-def _looks_whole(path: Path) -> bool:
-    """Decoding a large set would take many minutes, and nearly all damage is a missing end."""
-    try:
-        with path.open("rb") as file:
-            ending = _ENDINGS.get(file.read(3))
-            file.seek(-8, os.SEEK_END)
-            return ending is not None and file.read().endswith(ending)
-    except OSError:
-        return False
-
-
-def _damage(picture: Listed) -> str:
-    try:
-        open_picture(picture.path)
-    except RewarmError as error:
-        return f"{picture.place}: {error}"
-    return ""
 
 
 def require_no_faults(faults: Sequence[str], data: PictureSet) -> None:

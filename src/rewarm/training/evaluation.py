@@ -47,7 +47,7 @@ class Tester:
         self.runner = GraphRunner(test.graph, test.graph.outputs, numerics)
         self.batches = open_sources(test.sources, Opening(arrays=arrays))
         self.specs = fed_specs(self.runner.graph, self.batches)[0]
-        self.check = LabelCheck(self.runner.graph, self.specs)
+        self.check = LabelCheck(self.runner.graph, self.specs, self.batches)
         self.splitting = analyse(self.runner.graph, self.specs)
         self.slices, self.depth, self.need = 1, DEPTH, 0
 

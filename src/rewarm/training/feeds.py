@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rewarm.data.batches import Batch, Batches, Specs
+from rewarm.data.samples.base import refuse_all
 from rewarm.errors import DataError, ModelError
 from rewarm.model.graph import Graph
 from rewarm.model.ops.losses import LabelledOp
@@ -32,13 +33,22 @@ def fed_specs(graph: Graph, batches: Batches) -> list[Specs]:
 class LabelCheck:
     """A class number out of range would match no class on the device, and silently teach nothing."""
 
-    def __init__(self, graph: Graph, specs: Specs) -> None:
+    def __init__(self, graph: Graph, specs: Specs, batches: Batches) -> None:
         shapes = graph.shapes({name: spec.shape for name, spec in specs.items()})
         self.ranges = {
             node.inputs[1]: (node.layer, shapes[node.inputs[0]][node.op.axis], node.op.ignore)
             for node in graph.nodes
             if isinstance(node.op, LabelledOp) and node.inputs[1] in graph.inputs
         }
+        known = batches.label_places()
+        for name, (layer, classes, ignore) in self.ranges.items():
+            places = known.get(name, {})
+            wrong = [label for label in sorted(places) if label != ignore and not 0 <= label < classes]
+            refuse_all(
+                [f"{places[label]}: the first sample with the label {label:g}." for label in wrong],
+                f"Layer {layer!r} has {classes} classes, numbered from 0. "
+                "Correct the labels, or give the last layer more outputs.",
+            )
 
     def __call__(self, batch: Mapping[str, np.ndarray] | Batch) -> None:
         for name, (layer, classes, ignore) in self.ranges.items():

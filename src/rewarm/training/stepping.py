@@ -44,7 +44,7 @@ class Stepper:
         self.limit = options.memory_limit or site.free_memory() // (group.local_size if self.on_host else 1)
         self.batches = open_sources(stage.sources, Opening(seed, stage.parts, options.arrays))
         self.variants = fed_specs(stage.graph, self.batches)
-        self.check = LabelCheck(stage.graph, self.variants[0])
+        self.check = LabelCheck(stage.graph, self.variants[0], self.batches)
         self.resident = self.arrays_to_keep()
         self.update = update_job(stage)
         rows = {name: array.shape[0] for name, array in self.resident.items()}

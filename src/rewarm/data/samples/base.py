@@ -22,6 +22,10 @@ class Samples:
         samples, labels = zip(*map(self.one, indices.tolist()), strict=True)
         return list(samples), np.array(labels, np.float32)
 
+    def label_places(self) -> dict[float, str]:
+        """Return where each label first stands, if that is known without reading the samples."""
+        return {}
+
     def close(self) -> None:
         pass
 

@@ -5,22 +5,23 @@ from pathlib import Path
 from rewarm.data.samples.arrays import SPLIT_WORDS, ArraySamples, idx_rank, read_idx, read_npz, words_of
 from rewarm.data.samples.base import Decoding, Samples
 from rewarm.data.samples.databases import DatumSamples, LevelDb, Lmdb
-from rewarm.data.samples.pictures import PictureSamples, class_names, listed_pictures, pictures_by_class
+from rewarm.data.samples.pictures import PictureSamples, class_names, listed_samples, pictures_by_class
 from rewarm.errors import DataError
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing
 
 HELD_BACK = 10  # where class folders come unsplit, every tenth picture is for testing
+_LAYOUTS = (
+    "Give an .npz file, or a folder with a train and a test part (LMDB, LevelDB, IDX files, picture lists or "
+    "class folders), or a folder for each class."
+)
 
 
 def open_samples(path: Path, split: str | None, root: str, decoding: Decoding) -> Samples:
     path = existing(path)
     samples = _open_split(path, split, decoding) if split else _open_whole(path, root, decoding)
     if not len(samples):
-        raise DataError(
-            f"{path} holds no {split or 'labelled'} samples. Give an .npz file, or a folder with a train and a "
-            "test part (LMDB, LevelDB, IDX files, picture lists or class folders), or a folder for each class."
-        )
+        raise DataError(f"{path} holds no {split or 'labelled'} samples. {_LAYOUTS}")
     return samples
 
 
@@ -51,12 +52,14 @@ def _open_whole(path: Path, root: str, decoding: Decoding) -> Samples:
         return PictureSamples(pictures_by_class(path, class_names(path)), decoding)
     if recognise(path) is Kind.ZIP:
         return read_npz(path, None)
-    return PictureSamples(listed_pictures(path, root), decoding)
+    return listed_samples(path, root, decoding)
 
 
 def _open_split(path: Path, split: str, decoding: Decoding) -> Samples:
     if path.is_file() and recognise(path) is Kind.ZIP:
         return read_npz(path, split)
+    if path.is_file() and (kind := recognise(path)) not in (Kind.TEXT, Kind.HDF5, Kind.BINARY) and not idx_rank(path):
+        raise DataError(f"{path} is {kind.value}, not a data set for this model. {_LAYOUTS}")
     if path.is_file() or _is_database(path):
         raise DataError(f"{path} is one split. Pass the folder that holds it, with 'train' and 'test' in their names.")
     members = split_members(path, split)

@@ -1,29 +1,49 @@
 """Samples that lie in picture files: a list of them, or a folder for each class."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from rewarm.data.damage import damage_among
 from rewarm.data.samples.base import Decoding, Samples, refuse_all
 from rewarm.files.paths import locate
 from rewarm.files.pictures import pictures_in
 from rewarm.files.text import read_lines
 
 
+class Entry(NamedTuple):
+    """`place` is the list and line that name the picture, or its class's folder."""
+
+    path: Path
+    label: float
+    place: str
+
+
 class PictureSamples(Samples):
-    def __init__(self, entries: list[tuple[Path, float]], decoding: Decoding) -> None:
+    """`problems` are a list's other faults, which are reported together with the broken pictures."""
+
+    def __init__(self, entries: list[Entry], decoding: Decoding, problems: Sequence[str] = ()) -> None:
+        damage = damage_among([each.path for each in entries])
+        broken = [f"{each.place}: {damage[each.path]}" for each in entries if each.path in damage]
+        paths = "Paths count from the working folder or from the list. " if problems else ""
+        refuse_all([*problems, *broken], f"{paths}Correct or remove these.")
         self.entries, self.decoding = entries, decoding
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def one(self, index: int) -> tuple[np.ndarray, float]:
-        path, label = self.entries[index]
+        path, label, _ = self.entries[index]
         return self.decoding.planes(path, str(path)), label
 
+    def label_places(self) -> dict[float, str]:
+        return {each.label: each.place for each in reversed(self.entries)}
 
-def listed_pictures(path: Path, root: str) -> list[tuple[Path, float]]:
+
+def listed_samples(path: Path, root: str, decoding: Decoding) -> PictureSamples:
     entries, problems = [], []
     for at, (number, line) in enumerate(read_lines(path)):
         match = re.fullmatch(r"(.*?[^\s,;])[\s,;]+(-?\d+)(\.0*)?", line)
@@ -36,9 +56,8 @@ def listed_pictures(path: Path, root: str) -> list[tuple[Path, float]]:
         if found is None:
             problems.append(f"{path}:{number}: cannot find {root + name!r}.")
         else:
-            entries.append((found, float(match[2])))
-    refuse_all(problems, "Paths count from the working folder or from the list. Correct or remove these lines.")
-    return entries
+            entries.append(Entry(found, float(match[2]), f"{path}:{number}"))
+    return PictureSamples(entries, decoding, problems)
 
 
 def class_names(folder: Path) -> list[str]:
@@ -47,5 +66,6 @@ def class_names(folder: Path) -> list[str]:
     return sorted(names, key=int) if all(name.isdecimal() for name in names) else names
 
 
-def pictures_by_class(folder: Path, names: list[str]) -> list[tuple[Path, float]]:
-    return [(path, label) for label, name in enumerate(names) for path in pictures_in(folder / name)]
+def pictures_by_class(folder: Path, names: list[str]) -> list[Entry]:
+    places = [str(folder / name) for name in names]
+    return [Entry(path, label, place) for label, place in enumerate(places) for path in pictures_in(Path(place))]

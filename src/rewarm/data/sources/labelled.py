@@ -31,6 +31,9 @@ class LabelledBatches(Batches):
     def specs(self) -> list[Specs]:
         return [dict(zip(self.source.outputs, (Spec((self.batch, *self.shape)), Spec((self.batch,))), strict=False))]
 
+    def label_places(self) -> dict[str, dict[float, str]]:
+        return {name: self.samples.label_places() for name in self.source.outputs[1:2]}
+
     def at(self, index: int) -> Batch:
         indices = self.order.take(index * self.batch, self.batch)
         samples, labels = self.samples.take(indices)
