@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from rewarm.api.arguments import require_numbers, require_shapes
 from rewarm.api.net import Net
 from rewarm.errors import ModelError
+from rewarm.files.content import Kind, mistaken, recognise
 from rewarm.files.paths import PathLike, existing
-from rewarm.files.text import read_text
+from rewarm.files.text import read_lines, read_text
 from rewarm.formats import dispatch
 from rewarm.formats.request import Request
 from rewarm.model.description import Description, describe
@@ -22,6 +24,9 @@ from rewarm.tasks.predictor import Predictor
 
 if TYPE_CHECKING:
     import torch
+
+# A name such as "0: person" makes a list look like a definition.
+_KINDS_OF_TEXT = (Kind.TEXT, Kind.PROTOTXT, Kind.DARKNET_DATA, Kind.JULIA)
 
 
 class Model:
@@ -67,6 +72,8 @@ class Model:
             return dispatch.write(self._data, as_path(path))
         from rewarm.formats import onnx
 
+        require_shapes(shapes or {})
+        require_numbers(nms=nms or 0, threshold=threshold)
         return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold))
 
     def to_torch(self) -> "torch.nn.Module":
@@ -105,15 +112,26 @@ def load(
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ModelError(f"Expected the path of a file, not {type(path).__name__}.")
+    if not os.fspath(path):
+        raise ModelError("Expected the path of a file, not an empty string.")
     return Path(path)
 
 
-def read_labels(labels: PathLike | Sequence[str]) -> tuple[str, ...]:
+def read_labels(labels: PathLike | Sequence[str] | Mapping[int, str]) -> tuple[str, ...]:
     if isinstance(labels, str | os.PathLike):
-        text = read_text(existing(labels))
-        if re.search(r"(?m)^\s*item\s*\{", text):
-            from rewarm.formats.caffe import read_label_map
-
-            return tuple(read_label_map(existing(labels)))
-        return tuple(line.strip() for line in text.strip().split("\n"))
+        return _labels_in(existing(labels))
+    if isinstance(labels, Mapping) and set(labels) == set(range(len(labels))):
+        return tuple(str(labels[number]) for number in range(len(labels)))
+    if isinstance(labels, Mapping | bytes) or not isinstance(labels, Iterable):
+        raise ModelError(f"labels is {labels!r:.60}. Give a list of class names, or a file with one on each line.")
     return tuple(map(str, labels))
+
+
+def _labels_in(path: Path) -> tuple[str, ...]:
+    if (kind := recognise(path)) not in _KINDS_OF_TEXT:
+        raise mistaken(path, kind, "a list of class names")
+    if re.search(r"(?m)^[ \t]*item\s*\{", read_text(path)):
+        from rewarm.formats.caffe import read_label_map
+
+        return tuple(read_label_map(path))
+    return tuple(line for _, line in read_lines(path))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rewarm.api.arguments import as_inputs, require_names, require_numbers, require_whole
 from rewarm.engines.device import Placement
 from rewarm.tasks.predictor import Predictor
 
@@ -43,12 +44,16 @@ class Net:
         self, inputs: Mapping[str, ArrayLike] | ArrayLike, outputs: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
         """Return the named `outputs`, which may be inner layers too. Arrays are NCHW, of any size that fits."""
-        return self._predictor.predict(inputs, outputs)
+        if outputs is not None:
+            require_names(outputs)
+        return self._predictor.predict(as_inputs(inputs), outputs)
 
     def classify(self, image: "PictureLike", top: int = 5) -> "list[ClassScore]":
         """Return the likeliest classes, best first, each with its `label`, `score` and `index`."""
         from rewarm.tasks.classify import classify
 
+        require_numbers(top=top)
+        require_whole(top=top)
         return classify(self._predictor, image, top)
 
     def detect(
@@ -62,6 +67,7 @@ class Net:
         """Return the objects found, best first, each with its `label`, `score` and `box` (x0, y0, x1, y1)."""
         from rewarm.tasks.detect import detect
 
+        require_numbers(threshold=threshold, nms=nms)
         return detect(self._predictor, image, threshold, nms, resize, clip)
 
     def upscale(self, image: "PictureLike", tile: int | None = None, tta: int = 1) -> np.ndarray:

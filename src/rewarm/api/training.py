@@ -1,18 +1,20 @@
 """`rewarm.train` and `rewarm.evaluate`."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from rewarm.api.arguments import require_whole
 from rewarm.api.model import Model, as_path
 from rewarm.data.sources.arrays import as_arrays
 from rewarm.engines import effort
 from rewarm.engines.choice import choose, numerics_of
 from rewarm.engines.device import Placement
-from rewarm.errors import TrainingError
+from rewarm.errors import DataError, TrainingError
 from rewarm.files.paths import PathLike, existing
 from rewarm.files.text import printable
 from rewarm.formats import dispatch, folders
@@ -66,6 +68,7 @@ def train(
     is a path whose splits replace the definition's sources, or ready input arrays by name. Ctrl-C saves a
     snapshot before it raises KeyboardInterrupt.
     """
+    require_whole(steps=steps, seed=seed)
     model, options = prepare_training(source, weights=weights, resume=resume, data=data, out=out, settings=settings)
     with contextlib.ExitStack() as stack:
         options = replace(
@@ -100,6 +103,11 @@ def prepare_training(
     if resume is None and weights is None and not isinstance(source, Model | None) and as_path(source).is_dir():
         source, resume = None, source
     resumed = None if resume is None else existing(as_path(resume))
+    if source is None and resumed and resumed.is_file() and not dispatch.is_native(resumed):
+        raise TrainingError(
+            f"{resumed} does not say how to train. Name its solver or definition too: "
+            f"rewarm train DEFINITION --resume {resumed}"
+        )
     if source is None and not (resumed and dispatch.is_native(resumed)):
         raise TrainingError(
             "Say what to train: a solver or definition, or the native snapshot or run folder to resume."
@@ -128,6 +136,8 @@ def read_with_data(
     source: Model | PathLike, weights: PathLike | None, purpose: Purpose, data: Data, settings: Mapping[str, Any] | None
 ) -> tuple[ModelData, dict[str, Any] | None]:
     """Return a model whose recipe reads `data`, and the arrays if that is what `data` is."""
+    if not isinstance(data, str | os.PathLike | Mapping | None):
+        raise DataError(f"data is a {type(data).__name__}. Give a path, or arrays by name: {{'data': x, 'label': y}}.")
     arrays = as_arrays(data) if isinstance(data, Mapping) else None
     path = None if data is None or isinstance(data, Mapping) else existing(as_path(data)).absolute()
     asked: dict[str, Any] = {
@@ -184,6 +194,7 @@ def open_bench(
     precision: str = "default",
     quiet: bool = False,
 ) -> Bench:
+    require_whole(batches=batches)
     if batches is not None and batches < 0:
         raise TrainingError(f"batches={batches} is negative. Give a number of batches, or 0 for all the data.")
     tests = [test if batches is None else replace(test, batches=batches) for test in tests_of(model)]

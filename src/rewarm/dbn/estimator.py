@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rewarm.api.model import Model
+from rewarm.api.model import Model, as_path
 from rewarm.data.sources.arrays import dense
 from rewarm.dbn import fitting
 from rewarm.errors import FormatError, warn
@@ -33,7 +33,7 @@ def alias(name: str) -> Any:
 
 
 def read_network(path: PathLike) -> Network:
-    return network_of(dispatch.read(Request(Path(path))), str(path))
+    return network_of(dispatch.read(Request(as_path(path))), str(path))
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
