@@ -15,10 +15,11 @@ from rewarm.engines.opencl.driver import TALLY
 from rewarm.engines.opencl.workspace import OpenCLWorkspace, is_cached
 from rewarm.engines.torch_engine import TorchWorkspace
 from rewarm.errors import DeviceError, ModelError, OutOfMemoryError
-from rewarm.model.job import ROWS, WEIGHING, Spec, resident_name
+from rewarm.model.job import ROWS, WEIGHING, Spec, prediction_job, resident_name
+from rewarm.model.ops.pointwise import Affine
 from tests.conftest import ROOT
 from tests.opencl.rig import arrays_for, assert_agree
-from tests.plan.nets import dense_net, gradients, predicting, residual_net, updating
+from tests.plan.nets import Net, dense_net, gradients, predicting, residual_net, updating
 
 TRAINING = [gradients(residual_net()), updating(residual_net())]
 PREDICTING = predicting(residual_net(statistics="stored"))
@@ -285,3 +286,15 @@ def test_tuning_keeps_a_clear_winner_for_later_plans(opencl, empty_cache, monkey
     assert len(tiles.load(devices.driver_of(opencl))) == 2
     with contextlib.closing(OpenCLWorkspace(opencl)) as workspace:
         assert_like_torch(workspace, [SMALL])
+
+
+def test_denormals_are_flushed_on_the_device_alone(empty_cache, opencl):
+    net = Net()
+    net.layer("half", Affine(0.5), net.input("data", (2,)))
+    job = prediction_job(net.finish(["half"]), {"data": Spec((2,))})
+    small = np.float32([1e-30, 1.5e-38])
+    for _ in ("compiled", "loaded from the cache"):
+        with contextlib.closing(OpenCLWorkspace(opencl)) as workspace:
+            assert run(workspace, job, {"data": small})["half"].tolist() == [small[0] / 2, 0]
+        binaries_of.cache_clear()
+    assert small[1] / 2 > 0

@@ -12,7 +12,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rewarm.engines.opencl import relay
-from rewarm.engines.opencl.driver import Driver, Handle
+from rewarm.engines.opencl.driver import BUILD_OPTIONS, Driver, Handle
 from rewarm.engines.opencl.kernels.sources import assemble
 from rewarm.engines.opencl.plans import Kernel, Plan
 from rewarm.engines.workspace import CompileProgress
@@ -57,7 +57,9 @@ class Binaries:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.relays = relay.suits(driver.device.platform.name, driver.is_cpu)
-        self._edition = cache.key_of(driver.identity, relay.program_source({}) if self.relays else "")
+        self._edition = cache.key_of(
+            driver.identity, BUILD_OPTIONS.decode(), relay.program_source({}) if self.relays else ""
+        )
         self._entries: OrderedDict[str, Entry] = OrderedDict()
 
     def entries(self, plan: Plan, on_compile: CompileProgress | None = None) -> dict[str, Entry]:

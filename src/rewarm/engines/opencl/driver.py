@@ -16,6 +16,8 @@ from rewarm.engines.opencl import pocl, prelude
 from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
 
+# The velocity of an idle weight decays into denormals, on which CPUs slow down as a run goes on.
+BUILD_OPTIONS = b"-w -cl-denorms-are-zero "
 _BUILD_FAILED = -11
 _OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
 
@@ -119,7 +121,7 @@ class Driver:
     def _built(self, options: bytes, *content: Any) -> Handle:
         try:
             program = self.cl._cl._Program(self.context, *content)
-            program._build(b"-w " + options, [self.device])
+            program._build(BUILD_OPTIONS + options, [self.device])
         except self.cl.Error as error:
             log = (
                 program.get_build_info(self.device, self.cl.program_build_info.LOG)
