@@ -1,6 +1,9 @@
 """rewarm and the inference runtimes as contenders, each with its best settings and the same threads."""
 
 import queue
+import re
+import shutil
+import subprocess
 import threading
 import time
 from dataclasses import replace
@@ -111,3 +114,15 @@ def open_cv(path, inputs, outputs):
         return net.forward(outputs)
 
     return Contender("OpenCV", call, [each.copy() for each in call()])
+
+
+def darknet(definition):
+    """Debian's `darknet`, by its own clock. Its timing command takes no weights or input, so it has no answer."""
+
+    def call():
+        output = subprocess.run(
+            ["darknet", "speed", definition, "1"], capture_output=True, text=True, check=True
+        ).stdout
+        return float(re.search(r"([\d.]+) sec/eval", output)[1])
+
+    return [Contender("darknet", call, self_timed=True)] if shutil.which("darknet") else []

@@ -29,7 +29,7 @@ class Context:
 class Contender:
     """`call` does the work once. If it does several units, it is `self_timed` and returns the seconds for one.
 
-    `answer` is what it computed, to be held against rewarm's; None only where the work is random.
+    `answer` is what it computed, to be held against rewarm's; None only where it cannot be had.
     """
 
     name: str

@@ -1,7 +1,7 @@
 """Whole detections, resizing and boxes included, against OpenCV 4."""
 
 import json
-import shutil
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +15,7 @@ from benchmarks.harness import OURS, Contender, Workload
 from benchmarks.seeding import seeded_files
 from rewarm.engines.devices import cores
 
-THRESHOLD = 0.25
+BOXES = 20
 # OpenCV samples a picture at other places than Darknet does, so scores agree only roughly.
 TOLERANCE = 0.05
 
@@ -23,7 +23,7 @@ OPENCV_SCRIPT = """
 import json, sys, cv2
 model = cv2.dnn.DetectionModel(sys.argv[1], sys.argv[2])
 model.setInputParams(1 / 255, (416, 416), swapRB=True)
-print(json.dumps(sorted(map(float, model.detect(cv2.imread(sys.argv[3]), 0.25, 0.45)[1]), reverse=True)))
+print(json.dumps(sorted(map(float, model.detect(cv2.imread(sys.argv[3]), float(sys.argv[4]), 0.45)[1]), reverse=True)))
 """
 
 
@@ -39,63 +39,68 @@ def best_score(scores):
 
 def workloads(context):
     def files():
-        return seeded_files(context.folder, "net.cfg", darknet_nets.yolov2_tiny(), output_deviation=1.2)
+        """Return the files, and the threshold that leaves a street scene's number of boxes."""
+        definition, weights = seeded_files(context.folder, "net.cfg", darknet_nets.yolov2_tiny())
+        with rewarm.load(definition, weights).on("cpu", "torch") as net:
+            threshold = net.detect(frame(), threshold=0.01)[BOXES].score
+        # OpenCV drops scores under the cfg's own threshold too.
+        definition.write_text(definition.read_text().replace("thresh=0.6", f"thresh={threshold}"))
+        return definition, weights, threshold
 
     def warm(stack):
         import cv2
 
-        definition, weights = files()
+        definition, weights, threshold = files()
         rgb = frame()
         net = stack.enter_context(rewarm.load(definition, weights).on(context.device, context.engine))
-        found = contenders.warmed(net, lambda: net.detect(rgb, THRESHOLD), context)
+        found = contenders.warmed(net, lambda: net.detect(rgb, threshold), context)
         cv2.setNumThreads(cores())
         peer = cv2.dnn.DetectionModel(str(definition), str(weights))
         peer.setInputParams(1 / 255, (416, 416))
         return [
             Contender(
                 OURS,
-                lambda: net.detect(rgb, THRESHOLD),
+                lambda: net.detect(rgb, threshold),
                 best_score(each.score for each in found),
                 engine=net.placement.engine,
             ),
             Contender(
-                "OpenCV", lambda: peer.detect(rgb, THRESHOLD, 0.45), best_score(peer.detect(rgb, THRESHOLD, 0.45)[1])
+                "OpenCV", lambda: peer.detect(rgb, threshold, 0.45), best_score(peer.detect(rgb, threshold, 0.45)[1])
             ),
         ]
 
     def launch(stack):
-        definition, weights = files()
+        definition, weights, threshold = files()
         picture = context.folder / "frame.jpg"
         Image.fromarray(frame()).save(picture, quality=95)
 
         def run(*command):
+            # A cache of its own, or kernels that the workload above compiled would be found.
+            environment = os.environ | {"REWARM_CACHE": str(context.folder / "cache")}
             return subprocess.run(
-                list(map(str, command)), capture_output=True, text=True, check=True, cwd=context.folder
+                list(map(str, command)), capture_output=True, text=True, check=True, cwd=context.folder, env=environment
             )
 
         ours = [Path(sys.executable).with_name("rewarm"), "detect", definition, picture, "--weights", weights, "--json"]
-        ours += ["--device", context.device, *(["--engine", context.engine] if context.engine else [])]
-        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, picture]
+        ours += [
+            "--threshold",
+            threshold,
+            "--device",
+            context.device,
+            *(["--engine", context.engine] if context.engine else []),
+        ]
+        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, picture, threshold]
         first = run(*ours)
         engine = next(name for name in ("onnxruntime", "opencl", "torch") if f"{name} engine" in first.stderr)
-        found = [
+        return [
             Contender(
                 OURS,
                 lambda: run(*ours),
-                best_score(each["score"] for each in json.loads(first.stdout)["detections"]),
+                best_score(each["score"] for each in json.loads(first.stdout)[0]["detections"]),
                 engine=engine,
             ),
             Contender("OpenCV script", lambda: run(*theirs), best_score(json.loads(run(*theirs).stdout))),
         ]
-        if shutil.which("darknet"):
-            (context.folder / "net.names").write_text("".join(f"{number}\n" for number in range(20)))
-            (context.folder / "net.data").write_text("classes=20\nnames=net.names\n")
-            found.append(
-                Contender(
-                    "darknet", lambda: run("darknet", "detector", "test", "net.data", definition, weights, picture)
-                )
-            )
-        return found
 
     yield Workload("Detect: YOLOv2-tiny on a 720p frame", warm, 1.5, TOLERANCE)
     yield Workload("Second launch of rewarm detect", launch, 0.5, TOLERANCE, rounds=5)

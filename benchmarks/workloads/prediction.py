@@ -8,7 +8,6 @@ from benchmarks.harness import Workload
 from benchmarks.seeding import sample_input, seeded, seeded_files
 
 GENERATED = (
-    ("YOLOv2-tiny 416", "net.cfg", darknet_nets.yolov2_tiny, 1.6),
     ("YOLOv4-tiny 416", "net.cfg", darknet_nets.yolov4_tiny, 1.15),
     ("ResNet-50", "net.prototxt", caffe_nets.resnet, 1.15),
     ("Yolo-Fastest 320", "net.cfg", darknet_nets.yolo_fastest, 1.0),
@@ -37,7 +36,12 @@ def workloads(context):
             *eager.predictors(model._data, inputs, context.device),
         ]
 
+    def against_darknet_too(stack):
+        load = functools.partial(generated, "net.cfg", darknet_nets.yolov2_tiny)
+        return [*against_runtimes(load, stack), *contenders.darknet(context.folder / "net.cfg")]
+
     yield Workload("Predict: VGG-like, 8 x 64 x 64", against_eager, 1.5)
+    yield Workload("Predict: YOLOv2-tiny 416", against_darknet_too, 1.6)
     for title, name, text, target in GENERATED:
         yield Workload(
             f"Predict: {title}", functools.partial(against_runtimes, functools.partial(generated, name, text)), target

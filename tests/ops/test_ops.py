@@ -12,12 +12,13 @@ from rewarm.engines.runner import GraphRunner, specs_of
 from rewarm.model import schema
 from rewarm.model.job import COUNTERS, DEFAULT_NUMERICS, WEIGHING, Job
 from rewarm.model.op import HostOp, Op
-from rewarm.model.ops.pointwise import Dropout
 from rewarm.model.record import CLASS_OF_TAG
 from tests.ops.table import all_cases, prediction_graph, training_graph
 
 CASES = all_cases()
 DEVICE_CASES = [case for case in CASES if not isinstance(case.op, HostOp)]
+# Their noise follows the sample only in a training step, which the tests of memory limits cover.
+NOISY = {"ContrastiveDivergence", "Dropout", "StochasticPool"}
 
 
 def workspace_on(device, engine):
@@ -67,13 +68,10 @@ def test_opencl_agrees_with_pytorch(case, opencl):
 def splits(case):
     shapes = [np.shape(each) if isinstance(each, np.ndarray) else each for each in case.inputs]
     rows = {shape[:1] for shape in shapes}
-    # Dropout's noise follows the sample only in a training step, where the budget's tests check it.
-    return (
-        len(rows) == 1 and rows.pop() > (1,) and case.op.samples(shapes) != "mixed" and not isinstance(case.op, Dropout)
-    )
+    return len(rows) == 1 and rows.pop() > (1,) and case.op.samples(shapes) != "mixed" and str(case) not in NOISY
 
 
-@pytest.mark.parametrize("case", filter(splits, DEVICE_CASES), ids=str)
+@pytest.mark.parametrize("case", list(filter(splits, DEVICE_CASES)), ids=str)
 def test_an_op_that_says_its_batch_can_be_split_is_right(case):
     graph, inputs, weights = prediction_graph(case)
     rule = case.op.samples([array.shape for array in inputs.values()])

@@ -14,9 +14,9 @@ from rewarm.model.record import Shape
 _FLOPS_PER_SECOND = 8e10
 _SECONDS_PER_NODE = {"predict": 1e-5, "train": 2e-4}
 _SECONDS_PER_EAGER_STEP = 1e-3
-_SHARE_SAVED = 0.4
+_SHARE_SAVED = 0.5
 _COMPILE_SECONDS = 2.5
-_COMPILE_SECONDS_PER_KERNEL = 0.25
+_COMPILE_SECONDS_PER_KERNEL = 0.2
 _KERNELS_PER_TRAINED_LAYER = 5
 _BATCHES_IN_A_PASS = 100  # the data is not open yet when the engine is chosen
 
