@@ -1,4 +1,4 @@
-"""Open HDF5 files without letting them reach other files or exhaust memory."""
+"""Write HDF5 files, and open them without letting them reach other files or exhaust memory."""
 
 import contextlib
 import io
@@ -11,6 +11,7 @@ import numpy as np
 
 from rewarm import limits
 from rewarm.errors import FormatError
+from rewarm.files.atomic import replacing
 from rewarm.files.compression import is_compressed, plausible_size, read_bytes
 
 _OBJECTS = 4 * limits.LAYERS
@@ -76,6 +77,13 @@ def open_weights(path: Path) -> Iterator[h5py.File]:
         items = (file.get(name) for name, _ in _links(file, path))
         size = sum((each.size or 0) * max(each.dtype.itemsize, 4) for each in items if isinstance(each, h5py.Dataset))
         limits.require_within(size, plausible_size(file.id.get_filesize()), f"{path}: the size of its arrays in bytes")
+        yield file
+
+
+@contextlib.contextmanager
+def writing_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Yield a new file, which takes the place of `path` once it is whole."""
+    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
         yield file
 
 

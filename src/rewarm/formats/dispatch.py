@@ -10,11 +10,9 @@ from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.content import Kind, mistaken, recognise
 from rewarm.files.paths import existing
 from rewarm.formats import folders, native, preprocessing
-from rewarm.formats.request import Request
+from rewarm.formats.request import BUILT_IN, Request
 from rewarm.model.model import ModelData
 from rewarm.model.weights import adopt, for_prediction, layers_of, listed
-
-BUILT_IN = "waifu2x:"
 
 _FAMILY_OF_KIND = {
     Kind.PROTOTXT: "caffe",

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from rewarm.errors import RewarmError
 
 Purpose = Literal["predict", "fine-tune", "resume", "test"]
+BUILT_IN = "waifu2x:"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Request:
     data: Path | None = None
     arrays: Mapping[str, tuple[int, ...]] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def trains(self) -> bool:
+        return self.purpose in ("fine-tune", "resume")
 
     def require_known_settings(self, *known: str) -> None:
         """`settings` are a family's own options. From the command line their values are JSON or text."""

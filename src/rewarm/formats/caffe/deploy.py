@@ -9,13 +9,7 @@ from rewarm.formats.caffe.definition import Definition
 from rewarm.formats.caffe.feeds import Feeder, declared_shapes, sample_top
 from rewarm.formats.caffe.layer import refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import (
-    active_layers,
-    feeding_layers,
-    merged_state,
-    with_borrowed_inputs,
-    without_scoring,
-)
+from rewarm.formats.caffe.selection import deployed_layers, feeding_layers, with_borrowed_inputs, without_scoring
 from rewarm.formats.caffe.text import render
 from rewarm.model.record import Shape
 
@@ -75,7 +69,7 @@ def with_joined_inputs(layers: list[Message]) -> list[Message]:
 def as_document(definition: Definition, layers: list[Message], crop_offsets: Mapping[Message, Shape]) -> str:
     """Return the source text if Caffe would make the same net of it, and otherwise spell `layers` out."""
     net = definition.prediction.net
-    as_written = active_layers(net, merged_state("TEST", net.state.changed(phase=None)))
+    as_written = deployed_layers(net)
     if definition.text and layers == as_written and not any(layer.blobs or layer in crop_offsets for layer in layers):
         return definition.text
     spelled = []

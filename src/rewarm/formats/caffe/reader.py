@@ -19,14 +19,13 @@ from rewarm.model.recipe import Progress
 
 def read(request: Request) -> ModelData:
     settings = Settings.of(request)
-    if request.purpose in ("fine-tune", "resume") and is_solver_state(request.definition):
+    if request.trains and is_solver_state(request.definition):
         raise ModelError(f"{request.definition} is a solver state. Pass the solver first, and this file as --resume.")
     definition = open_definition(request.definition, settings.state)
     predicting = prediction_layers(definition)
-    training = request.purpose in ("fine-tune", "resume")
-    if training and definition.solver is None:
+    if request.trains and definition.solver is None:
         raise ModelError(f"{definition.path} is a net, which does not say how to train. Pass the solver that names it.")
-    phases = [definition.training] * training + [*definition.tests] * (request.purpose != "predict")
+    phases = [definition.training] * request.trains + [*definition.tests] * (request.purpose != "predict")
     require_known([*predicting, *(layer for phase in phases for layer in phase.layers)], definition.training.file)
 
     state = None

@@ -56,6 +56,11 @@ def active_layers(net: Message, state: Message) -> list[Message]:
     ]
 
 
+def deployed_layers(net: Message) -> list[Message]:
+    """Return the layers that Caffe runs when it is given this net alone, to predict."""
+    return active_layers(net, merged_state("TEST", net.state.changed(phase=None)))
+
+
 def with_borrowed_inputs(net: Message, layers: list[Message]) -> list[Message]:
     """Add the data layers of other phases, where nothing else gives a blob, as in a net made only to train."""
     made: set[str] = set()

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from rewarm.errors import FormatError
-from rewarm.files.atomic import replacing, write_bytes
+from rewarm.files.atomic import write_bytes
 from rewarm.formats.caffe.binary import encode
 from rewarm.formats.caffe.documents import Documents, solver_of
 from rewarm.formats.caffe.layer import Slot
 from rewarm.formats.caffe.matching import history_order
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import active_layers, merged_state
+from rewarm.formats.caffe.selection import deployed_layers
 from rewarm.formats.caffe.solver import milestones
 from rewarm.formats.caffe.text import parse
 from rewarm.formats.caffe.upgrade import upgraded
@@ -64,7 +64,7 @@ def _net_with_blobs(blobs: Blobs, documents: Documents) -> Message:
     for label, arrays in blobs.items():
         waiting.setdefault((documents.holders[label].name, documents.holders[label].type), []).append(arrays)
     layers = []
-    for layer in active_layers(net, merged_state("TEST", net.state.changed(phase=None))):
+    for layer in deployed_layers(net):
         own = waiting.get((layer.name, layer.type))
         layers.append(layer.changed(include=None, exclude=None, blobs=own.pop(0) if own else None))
     only_to_train = [Message("Rule", phase="TRAIN")]
@@ -81,10 +81,10 @@ def _write_message(message: Message, path: Path) -> None:
 
 
 def _write_hdf5_weights(blobs: Blobs, documents: Documents, path: Path) -> None:
-    import h5py
+    from rewarm.files.hdf5 import writing_hdf5
 
     written: set[str] = set()
-    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with writing_hdf5(path) as file:
         data = file.create_group("data")
         for label, arrays in blobs.items():
             if not all(part.strip(".") for part in label.split("/")) or "\0" in label:
@@ -115,9 +115,9 @@ def _write_solver_state(model: ModelData, documents: Documents, path: Path) -> N
             Message("SolverState", iter=iteration, learned_net=str(weights), history=history, current_step=drops), path
         )
         return
-    import h5py
+    from rewarm.files.hdf5 import writing_hdf5
 
-    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with writing_hdf5(path) as file:
         file["iter"], file["current_step"] = np.array([iteration], np.int32), np.array([drops], np.int32)
         # Caffe reads it as a C string, so it needs room for the terminator.
         name = str(weights).encode()

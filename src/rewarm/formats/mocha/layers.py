@@ -134,9 +134,7 @@ def _pooled_along_channels(net: Network, layer: Layer, value: str, pool: Pool) -
     else:
         spread = Reshape((math.prod(shape[1:axis]), shape[axis], -1), axis=1)
         steps = (spread, pool, Reshape((*shape[1:axis], -1, *shape[axis + 1 :]), axis=1))
-    for op in steps:
-        value = net.apply(layer, op, value)
-    return value
+    return net.chain(layer, value, *steps)
 
 
 def _local_response_norm(net: Network, layer: Layer, value: str) -> str:

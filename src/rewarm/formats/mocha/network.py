@@ -85,6 +85,11 @@ class Network:
         self.builder.place = layer.place
         return self.builder.add(layer.name, op, inputs, (), parameters, layer.kind)[0]
 
+    def chain(self, layer: Layer, value: str, *ops: Op) -> str:
+        for op in ops:
+            value = self.apply(layer, op, value)
+        return value
+
     def read(self, blob: str, usual: Shape | None = None) -> str:
         """Return a blob's value. `usual` is the shape of a sample, should nothing else tell it."""
         if blob in self.awaited:

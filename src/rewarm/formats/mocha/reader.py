@@ -36,7 +36,7 @@ class Reader:
     def __init__(self, request: Request, script: Script) -> None:
         self.request = request
         self.script = script
-        self.training = request.purpose in ("fine-tune", "resume")
+        self.training = request.trains
         self.notes: list[str] = []
         self.stored = read_stored(request.weights) if request.weights else None
         nets = self.followed_nets()

@@ -47,9 +47,7 @@ class _Score:
             self.second = self.then(self.second, Reshape((-1, *wanted[1:])))
 
     def then(self, value: str, *ops: Op) -> str:
-        for op in ops:
-            value = self.net.apply(self.layer, op, value)
-        return value
+        return self.net.chain(self.layer, value, *ops)
 
     def of(self, op: Op, *values: str) -> str:
         return self.net.apply(self.layer, op, *values)

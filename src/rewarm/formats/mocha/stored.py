@@ -11,9 +11,8 @@ import numpy as np
 
 from rewarm import limits
 from rewarm.errors import FormatError, ModelError
-from rewarm.files.atomic import replacing
 from rewarm.files.content import Kind, require_kind
-from rewarm.files.hdf5 import open_weights, read_array
+from rewarm.files.hdf5 import open_weights, read_array, writing_hdf5
 from rewarm.model.model import ModelData
 
 LAYERS_DOCUMENT = "layers"  # JSON: for each layer's name, its kind and the key of each role
@@ -141,6 +140,6 @@ def write_parameters(model: ModelData, path: Path) -> None:
                 arrays[f"{name}{SEPARATOR}{role}"] = array.reshape(bias_shape) if role == "bias" else array
     if not arrays:
         raise ModelError(f"{path}: the model has no weights to write. Load or train some first.")
-    with replacing(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with writing_hdf5(path) as file:
         for name, array in arrays.items():
             file[name] = array

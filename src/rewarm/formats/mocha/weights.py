@@ -21,8 +21,8 @@ _MOMENTS = {"mean": "grad_1st_moment_est", "squares": "grad_2nd_moment_est"}
 
 def alike(first: Shape, second: Shape) -> bool:
     """Compare as Mocha does, without leading and trailing axes of size 1."""
-    trimmed = (np.trim_zeros([size - 1 for size in shape]) for shape in (first, second))
-    return bool(next(trimmed) == next(trimmed))
+    one, other = (np.trim_zeros([size - 1 for size in shape]) for shape in (first, second))
+    return bool(one == other)
 
 
 def with_weights(model: ModelData, shared: Shared, layers: Sequence[Layer], stored: Stored, lenient: bool) -> ModelData:

@@ -33,7 +33,8 @@ def declared_graph(weights: Weights, preferred_side: int | None) -> Graph:
     search = Search(weights)
     try:
         # A view that regroups the batch fits many wrong sizes too, so that reading comes last.
-        for search.keeps_batch in (True, False):
+        for keeps_batch in (True, False):
+            search.keeps_batch = keeps_batch
             for shape in recorded_shapes(weights.network):
                 if isinstance(found := search.attempt(shape), Graph):
                     return found

@@ -10,7 +10,7 @@ from rewarm.errors import FormatError, ModelError, TrainingError
 from rewarm.files.compression import read_bytes
 from rewarm.files.content import Kind, require_kind
 from rewarm.files.text import decode_text
-from rewarm.formats.request import Request
+from rewarm.formats.request import BUILT_IN, Request
 from rewarm.formats.torch7.architectures import ARCHITECTURES, built_in
 from rewarm.formats.torch7.input_shape import declared_graph, input_names
 from rewarm.formats.torch7.json_model import tree_from_json
@@ -33,7 +33,6 @@ from rewarm.model.tasks.base import Classification, PictureInput, Task
 from rewarm.model.tasks.upscaling import Upscaling, geometry_of
 
 FAMILY = "torch7"
-BUILT_IN = "waifu2x:"
 SKELETON, ENCODING = "skeleton", "encoding"
 UNIT_RANGE = PictureInput(scale=1 / 255)
 RESUME_NOTE = (
