@@ -52,9 +52,8 @@ class BoxAugmenter:
         insets = self.random.uniform(-source.jitter, source.jitter, 4)
         # A zoom below 1 only ever shrinks the picture.
         most = max(source.zoom, 1 / source.zoom)
-        insets += self.random.uniform((1 - most) / 2, (1 - 1 / most) / 2 if source.zoom > 1 else 0, 2).repeat(2)[
-            [0, 2, 1, 3]
-        ]
+        zoom_insets = self.random.uniform((1 - most) / 2, (1 - 1 / most) / 2 if source.zoom > 1 else 0, 2)
+        insets += np.tile(zoom_insets, 2)
         if source.letterbox:
             wider = image.width * self.height / (image.height * self.width)
             insets -= np.tile([max(1 / wider, 1) - 1, max(wider, 1) - 1], 2) / 2

@@ -36,10 +36,10 @@ class PatchMaker:
     def __init__(self, source: Pairs, entries: Sequence[Entry], seed: int) -> None:
         self.source, self.entries, self.seed = source, entries, seed
         self.region = max(source.region, smallest_side(source))
-        self.group = max(SHEET_BYTES // (9 * self.region**2), 1)
+        self.group_size = max(SHEET_BYTES // (9 * self.region**2), 1)
         self.per_pass = max(len(entries) * source.patches // source.batch, 1)
         # Room for a batch that straddles two groups.
-        self.sheet = functools.lru_cache(self.group + source.batch)(self.make_sheet)
+        self.sheet = functools.lru_cache(self.group_size + source.batch)(self.make_sheet)
         self.order = functools.lru_cache(4)(self.make_order)
 
     def pairs(self, number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +49,7 @@ class PatchMaker:
         found = []
         for row in range(source.batch):
             index = (place * source.batch + row) % (len(self.entries) * source.patches)
-            group, index = divmod(index, self.group * source.patches)
+            group, index = divmod(index, self.group_size * source.patches)
             picture, patch = divmod(int(self.order(sweep, group)[index]), source.patches)
             found.append(self.cut(self.sheet(sweep // source.passes, picture), patch))
         inputs, targets = (self.planes(np.stack(side)) for side in zip(*found, strict=True))
@@ -57,9 +57,8 @@ class PatchMaker:
 
     def make_order(self, sweep: int, group: int) -> np.ndarray:
         """Return picture * patches + patch for each place in a group."""
-        pictures = random_for(self.seed, ROUNDS, sweep).permutation(len(self.entries))[group * self.group :][
-            : self.group
-        ]
+        shuffled = random_for(self.seed, ROUNDS, sweep).permutation(len(self.entries))
+        pictures = shuffled[group * self.group_size : (group + 1) * self.group_size]
         items = pictures[:, None] * self.source.patches + np.arange(self.source.patches)
         return random_for(self.seed, GROUPS, sweep, group).permutation(items.ravel())
 

@@ -11,7 +11,7 @@ from rewarm.files.text import read_lines
 from rewarm.model.sources.base import Split
 
 _SPLIT_NAMES = {"train": ("train", "training"), "test": ("valid", "val", "validation", "test")}
-_LARGEST_NUMBER = 9  # digits
+_MOST_DIGITS = 9
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class PictureSet:
     def number(self, key: str) -> int | None:
         if key not in self.entries:
             return None
-        digits = re.match(rf"(\d{{1,{_LARGEST_NUMBER}}})\s*(#.*)?$", self.entries[key][0], re.ASCII)
+        digits = re.match(rf"(\d{{1,{_MOST_DIGITS}}})\s*(#.*)?$", self.entries[key][0], re.ASCII)
         if not digits:
             raise DataError(f"{self.place(key)}: {key} is {self.entries[key][0]!r}. Give a whole number.")
         return int(digits[1])
