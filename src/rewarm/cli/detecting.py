@@ -88,8 +88,10 @@ def require_all_read(unreadable: int) -> None:
 
 
 def _length(given: Input) -> int:
-    if not given.is_video or video.is_live(given.source):
-        return _ENDLESS if given.is_video else 1
+    if not given.is_video:
+        return 1
+    if video.is_live(given.source):
+        return _ENDLESS
     with contextlib.closing(video.Video(given.source)) as opened:
         return opened.length
 

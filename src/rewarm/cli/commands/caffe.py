@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from rewarm.cli.options import parse_settings
+from rewarm.cli.original_flags import register_unparsed
 from rewarm.errors import DeviceError, RewarmError
 
 if TYPE_CHECKING:
@@ -41,8 +42,7 @@ _FLAGS: Mapping[str, dict[str, Any]] = {
 
 
 def register(app: typer.Typer) -> None:
-    passing = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-    app.command("caffe", context_settings=passing)(caffe)
+    register_unparsed(app, caffe)
 
 
 def caffe(context: typer.Context) -> None:
@@ -70,8 +70,8 @@ def _require(flags: argparse.Namespace, *names: str) -> None:
 
 
 def _weights_and_settings(flags: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
-    whole = flags.weights and Path(flags.weights).exists()
-    first, *more = [flags.weights] if whole else (flags.weights or "").split(",")
+    is_one_file = flags.weights and Path(flags.weights).exists()
+    first, *more = [flags.weights] if is_one_file else (flags.weights or "").split(",")
     given = {"stage": flags.stage, "level": flags.level, "more_weights": more or None}
     return first or None, parse_settings(flags.set) | {key: value for key, value in given.items() if value is not None}
 

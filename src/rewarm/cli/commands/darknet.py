@@ -2,6 +2,7 @@
 
 import typer
 
+from rewarm.cli.original_flags import register_unparsed, wants_usage
 from rewarm.cli.output import show
 
 USAGE = """\
@@ -23,14 +24,12 @@ Every command takes -i N (a GPU, from 0), -nogpu, -device DEVICE and -engine ENG
 
 
 def register(app: typer.Typer) -> None:
-    # With -h as an option, every flag that holds the letter would be taken for a cluster that asks for help.
-    passing = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-    app.command(context_settings=passing)(darknet)
+    register_unparsed(app, darknet)
 
 
 def darknet(context: typer.Context) -> None:
     """Detect, classify, train and score, with the arguments of the darknet program."""
-    if not context.args or {"-h", "-help", "--help"}.intersection(context.args):
+    if wants_usage(context.args):
         return show(USAGE)
     from rewarm.cli.darknet.commands import dispatch
 

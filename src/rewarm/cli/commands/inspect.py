@@ -1,12 +1,15 @@
 """`rewarm inspect`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from rewarm.cli import options
 from rewarm.cli.output import plain, show, show_json, show_table
+
+if TYPE_CHECKING:
+    from rewarm.training.forecast import Forecast
 
 
 def register(app: typer.Typer) -> None:
@@ -37,22 +40,20 @@ def inspect(
         else None
     )
     if json:
-        return show_json(plain(description) | ({"memory": planned} if planned else {}))
+        show_json(plain(description) | ({"memory": planned} if planned else {}))
+        return
     show(description)
     if planned:
-        from rewarm.report.units import size_text
+        _show_memory(planned)
 
-        show(f"\nMemory on {planned.placement}")
-        show_table(("phase", "needs"), [(phase, size_text(size)) for phase, size in planned.phases.items()])
-        show(
-            "\n".join(
-                [
-                    f"Phases share their memory, so the whole needs {size_text(max(planned.phases.values()))}.",
-                    *planned.notes,
-                ]
-            )
-        )
-    return None
+
+def _show_memory(planned: "Forecast") -> None:
+    from rewarm.report.units import size_text
+
+    show(f"\nMemory on {planned.placement}")
+    show_table(("phase", "needs"), [(phase, size_text(size)) for phase, size in planned.phases.items()])
+    whole = f"Phases share their memory, so the whole needs {size_text(max(planned.phases.values()))}."
+    show("\n".join([whole, *planned.notes]))
 
 
 def _plan(
@@ -63,7 +64,7 @@ def _plan(
     device: str,
     engine: str | None,
     limit: str | None,
-) -> Any:
+) -> "Forecast":
     from rewarm.api.model import load
     from rewarm.api.training import read_with_data
     from rewarm.errors import RewarmError

@@ -59,10 +59,12 @@ def profile(
     with contextlib.closing(open_display(sys.stderr)) as display:
         measured = [measure(task, site, functools.partial(display.progress, "Compiling kernels")) for site in sites]
     profiles = [each for each, _ in measured]
-    if compare is None:
-        show_json(_fields(profiles[0])) if json else show(profiles[0])
-    else:
+    if compare is not None:
         _show_comparison(profiles, [largest_difference(measured[0][1], each) for _, each in measured[1:]], json)
+    elif json:
+        show_json(_fields(profiles[0]))
+    else:
+        show(profiles[0])
     if trace:
         write_trace(trace, profiles)
         say(f"The trace is in {trace}. Open it in Perfetto.")

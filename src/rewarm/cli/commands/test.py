@@ -12,6 +12,7 @@ from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import FormatError, RewarmError
 
 _COLUMNS = 8
+_CURVE = "scores.svg"
 
 
 def register(app: typer.Typer) -> None:
@@ -47,27 +48,31 @@ def test(
         raise RewarmError(f"--follow needs a folder, and {folder} is a file. Pass the run's folder.")
     if not (follow or folder.is_dir()):
         metrics = evaluate(definition, weights, data=data, settings=given, **how)
-        return (
+        if json:
             show_json(metrics)
-            if json
-            else show_table(("metric", "value"), [(name, _text(each)) for name, each in metrics.items()])
-        )
+        else:
+            show_table(("metric", "value"), [(name, _text(each)) for name, each in metrics.items()])
+        return
 
     if not folder.exists():
         say(f"{folder} does not exist yet. Waiting for a run to make it; Ctrl-C stops.")
     rows = []
     for path, step, metrics in _scores(definition if weights else None, folder, follow, data, given, how):
         rows.append({"snapshot": path.name, "step": step, "metrics": metrics})
-        if follow:
-            show_json(rows[-1]) if json else show(
-                f"{path.name}: " + ", ".join(f"{name} {_text(each)}" for name, each in metrics.items())
-            )
+        if follow and json:
+            show_json(rows[-1])
+        elif follow:
+            show(f"{path.name}: " + ", ".join(f"{name} {_text(each)}" for name, each in metrics.items()))
         _write_curve(folder, rows)
     if not rows:
         raise FormatError(f"{folder} holds no snapshot that could be scored. Pass the folder that the run announced.")
     if not follow:
-        show_json(rows) if json else _show_rows(rows)
-    return say(f"The curve is in {folder / 'scores.svg'}") if (folder / "scores.svg").exists() else None
+        if json:
+            show_json(rows)
+        else:
+            _show_rows(rows)
+    if (folder / _CURVE).exists():
+        say(f"The curve is in {folder / _CURVE}")
 
 
 def _scores(
@@ -109,7 +114,7 @@ def _write_curve(folder: Path, rows: list[dict[str, Any]]) -> None:
     points = [(row["step"], _numbers(row["metrics"])) for row in rows if row["step"] is not None]
     if points:
         with contextlib.suppress(FormatError, OSError):  # a read-only folder can still be scored
-            write_scores(folder / "scores.svg", points)
+            write_scores(folder / _CURVE, points)
 
 
 def _show_rows(rows: list[dict[str, Any]]) -> None:

@@ -2,6 +2,7 @@
 
 import typer
 
+from rewarm.cli.original_flags import register_unparsed, wants_usage
 from rewarm.cli.output import show
 
 USAGE = """\
@@ -18,15 +19,13 @@ The settings are train.lua's, such as -crop_size, -batch_size, -patches and -lea
 
 
 def register(app: typer.Typer) -> None:
-    # With -h as an option, every flag that holds the letter would be taken for a cluster that asks for help.
-    passing = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
-    app.command(context_settings=passing)(waifu2x)
+    register_unparsed(app, waifu2x)
 
 
 def waifu2x(context: typer.Context) -> None:
     """Convert pictures or train, with the flags of waifu2x.lua and train.lua."""
     arguments = context.args
-    if not arguments or {"-h", "-help", "--help"}.intersection(arguments):
+    if wants_usage(arguments):
         show(USAGE)
     elif arguments[0] == "train":
         from rewarm.cli.waifu2x.training import train

@@ -1,10 +1,10 @@
 """Darknet's arguments: words in order, and flags anywhere among them."""
 
-import difflib
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from rewarm.cli.original_flags import is_whole, suggestion, value_of
 from rewarm.errors import DeviceError, RewarmError, warn
 
 _SWITCHES = "clear dont_show ext_output letter_box map nogpu save_labels show show_imgs topk"
@@ -26,15 +26,11 @@ class Arguments:
                 self.words.append(word)
             elif name in switches:
                 self.flags[name] = ""
-            elif name not in valued:
-                near = "".join(
-                    f"Did you mean -{each}? " for each in difflib.get_close_matches(name, switches + valued, 1)
-                )
-                raise RewarmError(f"rewarm darknet does not implement the flag {word}. {near}{HELP}")
-            elif (value := next(remaining, None)) is None:
-                raise RewarmError(f"The flag {word} has no value. Write it as `{word} VALUE`.")
+            elif name in valued:
+                self.flags[name] = value_of(word, remaining)
             else:
-                self.flags[name] = value
+                near = suggestion(name, switches + valued)
+                raise RewarmError(f"rewarm darknet does not implement the flag {word}. {near}{HELP}")
 
     def __contains__(self, flag: str) -> bool:
         return flag in self.flags
@@ -98,6 +94,6 @@ class Arguments:
 
 
 def whole(text: str, what: str, least: int) -> int:
-    if not text.isdecimal() or len(text) > 9 or int(text) < least:
+    if not is_whole(text) or int(text) < least:
         raise RewarmError(f"{what} is {text!r}. Give a whole number from {least}.")
     return int(text)

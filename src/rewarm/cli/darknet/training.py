@@ -51,7 +51,7 @@ def train(arguments: Arguments) -> None:
     arguments.expect("DATA CFG [WEIGHTS]", "map topk clear seed")
     model, options = _starting_point(arguments)
     files = WeightsFiles(model)
-    if not files.stage.tests and ("map" in arguments or "topk" in arguments):
+    if not files.stage.tests and _asks_for_tests(arguments):
         raise TrainingError(
             f"{arguments.path(0)} has no `valid` list that exists, so there is nothing to score. Add one."
         )
@@ -69,14 +69,18 @@ def train(arguments: Arguments) -> None:
     say(f"The final weights are in {files.write(outcome.model, 'final')}")
 
 
+def _asks_for_tests(arguments: Arguments) -> bool:
+    return "map" in arguments or "topk" in arguments
+
+
 def _starting_point(arguments: Arguments) -> tuple[ModelData, RunOptions]:
     """As in Darknet, whole weights go on from their count of samples unless -clear is given."""
     definition, weights = arguments.path(1), arguments.path(2) if arguments.words[2:] else None
-    tested = "map" in arguments or "topk" in arguments
-    given: dict[str, Any] = {"data": arguments.path(0), "settings": {} if tested else {"test_every": 0}}
+    settings = {} if _asks_for_tests(arguments) else {"test_every": 0}
+    given: dict[str, Any] = {"data": arguments.path(0), "settings": settings}
     model, options = prepare_training(definition, weights=weights, **given)
-    whole = not model.unmatched and model.weights.keys() >= model.graph.parameters.keys()
-    if weights and whole and "clear" not in arguments:
+    has_every_weight = not model.unmatched and model.weights.keys() >= model.graph.parameters.keys()
+    if weights and has_every_weight and "clear" not in arguments:
         resumed, resuming = prepare_training(definition, resume=weights, **given)
         step, steps = resumed.progress.step if resumed.progress else 0, recipe_of(model).stages[0].steps
         if step and step >= steps:

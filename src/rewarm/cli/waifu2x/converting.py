@@ -60,11 +60,9 @@ def models_for(flags: Flags, method: str, folder: Path) -> tuple[list[Wanted], W
     scale = flags.whole("scale", 2, range(2 if "scale" in method else 1, 9))
     if method == "user":
         return [(flags.get("name", "user"), scale)], None
-    denoiser, scaler, both = (
-        (model_name(level, 1), 1),
-        (model_name(None, scale), scale),
-        (model_name(level, scale), scale),
-    )
+    denoiser = (model_name(level, 1), 1)
+    scaler = (model_name(None, scale), scale)
+    both = (model_name(level, scale), scale)
     if method != "noise_scale":
         return [denoiser if method == "noise" else scaler], None
     if not model_in(folder, both[0]):

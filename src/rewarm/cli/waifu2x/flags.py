@@ -1,8 +1,8 @@
 """Read `-name value` pairs, as Torch's CmdLine does."""
 
-import difflib
 from collections.abc import Collection, Sequence
 
+from rewarm.cli.original_flags import is_whole, suggestion, value_of
 from rewarm.errors import RewarmError
 
 PLACEMENT = ("gpu", "device", "engine")
@@ -19,12 +19,9 @@ class Flags(dict[str, str]):
         for word in words:
             name = word.lstrip("-")
             if name == word or name not in known:
-                near = "".join(f"Did you mean -{each}? " for each in difflib.get_close_matches(name, known, 1))
+                near = suggestion(name, known)
                 raise RewarmError(f"waifu2x has no flag {word!r} here. {near}See `rewarm waifu2x -h`.")
-            value = next(words, None)
-            if value is None:
-                raise RewarmError(f"The flag {word} has no value. Write it as `{word} VALUE`.")
-            self[name] = value
+            self[name] = value_of(word, words)
 
     def choice(self, name: str, default: str, choices: Sequence[str]) -> str:
         value = self.get(name) or default
@@ -34,7 +31,7 @@ class Flags(dict[str, str]):
 
     def whole(self, name: str, default: int, choices: Sequence[int] = ()) -> int:
         text = self.get(name, str(default)).removesuffix(".0")
-        if not text.isdecimal() or len(text) > 9 or (choices and int(text) not in choices):
+        if not is_whole(text) or (choices and int(text) not in choices):
             wanted = f"one of {', '.join(map(str, choices))}" if choices else "a whole number"
             raise RewarmError(f"-{name} is {text!r}. Give {wanted}.")
         return int(text)
