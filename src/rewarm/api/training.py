@@ -25,6 +25,7 @@ from rewarm.report.console import console
 from rewarm.training.bench import Bench, tests_of
 from rewarm.training.budget import parse_size
 from rewarm.training.evaluation import merged
+from rewarm.training.folder import home_of
 from rewarm.training.options import RunOptions
 from rewarm.training.run import run_training
 from rewarm.training.substitution import with_arrays, with_data
@@ -120,10 +121,9 @@ def prepare_training(
     if not resumed:
         model = replace(model, progress=None, slots={})
 
-    home = resumed and (resumed if resumed.is_dir() else resumed.parent)
     if out is not None:
         folder = as_path(out)
-    elif home and (home / folders.LOG).exists():
+    elif resumed and (home := home_of(resumed)):
         folder = home
     elif model.recipe and model.recipe.folder:
         folder = Path(model.recipe.folder)

@@ -108,6 +108,11 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             warn(f"X reaches {reach:g}, but the units of a deep belief network expect 0..1. Scale it first.")
         return checked
 
+    def _pre_train(self, X: Any, out: PathLike | None, resume: PathLike | None) -> Self:
+        samples = self._samples(X)
+        network = self._blank(samples.shape[1])
+        return self._train(network, graphs.pre_training(network, samples.shape[0]), {graphs.DATA: samples}, out, resume)
+
     def _train(
         self,
         network: Network,

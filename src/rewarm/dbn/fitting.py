@@ -9,13 +9,14 @@ from typing import Any
 from rewarm.engines.device import Placement
 from rewarm.errors import TrainingError
 from rewarm.files.paths import PathLike, existing
-from rewarm.formats import dispatch, folders
+from rewarm.formats import dispatch
 from rewarm.formats.dbn import graphs, network_of
 from rewarm.formats.dbn.network import REGRESSOR, Network
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
 from rewarm.report.events import Event
+from rewarm.training.folder import home_of
 from rewarm.training.options import RunOptions
 from rewarm.training.run import run_training
 
@@ -33,8 +34,7 @@ def fit(
 ) -> tuple[Network, Placement]:
     folder, start = None if out is None else Path(out), None if resume is None else existing(resume)
     if start and not folder:
-        home = start if start.is_dir() else start.parent
-        folder = home if (home / folders.LOG).exists() else None
+        folder = home_of(start)
     if folder:
         stages = tuple(replace(each, snapshot_every=math.ceil(each.steps / _SNAPSHOTS_PER_STAGE)) for each in stages)
     model = graphs.model_of(network, stages)

@@ -71,9 +71,7 @@ class _FineTuned(Estimator):
 
     def pre_train(self, X: Any, *, out: PathLike | None = None, resume: PathLike | None = None) -> Self:
         """Train the hidden layers alone. `fit(..., pre_train=False)` goes on from them."""
-        samples = self._samples(X)
-        network = self._blank(samples.shape[1])
-        return self._train(network, graphs.pre_training(network, samples.shape[0]), {graphs.DATA: samples}, out, resume)
+        return self._pre_train(X, out, resume)
 
     def fit(
         self,

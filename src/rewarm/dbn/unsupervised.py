@@ -9,16 +9,13 @@ import numpy as np
 from rewarm.dbn.estimator import Estimator, alias
 from rewarm.errors import ModelError
 from rewarm.files.paths import PathLike
-from rewarm.formats.dbn import graphs
 from rewarm.formats.dbn.network import DEFAULTS, RBM, UNSUPERVISED, Network, hidden_keys
 
 
 class _PreTrained(Estimator):
     def fit(self, X: Any, y: Any = None, *, out: PathLike | None = None, resume: PathLike | None = None) -> Self:
         """Train by contrastive divergence. `out` is a folder for snapshots, and `resume` one to go on from."""
-        samples = self._samples(X)
-        network = self._blank(samples.shape[1])
-        return self._train(network, graphs.pre_training(network, samples.shape[0]), {graphs.DATA: samples}, out, resume)
+        return self._pre_train(X, out, resume)
 
 
 class BinaryRBM(_PreTrained):

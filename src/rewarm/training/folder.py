@@ -23,6 +23,12 @@ def total_step(model: ModelData) -> int:
     return sum(stage.steps for stage in model.recipe.stages[: model.progress.stage]) + model.progress.step
 
 
+def home_of(resumed: Path) -> Path | None:
+    """Return the run folder that `resumed` is, or lies in, if there is one."""
+    folder = resumed if resumed.is_dir() else resumed.parent
+    return folder if (folder / folders.LOG).exists() else None
+
+
 def is_live(path: Path) -> bool:
     if not (path / _LOCK).exists():
         return False

@@ -4,7 +4,7 @@ import contextlib
 import secrets
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -192,7 +192,7 @@ class Run:
                 keeper.save()
         return True
 
-    def prepare(self, phases: Phases, slots: Any, last: int) -> None:
+    def prepare(self, phases: Phases, slots: Mapping[str, np.ndarray], last: int) -> None:
         keeper, stepper = self.keeper, phases.stepper
         keeper.testers, keeper.bench = phases.testers, phases.bench
         stage, step = keeper.stage, keeper.progress.step

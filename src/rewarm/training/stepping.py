@@ -71,7 +71,10 @@ class Stepper:
         self.depth = DEPTH if roomy and not self.resident else 0
         self.data_bytes = batches_in_flight(largest, self.depth) * self.stage.parts if self.on_host else 0
         self.reserved = state_bytes + other_state + self.data_bytes
-        self.plans = [self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants]
+        self.plans = self.fitted_plans()
+
+    def fitted_plans(self) -> list[StepPlan]:
+        return [self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants]
 
     @property
     def largest(self) -> StepPlan:
@@ -138,9 +141,7 @@ class Stepper:
                 pass  # leaving the handler first frees what the traceback holds
             self.planner = replace(self.planner, need=self.workspace.need)
             self.limit = self.reserved + int(max(map(self.workspace.need, self.largest.jobs)) * _AFTER_FAILURE)
-            self.plans = [
-                self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants
-            ]
+            self.plans = self.fitted_plans()
             warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
 
     def add_outputs(self, outputs: dict[str, np.ndarray], piece: Piece, fetched: Arrays) -> None:
