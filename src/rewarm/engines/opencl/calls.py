@@ -3,17 +3,15 @@
 import math
 
 from rewarm.engines.opencl.generated import Dispatch, epilogue_of
-from rewarm.engines.opencl.kernels import routines
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
+from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, ProductProblem, Target
+from rewarm.engines.opencl.kernels.routines import Kind, Problem, key_of, routine_of
 from rewarm.plan.arrays import Array
 from rewarm.plan.nodes import Convolution, Geometry
 from rewarm.plan.steps import Call
 
-Problem = ConvolutionProblem | ProductProblem
-
 _FLOPS_PER_MICROSECOND = 50_000
 _FEWEST_TERMS = 24  # with fewer, memory sets the pace
-_KINDS: dict[str, routines.Kind] = {"y": "forward", "dx": "input_gradient", "dw": "weight_gradient"}
+_KINDS: dict[str, Kind] = {"y": "forward", "dx": "input_gradient", "dw": "weight_gradient"}
 _NAMES = {
     "forward": ("x", "w", "y"),
     "input_gradient": ("dy", "w", "dx"),
@@ -29,7 +27,7 @@ def convolution_problem(geometry: Geometry, fixed_weights: bool) -> ConvolutionP
     return ConvolutionProblem(x[0], x[1], y[1], *extents, *settings, geometry.groups, fixed_weights)
 
 
-def problem_of(call: Call) -> tuple[routines.Kind, Problem]:
+def problem_of(call: Call) -> tuple[Kind, Problem]:
     node = call.routine
     if isinstance(node, Convolution):
         return _KINDS[node.result], convolution_problem(node.geometry, call.fixed_weights and node.result != "dw")
@@ -38,15 +36,6 @@ def problem_of(call: Call) -> tuple[routines.Kind, Problem]:
     return "product", ProductProblem(
         batch, rows, columns, node.depth, (a[0], a[1], a[2]), (b[0], b[1], b[2]), call.fixed_weights
     )
-
-
-def routine_of(kind: routines.Kind, problem: Problem, epilogue: Epilogue, target: Target) -> Routine:
-    if isinstance(problem, ProductProblem):
-        return routines.product(problem, epilogue, target)
-    if kind == "weight_gradient":
-        return routines.convolution_weight_gradient(problem, target)
-    make = routines.convolution if kind == "forward" else routines.convolution_input_gradient
-    return make(problem, epilogue, target)
 
 
 def _flops(problem: Problem) -> int:
@@ -76,7 +65,7 @@ def dispatches_of(call: Call, target: Target) -> list[Dispatch]:
             call.phase,
             _flops(problem) / _FLOPS_PER_MICROSECOND / len(routine.launches),
             launch.numbers,
-            routines.key_of(kind, problem, target),
+            key_of(kind, problem, target),
         )
         for launch in routine.launches
     ]

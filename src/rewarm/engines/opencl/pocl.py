@@ -9,16 +9,13 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from rewarm.engines.devices import cores
 from rewarm.files import cache
 
 _THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # before version 4, and since
 _OURS = "REWARM_POCL_SETTINGS"  # names what a parent process chose, which its children choose anew
 _PREFIX = "rewarm-pocl-"
 _ABANDONED_AFTER = 30 * 24 * 3600
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def thread_settings(given: Mapping[str, str], usable: int, present: int) -> dict[str, str]:
@@ -42,9 +39,7 @@ def configure() -> None:
         if os.environ.get(name) == value:
             del os.environ[name]
     # Work-group sizes are part of our kernels already, and a specialised copy would double the compile time.
-    settings = {"POCL_WORK_GROUP_SPECIALIZATION": "0"} | thread_settings(
-        os.environ, _usable_cores(), os.cpu_count() or 1
-    )
+    settings = {"POCL_WORK_GROUP_SPECIALIZATION": "0"} | thread_settings(os.environ, cores(), os.cpu_count() or 1)
     if os.environ.get("REWARM_OPENCL_KERNELS") == "gpu":
         settings["POCL_WORK_GROUP_METHOD"] = "loops"  # vectorising across a work-group doubles the compile time
     if "POCL_CACHE_DIR" not in os.environ:

@@ -16,14 +16,15 @@ from rewarm.engines.opencl.kernels.contract import (
 from rewarm.engines.opencl.kernels.geometry import Walk
 
 Kind = Literal["forward", "input_gradient", "weight_gradient", "product"]
+Problem = ConvolutionProblem | ProductProblem
 
 
-def key_of(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> str:
+def key_of(kind: Kind, problem: Problem, target: Target) -> str:
     """What `Target.tiles` files a problem's settings under."""
     return f"{target.family}-{kind}-{hashlib.sha256(repr(problem).encode()).hexdigest()[:16]}"
 
 
-def _settings(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> Settings:
+def _settings(kind: Kind, problem: Problem, target: Target) -> Settings:
     return target.tiles.get(key_of(kind, problem, target), {})
 
 
@@ -60,3 +61,12 @@ def convolution_weight_gradient(problem: ConvolutionProblem, target: Target) -> 
 def product(problem: ProductProblem, epilogue: Epilogue, target: Target) -> Routine:
     family = gpu if target.family == "gpu" else cpu_direct
     return family.product(problem, epilogue, target, _settings("product", problem, target))
+
+
+def routine_of(kind: Kind, problem: Problem, epilogue: Epilogue, target: Target) -> Routine:
+    if isinstance(problem, ProductProblem):
+        return product(problem, epilogue, target)
+    if kind == "weight_gradient":
+        return convolution_weight_gradient(problem, target)
+    make = convolution if kind == "forward" else convolution_input_gradient
+    return make(problem, epilogue, target)

@@ -2,16 +2,8 @@
 
 from dataclasses import replace
 
-from rewarm.engines.opencl.kernels import routines
-from rewarm.engines.opencl.kernels.contract import (
-    ConvolutionProblem,
-    Epilogue,
-    ProductProblem,
-    Routine,
-    Settings,
-    Target,
-)
-from rewarm.engines.opencl.kernels.routines import Kind
+from rewarm.engines.opencl.kernels.contract import Epilogue, Settings, Target
+from rewarm.engines.opencl.kernels.routines import Kind, Problem, key_of, routine_of
 
 _GPU: tuple[Settings, ...] = (
     *({"threads": threads, "each": each} for threads in (64, 256) for each in (2, 4, 8)),
@@ -31,19 +23,11 @@ _CPU: tuple[Settings, ...] = (
 )
 
 
-def _routine(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> Routine:
-    if isinstance(problem, ProductProblem):
-        return routines.product(problem, Epilogue(), target)
-    if kind == "weight_gradient":
-        return routines.convolution_weight_gradient(problem, target)
-    build = routines.convolution if kind == "forward" else routines.convolution_input_gradient
-    return build(problem, Epilogue(), target)
-
-
-def candidates(kind: Kind, problem: ConvolutionProblem | ProductProblem, target: Target) -> tuple[str, list[Settings]]:
+def candidates(kind: Kind, problem: Problem, target: Target) -> tuple[str, list[Settings]]:
     """The problem's key, and settings that each give different kernels. The first, `{}`, is the default."""
-    key = routines.key_of(kind, problem, target)
+    key = key_of(kind, problem, target)
     distinct: dict[object, Settings] = {}
     for settings in ({}, *(_GPU if target.family == "gpu" else _CPU)):
-        distinct.setdefault(_routine(kind, problem, replace(target, tiles={key: settings})).launches, settings)
+        routine = routine_of(kind, problem, Epilogue(), replace(target, tiles={key: settings}))
+        distinct.setdefault(routine.launches, settings)
     return key, list(distinct.values())
