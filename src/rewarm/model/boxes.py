@@ -9,7 +9,6 @@ from rewarm.model.record import Shape
 from rewarm.model.tasks.grid import GridDetections, GridHead
 
 _BLOCK = 192  # boxes compared all with all; beyond that the square costs more than the calls it saves
-_LARGEST_EXPONENT = 30
 
 
 class Found(NamedTuple):
@@ -51,8 +50,7 @@ def _decode_head(head: GridHead, output: np.ndarray, size: Shape, threshold: flo
     anchor, row, column = (grid[:, 4] > threshold).nonzero()
     entries = grid[anchor, :, row, column]
     scores = entries[:, 5:] * entries[:, 4:5]
-    sizes = entries[:, 2:4]
-    growth = 4 * sizes * sizes if head.sizes == "squared" else np.exp(np.minimum(sizes, _LARGEST_EXPONENT))
+    growth = head.growth(entries[:, 2:4])
     halves = growth * (np.array(head.anchors) / head.anchor_basis(output.shape, size) / 2)[anchor]
     centres = (entries[:, :2] + np.stack([column, row], 1)) / (width, height)
     entry, classes = (scores > threshold).nonzero()

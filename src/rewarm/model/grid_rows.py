@@ -5,8 +5,6 @@ import numpy as np
 from rewarm.model.record import Shape
 from rewarm.model.tasks.grid import GridHead
 
-_LARGEST_EXPONENT = 30
-
 
 def grid_rows(head: GridHead, output: np.ndarray, size: Shape) -> np.ndarray:
     """Return N x entries x (x, y, w, h, objectness, *class scores), by row, column and anchor.
@@ -17,8 +15,7 @@ def grid_rows(head: GridHead, output: np.ndarray, size: Shape) -> np.ndarray:
     rows = output.reshape(count, len(head.anchors), -1, height, width).transpose(0, 3, 4, 1, 2).copy()
     rows[..., 0] = (rows[..., 0] + np.arange(width, dtype=np.float32)[:, None]) / width
     rows[..., 1] = (rows[..., 1] + np.arange(height, dtype=np.float32)[:, None, None]) / height
-    sizes = rows[..., 2:4]
-    growth = 4 * sizes * sizes if head.sizes == "squared" else np.exp(np.minimum(sizes, _LARGEST_EXPONENT))
+    growth = head.growth(rows[..., 2:4])
     rows[..., 2:4] = (
         growth * np.array(head.anchors, np.float32) / np.array(head.anchor_basis(output.shape, size), np.float32)
     )

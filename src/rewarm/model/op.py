@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -26,6 +26,11 @@ def axis_of(axis: int, shape: Shape) -> int:
     """Resolve an axis that may count from the end."""
     require(-len(shape) <= axis < len(shape), f"axis {axis} does not exist in the shape {shape}")
     return axis % len(shape)
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    axis = axis_of(axis, shape)
+    return (*shape[:axis], size, *shape[axis + 1 :])
 
 
 class Op:
@@ -59,13 +64,20 @@ class PerSampleOp(Op):
         return "apart"
 
 
+class AlongAxis(Op):
+    """An op that keeps the samples apart unless `axis` is theirs."""
+
+    axis: int
+
+    def samples(self, inputs: Shapes) -> SampleRule:
+        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"
+
+
 class PointwiseOp(PerSampleOp):
     """An op with one output of its first input's shape."""
 
-    arity: ClassVar[int] = 1
-
     def infer(self, inputs: Shapes) -> Shapes:
-        require(len(inputs) == self.arity, f"it takes {self.arity} input(s), not {len(inputs)}")
+        require(len(inputs) == 1, f"it takes 1 input(s), not {len(inputs)}")
         return [inputs[0]]
 
 

@@ -8,7 +8,7 @@ from rewarm.model.sources.base import Source
 
 
 class Scoring:
-    """How a test's outputs become numbers. `rewarm.train.scores` has one scorer for each kind."""
+    """How a test's outputs become numbers. `rewarm.training.scores` has one scorer for each kind."""
 
 
 @record("mean_outputs")

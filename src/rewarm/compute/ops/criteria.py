@@ -6,21 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from rewarm.compute.ops.losses import by_class
+from rewarm.compute.ops.losses import by_class, divided_sum, stated
 from rewarm.compute.ops.selection import positions
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.criteria import ContrastiveLoss, GainLoss, OneAgainstAllLoss, SigmoidLoss, SmoothL1Loss
-
-
-def _divided(op: GainLoss | SigmoidLoss, terms: Tensor, valid: Tensor) -> Tensor:
-    if op.divisor == "valid" and op.ignore is not None:
-        return terms.sum() / valid.float().sum().clamp(min=1)
-    return terms.sum() / {"batch": terms.shape[0], "one": 1}.get(op.divisor, valid.numel())
-
-
-def _stated(value: Tensor, gradient_of: Tensor) -> Tensor:
-    """Return `value`, with the gradient of another expression."""
-    return value.detach() + (gradient_of - gradient_of.detach())
 
 
 @computes(GainLoss)
@@ -28,21 +17,21 @@ def gain_loss(op: GainLoss, call: Call) -> Tensor:
     scores, labels, valid, classes = by_class(op, call)
     if op.logits:
         exact = scores.log_softmax(1)
-        logarithms = _stated(exact.clamp(min=math.log(op.floor)), exact)
+        logarithms = stated(exact.clamp(min=math.log(op.floor)), exact)
     else:
-        logarithms = _stated(scores.clamp(min=op.floor), scores).log()
+        logarithms = stated(scores.clamp(min=op.floor), scores).log()
     gains = ((classes == labels) & valid).float()
     if len(call.inputs) > 2:
         matrix = call.inputs[2].detach().reshape(scores.shape[1], -1)
         gains = (gains.transpose(1, 2) @ matrix).transpose(1, 2)
-    return _divided(op, -gains * logarithms, valid)
+    return divided_sum(op.divisor, op.ignore, -gains * logarithms, valid)
 
 
 @computes(SigmoidLoss)
 def sigmoid_loss(op: SigmoidLoss, call: Call) -> Tensor:
     scores, targets = call.x, call.inputs[1].detach().reshape(call.x.shape)
     valid = torch.ones_like(targets, dtype=torch.bool) if op.ignore is None else targets.trunc() != op.ignore
-    return _divided(op, torch.where(valid, F.softplus(scores) - scores * targets, 0.0), valid)
+    return divided_sum(op.divisor, op.ignore, torch.where(valid, F.softplus(scores) - scores * targets, 0.0), valid)
 
 
 @computes(OneAgainstAllLoss)
@@ -62,7 +51,7 @@ def contrastive_loss(op: ContrastiveLoss, call: Call) -> Tensor:
     else:
         distance = squares.detach().sqrt()
         shortfall = (op.margin - distance).relu()
-        apart = _stated(shortfall * shortfall, squares * (-shortfall / (distance + 1e-4)))
+        apart = stated(shortfall * shortfall, squares * (-shortfall / (distance + 1e-4)))
     return torch.where(similar.detach().trunc() != 0, squares, apart).sum() / (2 * first.shape[0])
 
 

@@ -2,16 +2,15 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.fitting import AdaptivePool, CentredConcat
 
 
 @computes(CentredConcat)
 def centred_concat(op: CentredConcat, call: Call) -> Tensor:
-    amounts = [[amount for pair in reversed(padding) for amount in pair] for padding in op.paddings(call.shapes)]
-    parts = [functional.pad(x, pad) if any(pad) else x for x, pad in zip(call.inputs, amounts, strict=True)]
+    parts = [padded(x, amounts) for x, amounts in zip(call.inputs, op.paddings(call.shapes), strict=True)]
     return torch.cat(parts, op.axis)
 
 

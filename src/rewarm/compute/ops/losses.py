@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.losses import Accuracy, LabelledOp, SoftmaxLoss, SquaredError
+from rewarm.model.ops.losses import Accuracy, Divisor, LabelledOp, SoftmaxLoss, SquaredError
 
 
 def by_class(op: LabelledOp, call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -19,16 +19,25 @@ def by_class(op: LabelledOp, call: Call) -> tuple[Tensor, Tensor, Tensor, Tensor
     return scores, labels, valid, torch.arange(scores.shape[1], device=scores.device).float().reshape(1, -1, 1)
 
 
+def divided_sum(divisor: Divisor, ignore: int | None, terms: Tensor, valid: Tensor) -> Tensor:
+    if divisor == "valid" and ignore is not None:
+        return terms.sum() / valid.float().sum().clamp(min=1)
+    return terms.sum() / {"batch": terms.shape[0], "one": 1}.get(divisor, valid.numel())
+
+
+def stated(value: Tensor, gradient_of: Tensor) -> Tensor:
+    """Return `value`, with the gradient of another expression."""
+    return value.detach() + (gradient_of - gradient_of.detach())
+
+
 @computes(SoftmaxLoss)
 def softmax_loss(op: SoftmaxLoss, call: Call) -> Tensor:
     scores, labels, valid, classes = by_class(op, call)
     terms = -torch.where((classes == labels) & valid, scores.log_softmax(1), 0.0).sum(1)
     if op.floor:
         # The cap changes the value alone, and lets NaN and infinity through for the run to notice.
-        terms = terms.detach().clamp(max=-math.log(op.floor)) + (terms - terms.detach())
-    if op.divisor == "valid" and op.ignore is not None:
-        return terms.sum() / valid.float().sum().clamp(min=1)
-    return terms.sum() / {"batch": scores.shape[0], "one": 1}.get(op.divisor, labels.numel())
+        terms = stated(terms.detach().clamp(max=-math.log(op.floor)), terms)
+    return divided_sum(op.divisor, op.ignore, terms, valid)
 
 
 @computes(Accuracy)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from rewarm.formats.onnx.tensors import Tensor
-from rewarm.model.tasks.grid import GridDetections, GridHead
+from rewarm.model.tasks.grid import LARGEST_EXPONENT, GridDetections, GridHead
 
 
 def decode(task: GridDetections, outputs: Mapping[str, Tensor], picture: Tensor) -> tuple[Tensor, Tensor]:
@@ -26,7 +26,7 @@ def _decode_head(head: GridHead, output: Tensor, classes: int, picture: Tensor) 
     )
     rows, columns = net.range(output.size(2)).reshape(-1, 1, 1, 1), net.range(output.size(3)).reshape(-1, 1, 1)
     centres = (offsets + columns * np.array([1, 0]) + rows * np.array([0, 1])) / _width_and_height(output)
-    growth = sizes * sizes * 4 if head.sizes == "squared" else sizes.at_most(30).then("Exp")
+    growth = sizes * sizes * 4 if head.sizes == "squared" else sizes.at_most(LARGEST_EXPONENT).then("Exp")
     halves = growth * (np.array(head.anchors) / 2) / _width_and_height(output if head.unit == "cells" else picture)
     boxes = net.concat([centres - halves, centres + halves], 4)
     return boxes.reshape(0, -1, 4), (scores * objectness).reshape(0, -1, classes)

@@ -2,7 +2,7 @@
 
 import math
 
-from rewarm.model.op import Op, Padding, PerSampleOp, SampleRule, Shapes, axis_of, require
+from rewarm.model.op import AlongAxis, Padding, PerSampleOp, Shapes, axis_of, require
 from rewarm.model.record import Shape, record
 
 
@@ -87,7 +87,7 @@ class TransposedConvolution(Convolution):
 
 
 @record("linear")
-class Linear(Op):
+class Linear(AlongAxis):
     """A dense layer over the axes from `axis` on, flattened.
 
     Parameters: weights (outputs, inputs), or (inputs, outputs) if `transposed`; then bias (outputs,).
@@ -110,6 +110,3 @@ class Linear(Op):
 
     def flops(self, inputs: Shapes) -> int:
         return 2 * math.prod(inputs[0]) * self.outputs
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"

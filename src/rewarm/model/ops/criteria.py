@@ -1,28 +1,14 @@
 """Losses on probabilities, margins and pairs. Each gives one number, of shape ()."""
 
 import math
-from typing import Literal
 
 from rewarm.model.op import Op, SampleRule, Shapes, axis_of, require
-from rewarm.model.ops.losses import LabelledOp, require_labels
+from rewarm.model.ops.losses import BatchMeanLoss, Divisor, LabelledOp, require_labels, sample_rule
 from rewarm.model.record import record
-
-Divisor = Literal["valid", "labels", "batch", "one"]  # as in `SoftmaxLoss`
-
-
-def _sample_rule(divisor: Divisor, ignore: int | None) -> SampleRule:
-    if divisor == "valid" and ignore is not None:
-        return "mixed"
-    return "summed" if divisor == "one" else "averaged"
 
 
 def _require_equal_sizes(inputs: Shapes) -> None:
     require(inputs[0] and len({math.prod(shape) for shape in inputs}) == 1, "its inputs differ in size")
-
-
-class BatchMeanLoss(Op):
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "averaged"
 
 
 @record("gain_loss")
@@ -47,7 +33,7 @@ class GainLoss(LabelledOp):
 
     def samples(self, inputs: Shapes) -> SampleRule:
         plain = len(inputs) == 2 and axis_of(self.axis, inputs[0])
-        return _sample_rule(self.divisor, self.ignore) if plain else "mixed"
+        return sample_rule(self.divisor, self.ignore) if plain else "mixed"
 
 
 @record("sigmoid_loss")
@@ -63,7 +49,7 @@ class SigmoidLoss(Op):
         return [()]
 
     def samples(self, inputs: Shapes) -> SampleRule:
-        return _sample_rule(self.divisor, self.ignore)
+        return sample_rule(self.divisor, self.ignore)
 
 
 @record("one_against_all_loss")

@@ -3,13 +3,13 @@
 import math
 from typing import Literal
 
-from rewarm.model.op import Padding, PerSampleOp, SampleRule, Shapes, axis_of, require
+from rewarm.model.op import AlongAxis, Padding, PerSampleOp, Shapes, axis_of, require
 from rewarm.model.ops.layout import Rearrangement
 from rewarm.model.record import Shape, record
 
 
 @record("centred_concat")
-class CentredConcat(Rearrangement):
+class CentredConcat(AlongAxis, Rearrangement):
     """Join along `axis`. On the other axes smaller inputs are centred in zeros, an odd one going after."""
 
     axis: int = 1
@@ -25,9 +25,6 @@ class CentredConcat(Rearrangement):
         require(len({len(shape) for shape in inputs}) == 1, "it needs inputs with equally many axes")
         axis = axis_of(self.axis, inputs[0])
         return [tuple((sum if at == axis else max)(sizes) for at, sizes in enumerate(zip(*inputs, strict=True)))]
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"
 
 
 @record("adaptive_pool")

@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from rewarm.model.op import Op, Padding, PerSampleOp, SampleRule, Shapes, axis_of, require
+from rewarm.model.op import AlongAxis, Op, Padding, PerSampleOp, SampleRule, Shapes, axis_of, require, with_size
 from rewarm.model.record import Shape, record
 
 
@@ -61,7 +61,7 @@ class Permute(Rearrangement):
 
 
 @record("concat")
-class Concat(Rearrangement):
+class Concat(AlongAxis, Rearrangement):
     axis: int = 1
 
     def infer(self, inputs: Shapes) -> Shapes:
@@ -69,14 +69,11 @@ class Concat(Rearrangement):
         axis = axis_of(self.axis, inputs[0])
         rests = {(len(shape), shape[:axis], shape[axis + 1 :]) for shape in inputs}
         require(len(rests) == 1, f"{', '.join(map(str, inputs))} cannot be joined along axis {axis}")
-        return [(*inputs[0][:axis], sum(shape[axis] for shape in inputs), *inputs[0][axis + 1 :])]
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"
+        return [with_size(inputs[0], axis, sum(shape[axis] for shape in inputs))]
 
 
 @record("slice")
-class Slice(Rearrangement):
+class Slice(AlongAxis, Rearrangement):
     """x[start:stop:step] along one axis. Negative bounds count from the end."""
 
     axis: int
@@ -91,10 +88,7 @@ class Slice(Rearrangement):
         size = len(range(shape[axis])[self.start : self.stop : self.step])
         inside = max(abs(self.start), abs(self.stop or 0)) <= shape[axis]
         require(size and inside, f"[{self.start}:{self.stop}] does not fit axis {axis} of {shape}")
-        return [(*shape[:axis], size, *shape[axis + 1 :])]
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"
+        return [with_size(shape, axis, size)]
 
 
 @record("pad")

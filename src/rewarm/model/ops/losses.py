@@ -6,12 +6,25 @@ from typing import Literal
 from rewarm.model.op import Op, SampleRule, Shapes, axis_of, require
 from rewarm.model.record import record
 
+Divisor = Literal["valid", "labels", "batch", "one"]  # see `SoftmaxLoss`
+
+
+def sample_rule(divisor: Divisor, ignore: int | None) -> SampleRule:
+    if divisor == "valid" and ignore is not None:
+        return "mixed"
+    return "summed" if divisor == "one" else "averaged"
+
 
 def require_labels(inputs: Shapes, axis: int) -> None:
     require(len(inputs) == 2, f"it takes scores and labels, not {len(inputs)} input(s)")
     scores, labels = inputs
     wanted = math.prod(scores) // max(scores[axis_of(axis, scores)], 1)
     require(math.prod(labels) == wanted, f"scores {scores} need {wanted} labels, not {labels}")
+
+
+class BatchMeanLoss(Op):
+    def samples(self, inputs: Shapes) -> SampleRule:
+        return "averaged"
 
 
 class LabelledOp(Op):
@@ -35,13 +48,11 @@ class SoftmaxLoss(LabelledOp):
 
     axis: int = 1
     ignore: int | None = None
-    divisor: Literal["valid", "labels", "batch", "one"] = "valid"
+    divisor: Divisor = "valid"
     floor: float = 0.0
 
     def samples(self, inputs: Shapes) -> SampleRule:
-        if not axis_of(self.axis, inputs[0]) or (self.divisor == "valid" and self.ignore is not None):
-            return "mixed"
-        return "summed" if self.divisor == "one" else "averaged"
+        return sample_rule(self.divisor, self.ignore) if axis_of(self.axis, inputs[0]) else "mixed"
 
 
 @record("accuracy")
@@ -67,7 +78,7 @@ class Accuracy(LabelledOp):
 
 
 @record("squared_error")
-class SquaredError(Op):
+class SquaredError(BatchMeanLoss):
     """The sum of (a - b) ** 2 / 2, divided by the batch size."""
 
     def infer(self, inputs: Shapes) -> Shapes:
@@ -75,6 +86,3 @@ class SquaredError(Op):
         first, second = inputs
         require(math.prod(first) == math.prod(second), f"{first} and {second} differ in size")
         return [()]
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "averaged"

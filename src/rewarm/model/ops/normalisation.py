@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from rewarm.model.op import PointwiseOp, SampleRule, Shapes, axis_of, require
+from rewarm.model.op import AlongAxis, PointwiseOp, SampleRule, Shapes, axis_of, require
 from rewarm.model.record import record
 
 
@@ -54,13 +54,10 @@ class LocalResponseNorm(PointwiseOp):
 
 
 @record("softmax")
-class Softmax(PointwiseOp):
+class Softmax(AlongAxis, PointwiseOp):
     axis: int = 1
     log: bool = False
 
     def infer(self, inputs: Shapes) -> Shapes:
         axis_of(self.axis, inputs[0])
         return super().infer(inputs)
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"

@@ -1,6 +1,6 @@
 """Ops that prepare samples and labels inside a graph."""
 
-from rewarm.model.op import PerSampleOp, Shapes, axis_of, require
+from rewarm.model.op import PerSampleOp, Shapes, axis_of, require, with_size
 from rewarm.model.ops.layout import Rearrangement
 from rewarm.model.record import Shape, record
 
@@ -36,4 +36,4 @@ class OneHot(PerSampleOp):
         axis = axis_of(self.axis, shape)
         require(axis and shape[axis] == 1, f"axis {axis} of {shape} must hold one class number for each sample")
         require(self.classes > 0, "the number of classes must be positive")
-        return [(*shape[:axis], self.classes, *shape[axis + 1 :])]
+        return [with_size(shape, axis, self.classes)]

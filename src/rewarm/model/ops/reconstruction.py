@@ -3,8 +3,9 @@
 import math
 from typing import Literal
 
-from rewarm.model.op import Op, SampleRule, Shapes, require
+from rewarm.model.op import Shapes, require
 from rewarm.model.ops.convolution import Linear
+from rewarm.model.ops.losses import BatchMeanLoss
 from rewarm.model.record import Table, record
 
 _MOST_ROUNDS = 1000  # every round is unrolled into the program
@@ -16,7 +17,7 @@ class BorrowedLinear(Linear):
 
 
 @record("contrastive_divergence")
-class ContrastiveDivergence(Op):
+class ContrastiveDivergence(BatchMeanLoss):
     """Train a restricted Boltzmann machine on (visible units, and perhaps a weight for each sample).
 
     Parameters: weights (hidden, visible), hidden bias, visible bias. Each of the `rounds` samples the hidden
@@ -41,12 +42,9 @@ class ContrastiveDivergence(Op):
     def flops(self, inputs: Shapes) -> int:
         return 2 * (2 * self.rounds + 1) * math.prod(inputs[0]) * self.hidden
 
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "averaged"
-
 
 @record("transport_loss")
-class TransportLoss(Op):
+class TransportLoss(BatchMeanLoss):
     """The mean cost of moving each predicted distribution onto its target, by Sinkhorn's iteration.
 
     With K = exp(-sharpness * cost) and the scalings u and v, the value is u' (K * cost) v. The gradient by
@@ -67,6 +65,3 @@ class TransportLoss(Op):
 
     def flops(self, inputs: Shapes) -> int:
         return 4 * (self.rounds + 1) * inputs[0][0] * math.prod(self.cost.shape)
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "averaged"

@@ -6,23 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from rewarm.model.op import HostOp, Op, PointwiseOp, SampleRule, Shapes, axis_of, require
+from rewarm.model.op import AlongAxis, HostOp, PointwiseOp, Shapes, axis_of, require, with_size
 from rewarm.model.ops.layout import Rearrangement
 from rewarm.model.record import Shape, record
 
 _MOST_RANKS = 1000
-
-
-def _with_size(shape: Shape, axis: int, size: int) -> Shape:
-    axis = axis_of(axis, shape)
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-class AlongAxis(Op):
-    axis: int
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"
 
 
 @record("chunk")
@@ -36,7 +24,7 @@ class Chunk(AlongAxis, Rearrangement):
         [shape] = inputs
         size = shape[axis_of(self.axis, shape)]
         require(0 < self.parts <= size and size % self.parts == 0, f"{size} does not make {self.parts} equal parts")
-        return [_with_size(shape, self.axis, size // self.parts)] * self.parts
+        return [with_size(shape, self.axis, size // self.parts)] * self.parts
 
 
 @record("repeat")
@@ -49,7 +37,7 @@ class Repeat(AlongAxis, Rearrangement):
     def infer(self, inputs: Shapes) -> Shapes:
         [shape] = inputs
         require(self.count > 0, "the number of copies must be positive")
-        return [_with_size(shape, self.axis, shape[axis_of(self.axis, shape)] * self.count)]
+        return [with_size(shape, self.axis, shape[axis_of(self.axis, shape)] * self.count)]
 
 
 @record("crop_like")
@@ -100,7 +88,7 @@ class TopK(AlongAxis):
         [shape] = inputs
         most = min(shape[axis_of(self.axis, shape)], _MOST_RANKS)
         require(0 < self.count <= most, f"it can rank 1 to {most} elements, not {self.count}")
-        return [_with_size(shape, self.axis, self.count)] * 2
+        return [with_size(shape, self.axis, self.count)] * 2
 
     def flops(self, inputs: Shapes) -> int:
         return self.count * math.prod(inputs[0])

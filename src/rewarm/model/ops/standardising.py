@@ -1,11 +1,11 @@
 """Normalisation by each sample's own moments."""
 
-from rewarm.model.op import PointwiseOp, SampleRule, Shapes, axis_of
+from rewarm.model.op import AlongAxis, PointwiseOp, Shapes, axis_of
 from rewarm.model.record import record
 
 
 @record("standardise")
-class Standardise(PointwiseOp):
+class Standardise(AlongAxis, PointwiseOp):
     """(x - mean) / (deviation + epsilon) over the axes from `axis` on.
 
     With y the output, the gradient is (dy - mean(dy) - y * mean(dy * y)) / (deviation + epsilon), which
@@ -18,6 +18,3 @@ class Standardise(PointwiseOp):
     def infer(self, inputs: Shapes) -> Shapes:
         axis_of(self.axis, inputs[0])
         return super().infer(inputs)
-
-    def samples(self, inputs: Shapes) -> SampleRule:
-        return "apart" if axis_of(self.axis, inputs[0]) else "mixed"

@@ -2,9 +2,13 @@
 
 from typing import Literal
 
+import numpy as np
+
 from rewarm.model.recipe import Scoring
 from rewarm.model.record import Shape, record
 from rewarm.model.tasks.base import Task
+
+LARGEST_EXPONENT = 30
 
 
 @record("grid_head")
@@ -19,6 +23,10 @@ class GridHead:
     anchors: tuple[tuple[float, float], ...]
     unit: Literal["pixels", "cells"] = "pixels"
     sizes: Literal["exponential", "squared"] = "exponential"
+
+    def growth(self, sizes: np.ndarray) -> np.ndarray:
+        """Turn the outputs for w and h into multiples of the anchor."""
+        return 4 * sizes * sizes if self.sizes == "squared" else np.exp(np.minimum(sizes, LARGEST_EXPONENT))
 
     def anchor_basis(self, grid: Shape, picture: Shape) -> tuple[int, int]:
         """Return the (width, height) that turns anchors into shares of the input. Shapes end in H, W."""
