@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rewarm.data.samples.pictures import class_names
 from rewarm.errors import DataError
 from rewarm.files.content import Kind, recognise, require_kind
 from rewarm.files.paths import existing, find, locate
@@ -88,7 +89,7 @@ class PictureSet:
         home = self.split("train") if not self.entries or "train" in self.entries else self.split("test")
         if keys or not home.is_dir():
             return keys
-        return tuple(sorted(each.name for each in home.iterdir() if each.is_dir() and each.name[0] != "."))
+        return tuple(class_names(home))
 
 
 def read_names(path: Path | None) -> tuple[str, ...]:

@@ -16,6 +16,8 @@ from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.model.job import Job
 
+_FIRST_WITH_BFLOAT16 = (8, 0)
+
 
 @dataclass
 class TorchProgram:
@@ -61,7 +63,7 @@ class TorchWorkspace(Workspace[TorchProgram]):
 
     def prepare(self, job: Job) -> TorchProgram:
         if job.digest not in self.programs:
-            if job.numerics.mixed and not torch.cuda.is_bf16_supported():
+            if job.numerics.mixed and torch.cuda.get_device_capability(self.device) < _FIRST_WITH_BFLOAT16:
                 raise DeviceError(f"{self.device} has no bfloat16, which mixed precision needs. Leave it off.")
             if len(self.programs) == CACHED_PROGRAMS:
                 del self.programs[next(iter(self.programs))]

@@ -21,7 +21,7 @@ def adjusted(picture: PictureInput, settings: Mapping[str, Any]) -> PictureInput
     if "mean" in settings:
         picture = replace(picture, mean=Table.of(_mean(settings["mean"])))
     if "input_scale" in settings:
-        if not isinstance(settings["input_scale"], int | float):
+        if not (isinstance(settings["input_scale"], int | float) and np.isfinite(settings["input_scale"])):
             raise FormatError(f"input_scale is {settings['input_scale']!r}. Give a number, such as 0.00390625.")
         picture = replace(picture, scale=float(settings["input_scale"]))
     if "channel_order" in settings:

@@ -89,13 +89,15 @@ Edges = tuple[Tensor, Tensor]  # where each bin starts and stops, as (regions, b
 
 def _bin_edges(op: RegionPool, first: Tensor, last: Tensor, bins: int, size: int) -> Edges:
     index = torch.arange(bins, device=first.device).float()
+    # CUDA divides by a plain number through its reciprocal, and an edge would then round the other way.
+    count = first.new_full((), bins)
     if op.kind == "max":
         start = _rounded(first * op.scale)
-        width = (_rounded(last * op.scale) - start + 1).clamp(min=1) / bins
+        width = (_rounded(last * op.scale) - start + 1).clamp(min=1) / count
         low, high = (index * width).floor() + start, ((index + 1) * width).ceil() + start
     else:
         start = _rounded(first) * op.scale
-        width = ((_rounded(last) + 1) * op.scale - start).clamp(min=0.1) / bins
+        width = ((_rounded(last) + 1) * op.scale - start).clamp(min=0.1) / count
         low, high = (index * width + start).floor(), ((index + 1) * width + start).ceil()
     return low.int().clamp(0, size), high.int().clamp(0, size)
 

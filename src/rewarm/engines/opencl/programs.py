@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from rewarm.engines.opencl import relay
 from rewarm.engines.opencl.binaries import Entry
 from rewarm.engines.opencl.driver import Driver, Handle
+from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.engines.opencl.plans import MOST_BUFFERS, Place, Plan, PlannedLaunch
 from rewarm.errors import DeviceError
 
@@ -93,3 +95,14 @@ class Program:
         if self.chains:
             self.driver.download(queue, self.chains, 0, tables)
         return [relay.ends_of_steps(tables[each.start :]) if each.chain else [1.0] for each in self.commands]
+
+
+def within_group_limit(load: Callable[[Target], Program], target: Target) -> Program:
+    """A kernel's own limit on work-groups shows only once it is built, so plan again under that limit."""
+    while True:
+        try:
+            return load(target)
+        except GroupTooLargeError as error:
+            if error.limit >= target.group_limit:
+                raise
+            target = replace(target, group_limit=error.limit)

@@ -4,6 +4,7 @@ import numpy as np
 
 from rewarm.engines.opencl.compiler import compile_trace
 from rewarm.engines.opencl.driver import Driver, target_of
+from rewarm.engines.opencl.programs import within_group_limit
 from rewarm.engines.opencl.runtime import Runtime
 from rewarm.plan.arithmetic import apply, multiply
 from rewarm.plan.lowering.products import convolution
@@ -38,10 +39,12 @@ def wrong_answers(driver: Driver) -> str:
     random = np.random.default_rng(0)
     shapes = {"x": (1, 4, 5, 6), "w": (16, 4, 3, 3), "scores": (3, 70)}
     feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-    plan = compile_trace(_trace(feeds), target_of(driver.device), driver.slab_limit, predicts=False)
     runtime = Runtime(driver)
     try:
-        program = runtime.load(plan)
+        program = within_group_limit(
+            lambda target: runtime.load(compile_trace(_trace(feeds), target, driver.slab_limit, predicts=False)),
+            target_of(driver.device),
+        )
         runtime.run(program, feeds)
         found = runtime.fetch(program)
     finally:

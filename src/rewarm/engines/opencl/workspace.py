@@ -11,7 +11,7 @@ from rewarm.engines.opencl import plans, tiles
 from rewarm.engines.opencl.devices import driver_of, self_test
 from rewarm.engines.opencl.driver import Driver, target_of
 from rewarm.engines.opencl.kernels.contract import Target
-from rewarm.engines.opencl.programs import GroupTooLargeError, Program
+from rewarm.engines.opencl.programs import Program, within_group_limit
 from rewarm.engines.opencl.runtime import Runtime
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import DeviceError, ModelError
@@ -89,17 +89,12 @@ class OpenCLWorkspace(Workspace[Prepared]):
         return prepared
 
     def _load(self, job: Job, fused: bool) -> Program:
-        usual = target = target_for(job, self.driver)
-        while True:
-            try:
-                program = self.runtime.load(self.plan(job, fused, target), self.on_compile)
-            except GroupTooLargeError as error:
-                if error.limit >= target.group_limit:
-                    raise
-                target = dataclasses.replace(target, group_limit=error.limit)
-            else:
-                plans.mark_built(_plan_key(job, self.driver, usual, fused))
-                return program
+        usual = target_for(job, self.driver)
+        program = within_group_limit(
+            lambda target: self.runtime.load(self.plan(job, fused, target), self.on_compile), usual
+        )
+        plans.mark_built(_plan_key(job, self.driver, usual, fused))
+        return program
 
     def _checked(self, prepared: Prepared, feed: Arrays) -> dict[str, np.ndarray]:
         """Kernels check no bounds, so the state and the feed must be just what the job says."""
