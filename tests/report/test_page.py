@@ -109,7 +109,9 @@ def test_a_resumed_run_logs_each_loss_once(write_solver, arrays, tmp_path):
 def test_a_detector_is_shown_at_work_while_its_data_lasts(tmp_path, cli):
     (tmp_path / "net.cfg").write_text(DETECTOR)
     data, run = write_pictures(tmp_path / "data", 40), tmp_path / "run"
-    rewarm.train(tmp_path / "net.cfg", data=data, seed=1, engine="torch", out=run, quiet=True)
+    eager = rewarm.load(tmp_path / "net.cfg", allow_missing=True)
+    eager.weights["layer0/biases"][4:] = 3  # a new head finds nothing, and two steps would not change that
+    rewarm.train(eager, data=data, seed=1, engine="torch", out=run, quiet=True)
     assert cli("report", run)[0] == 0
     pictures = Page(run / "report.html").pictures()
     assert sum(int(caption.removesuffix(" found")) for caption, _ in pictures) > 0
