@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pyopencl as cl
 
+from rewarm.engines.opencl.devices import driver_of
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
 from rewarm.engines.opencl.kernels.sources import assemble
@@ -30,9 +31,7 @@ float8 epilogue8(float8 value, long row, int column EPILOGUE_PARAMETERS) {
 
 @cache
 def queue():
-    return cl.CommandQueue(
-        cl.Context(cl.get_platforms()[0].get_devices()[:1]), properties=cl.command_queue_properties.PROFILING_ENABLE
-    )
+    return driver_of("opencl").queue(profiling=True)
 
 
 def problem(batch, channels, filters, size, window, stride=1, padding=0, dilation=1, groups=1, fixed=False, after=None):

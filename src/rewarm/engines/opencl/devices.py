@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rewarm.engines.device import Device
+from rewarm.engines.opencl import processor
 from rewarm.engines.opencl.driver import Driver, identity_of, is_gpu, library, target_of
 from rewarm.errors import DeviceError
 from rewarm.files import cache
@@ -44,6 +45,8 @@ def _survey() -> _Survey:
         except cl.Error as error:
             if error.code != _NO_DEVICE:
                 failures.append(f"Listing the devices of the OpenCL platform {each.name!r} failed: {error}")
+    for device in found:
+        processor.correct(device)
     found.sort(key=lambda device: not is_gpu(device))
     return _Survey({f"opencl:{number}": device for number, device in enumerate(found)}, names, failures)
 

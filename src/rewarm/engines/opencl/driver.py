@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.engines.opencl import pocl, prelude
+from rewarm.engines.opencl import pocl, prelude, processor
 from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
 
@@ -76,7 +76,7 @@ def target_of(device: Any, winograd: bool = True) -> Target:
 def identity_of(device: Any) -> str:
     """Return what a binary or a test result holds for."""
     parts = device.platform.name, device.platform.version, device.name, device.version, device.driver_version
-    return "\n".join(parts)
+    return "\n".join([*parts, processor.corrected_name(device)])
 
 
 class Driver:
