@@ -1,7 +1,7 @@
 """Runs routines alone on an OpenCL device, between guard bands, and computes what they should give."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -14,6 +14,7 @@ from rewarm.engines.opencl.kernels.sources import assemble
 
 GUARD = 1024
 CPU = Target("cpu", 2, 8, 4096, (4096, 4096, 4096), 1 << 19)
+WIDE_CPU = replace(CPU, vector_width=16)
 GPU = Target("gpu", 4, 1, 256, (256, 256, 256), 1 << 15)
 
 # A bias, a residual and a leaky rectifier: it shows any slip in `row` or `column`.
@@ -25,6 +26,10 @@ float epilogue1(float value, long row, int column EPILOGUE_PARAMETERS) {
 float8 epilogue8(float8 value, long row, int column EPILOGUE_PARAMETERS) {
     value += vload8(0, bias + column) + residual[row];
     return value > 0 ? value : 0.1f * value;
+}
+float16 epilogue16(float16 value, long row, int column EPILOGUE_PARAMETERS) {
+    return (float16)(epilogue8(value.lo, row, column EPILOGUE_ARGUMENTS),
+                     epilogue8(value.hi, row, column + 8 EPILOGUE_ARGUMENTS));
 }
 """
 

@@ -8,7 +8,7 @@ import pytest
 
 from rewarm.engines.opencl.kernels import routines
 from rewarm.engines.opencl.kernels.tuning import candidates
-from tests.kernels.rig import CPU, GPU, Bound, convolution_case, problem, product_case
+from tests.kernels.rig import CPU, GPU, WIDE_CPU, Bound, convolution_case, problem, product_case
 
 pytestmark = pytest.mark.usefixtures("opencl")
 
@@ -43,13 +43,15 @@ GPU_CASES = {
 
 def table(target, cases):
     return [
-        pytest.param(target, shape, label, result, id=f"{target.family} {name} {result}")
+        pytest.param(target, shape, label, result, id=f"{target.family}{target.lanes} {name} {result}")
         for name, (shape, label, results) in cases.items()
         for result in results
     ]
 
 
-@pytest.mark.parametrize(("target", "shape", "label", "result"), table(CPU, CPU_CASES) + table(GPU, GPU_CASES))
+@pytest.mark.parametrize(
+    ("target", "shape", "label", "result"), table(CPU, CPU_CASES) + table(WIDE_CPU, CPU_CASES) + table(GPU, GPU_CASES)
+)
 def test_a_convolution_matches_pytorch(target, shape, label, result):
     case = convolution_case(shape, result, target, fused=True)
     assert case.routine.label == label

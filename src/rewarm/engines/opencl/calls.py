@@ -46,7 +46,7 @@ def _flops(problem: Problem) -> int:
 
 
 def dispatches_of(call: Call, target: Target) -> list[Dispatch]:
-    epilogue, operands = epilogue_of(call, target.family == "cpu")
+    epilogue, operands = epilogue_of(call, target)
     kind, problem = problem_of(call)
     routine = routine_of(kind, problem, epilogue, target)
     views = zip(_NAMES[kind], (*call.operands, call.result), strict=True)

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from rewarm.engines.opencl.expressions import LANE, Unit, Writer, indented
-from rewarm.engines.opencl.kernels.contract import Epilogue
+from rewarm.engines.opencl.kernels.contract import Epilogue, Target
 from rewarm.plan.arrays import Array
 from rewarm.plan.index import variable
 from rewarm.plan.steps import Call, Nest
 from rewarm.plan.values import needed_by
 
 _INSTRUCTIONS_PER_MICROSECOND = 3000
-_WIDEST_ROW = 2**31 - 8
+_WIDEST_ROW = 2**31 - 16
 
 
 @dataclass(frozen=True)
@@ -66,14 +66,15 @@ def _folds(nest: Nest) -> bool:
     return any(value.operation == "loop" for value in nest.values)
 
 
-def epilogue_of(call: Call, on_cpu: bool) -> tuple[Epilogue, dict[str, Array]]:
+def epilogue_of(call: Call, target: Target) -> tuple[Epilogue, dict[str, Array]]:
     """Return a call's epilogue in the form that routines take, and the arrays behind its operands' names."""
     if call.epilogue is None:
         return Epilogue(row_stride=call.row_stride, pool=call.pool), {}
-    unit, values, lines = Unit(on_cpu), needed_by([call.epilogue]), list[str]()
+    unit, values, lines = Unit(target.family == "cpu"), needed_by([call.epilogue]), list[str]()
     arrays = dict.fromkeys(value.detail.home for value in values if value.operation == "load")
     pointers = {array: f"operand{at}" for at, array in enumerate(arrays)}
-    for width, own_type in ((1, "float"), (8, "float8")):
+    for width in sorted({1, 8, target.lanes}):
+        own_type = f"float{width}" if width > 1 else "float"
         lines.append(
             f"static inline __attribute__((always_inline)) {own_type} "
             f"epilogue{width}({own_type} value, long row, int column EPILOGUE_PARAMETERS) {{"

@@ -25,6 +25,15 @@ class Target:
     winograd: bool = True
     tiles: Mapping[str, Settings] = field(default_factory=dict)
 
+    @property
+    def lanes(self) -> int:
+        """The floats in the widest vector that kernels use."""
+        return 16 if self.family == "cpu" and self.vector_width >= 16 else 8
+
+    def lanes_for(self, count: int) -> int:
+        """The floats in a vector that runs along `count` of them."""
+        return self.lanes if count >= self.lanes else 8
+
 
 @dataclass(frozen=True)
 class ConvolutionProblem:
@@ -65,7 +74,7 @@ class Epilogue:
     """Element-wise work that a kernel does on each result before storing it.
 
     A result is addressed by `row` (the flat pixel index n * H * W + y * W + x, or batch * rows + row of a
-    product) and `column` (the channel). `source` defines, for the widths 1 and 8:
+    product) and `column` (the channel). `source` defines, for the widths 1, 8 and `Target.lanes`:
 
         float  epilogue1(float value,  long row, int column  EPILOGUE_PARAMETERS)
         float8 epilogue8(float8 value, long row, int column  EPILOGUE_PARAMETERS)
@@ -73,7 +82,7 @@ class Epilogue:
     `operands` are further arrays that they read. The kernel receives them, and passes them on as
     EPILOGUE_ARGUMENTS. Both macros are made from `operands` by the kernel family; they start with a
     comma, and give each operand as a `global const float *` of its own name. `column` is any channel with
-    eight to go, aligned or not. A result may be computed twice, so no operand may overlap the output.
+    a vector to go, aligned or not. A result may be computed twice, so no operand may overlap the output.
 
     The result goes to output[row * row_stride + column], so a kernel can write its part of a
     concatenation (0: dense). With `pool`, a 2 x 2 maximum of stride 2 follows the epilogue, and only the

@@ -25,8 +25,11 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
     problem, (y, x) = walk.problem, walk.axes
     layout = {"GROUPS": 1, "DEPTH": 1, "COLUMNS": problem.groups, **sizes(WINDOW=problem.window)}
     layout |= {"W_GROUP": 0, "W_DEPTH": 0, "W_COLUMN": math.prod(problem.window), **steps(TAPS=problem.window)}
-    vectors = 2 if problem.groups % 16 == 0 else 1
-    packing, size = pack(layout, "w", blocks(problem.groups, 8 * vectors), vectors, problem.fixed_weights)
+    lanes = target.lanes_for(problem.groups)
+    vectors = 16 // lanes if problem.groups % 16 == 0 else 1
+    span = settings.get("span", 10 if problem.window[1] <= 3 else 8) // vectors
+    tile = Tile(even_block(x.result, span, x.spread), vectors, lanes)
+    packing, size = pack(layout, "w", blocks(problem.groups, tile.width), tile, problem.fixed_weights)
     lines = blocks(problem.batch * y.result, 4 * _items(problem, target))
     constants = {
         **problem_constants(problem),
@@ -34,8 +37,8 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "BACKWARD": walk.backward,
         "COLUMNS": problem.groups,
         "OUT_PITCH": epilogue.row_stride or problem.groups,
-        "SPAN": even_block(x.result, settings.get("span", 10 if problem.window[1] <= 3 else 8) // vectors, x.spread),
-        "VECTORS": vectors,
+        "SPAN": tile.rows,
+        **tile.constants(),
         "LINES": lines,
     }
     grid = (blocks(problem.batch * y.result, lines),)
@@ -45,11 +48,13 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
 
 def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
     slices = min(_items(problem, target), problem.batch * problem.output[0])
+    tile = Tile(1, 1, target.lanes_for(problem.groups))
     constants = {
         **problem_constants(problem),
+        **tile.constants(),
         "SLICES": slices,
         "SPAN": even_block(problem.output[1], 10 if problem.window[1] <= 3 else 8),
     }
     partial = launch("cpu/depthwise_gradient.cl", constants, ["x", "dy"], "partial", (slices,))
-    total, size = sum_slices(1, 1, problem.groups, math.prod(problem.window), 1, Tile(1, 1), slices)
+    total, size = sum_slices(1, 1, problem.groups, math.prod(problem.window), 1, tile, slices)
     return Routine("depthwise", (partial, total), {"partial": size})

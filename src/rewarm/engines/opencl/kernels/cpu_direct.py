@@ -25,24 +25,25 @@ _PACKING = ("BACKWARD", "GROUPS", "DEPTH", "COLUMNS", "W_", "WINDOW_", "TAPS_", 
 
 
 def pack(
-    constants: dict[str, int], source: str, panels: int, vectors: int, fixed: bool, zeros: int = 0
+    constants: dict[str, int], source: str, panels: int, tile: Tile, fixed: bool, zeros: int = 0
 ) -> tuple[Launch, int]:
     """The launch that lays `source` out in panels, and their size. Left-out constants describe a matrix."""
     known = {
         "BACKWARD": 0,
         "MERGED": 0,
-        "VECTORS": vectors,
+        "VECTORS": tile.vectors,
         "ZEROS": zeros,
         **sizes(WINDOW=(1, 1)),
         **steps(TAPS=(1, 1), STEP=(1, 1), SPREAD=(1, 1), DILATION=(1, 1)),
         **{name: value for name, value in constants.items() if name.startswith((*_PACKING, "MERGED"))},
     }
-    size = known["GROUPS"] * panels * known["TAPS_Y"] * known["TAPS_X"] * known["DEPTH"] * 8 * vectors
+    size = known["GROUPS"] * panels * known["TAPS_Y"] * known["TAPS_X"] * known["DEPTH"] * tile.width
     matrix = known["TAPS_Y"] == known["TAPS_X"] == known["SPREAD_Y"] == known["SPREAD_X"] == 1
-    known["SPAN"] = 16 if matrix and known["W_COLUMN"] == 1 and known["COLUMNS"] >= 8 else 0
+    known["SPAN"] = 16 if matrix and known["W_COLUMN"] == 1 and known["COLUMNS"] >= tile.lanes else 0
     grid = (blocks(known["DEPTH"], known["SPAN"]) if known["SPAN"] else panels, known["GROUPS"])
     # One kernel serves all shapes, except large ones that are packed at every step.
     compiled, variables = ({}, dict(sorted(known.items()))) if fixed or matrix or size < LARGE_PACK else (known, {})
+    compiled |= {"LANES": tile.lanes}
     return launch("cpu/pack.cl", compiled, [source], "packed", grid, variables=variables), size + zeros
 
 
@@ -54,7 +55,7 @@ def product(
     names: tuple[str, str, str] = ("a", "b", "c"),
 ) -> Routine:
     a, b, c = names
-    tile = register_tile(problem.rows, problem.columns, settings)
+    tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings)
     panels = blocks(problem.columns, tile.width)
     b_batch, b_depth, b_column = problem.b_strides
     loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, problem.depth, problem.batch, target, settings)
@@ -64,7 +65,7 @@ def product(
         copies = problem.batch if b_batch else 1
         matrix = {"GROUPS": copies, "DEPTH": problem.depth, "COLUMNS": problem.columns}
         strides = {"W_GROUP": b_batch, "W_DEPTH": b_depth, "W_COLUMN": b_column}
-        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile.vectors, problem.fixed_weights)
+        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile, problem.fixed_weights)
         launches.append(packing)
         b, b_batch, b_depth = "packed", scratch["packed"] // copies if b_batch else 0, tile.width
     constants = {
@@ -109,7 +110,9 @@ def _pad(walk: Walk) -> tuple[Launch, int]:
         **sizes(IN=(y.source, x.source), PADDED=(y.extent, x.extent)),
         **steps(ORIGIN=(y.origin, x.origin)),
     }
-    padding = launch("cpu/pad.cl", {}, [walk.source], "padded", (y.extent, walk.problem.batch), variables=shapes)
+    padding = launch(
+        "cpu/pad.cl", {"LANES": 8}, [walk.source], "padded", (y.extent, walk.problem.batch), variables=shapes
+    )
     return padding, walk.problem.batch * y.extent * x.extent * walk.depth
 
 
@@ -121,7 +124,9 @@ class Order(IntEnum):
     ACROSS_IMAGES = 2
 
 
-def _arrange(walk: Walk, pool: int, columns: int, checked: bool, settings: Settings) -> tuple[Order, Tile, int]:
+def _arrange(
+    walk: Walk, pool: int, columns: int, lanes: int, checked: bool, settings: Settings
+) -> tuple[Order, Tile, int]:
     """The cheapest order of rows, with its tile and the number of tiles."""
     (y, x), batch = walk.axes, walk.problem.batch
     height, width = y.grid // pool, x.grid // pool
@@ -137,7 +142,7 @@ def _arrange(walk: Walk, pool: int, columns: int, checked: bool, settings: Setti
         del options[Order.ACROSS_IMAGES]  # the images of a tile would not stay in the cache together
     ranked = []
     for order, (run, depth) in options.items():
-        tile, runs = register_tile(run, columns, settings, widest=3), batch * height * width // run
+        tile, runs = register_tile(run, columns, lanes, settings, widest=3), batch * height * width // run
         ranked.append((runs * depth * tile.cycles(run, columns), order, tile, runs * blocks(run, tile.rows)))
     return min(ranked)[1:]
 
@@ -151,7 +156,8 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
     thin, framed = problem.groups == 1 and walk.depth <= FEW_CHANNELS, _worth_framing(walk)
     checked = (y.padded or x.padded) and not framed
     columns = walk.columns * phases if merged else walk.columns
-    order, tile, tiles = _arrange(walk, pool, columns, checked, settings)
+    lanes = target.lanes if merged and columns > 8 else target.lanes_for(columns)
+    order, tile, tiles = _arrange(walk, pool, columns, lanes, checked, settings)
     panels = blocks(columns, tile.width) * (1 if merged else phases)
     loops, grid = divide(tile, tiles, panels, depth, problem.groups, target, settings)
     constants = {
@@ -164,7 +170,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "SHORT_RUNS": thin and y.taps <= 7 and x.step == phases == 1 and not checked,
         "OUT_PITCH": epilogue.row_stride or walk.columns * problem.groups,
     }
-    packing, size = pack(constants, "w", panels, tile.vectors, problem.fixed_weights, zeros=walk.depth)
+    packing, size = pack(constants, "w", panels, tile, problem.fixed_weights, zeros=walk.depth)
     launches, scratch, source = [packing], {"packed": size}, walk.source
     if framed:
         padding, scratch["padded"] = _pad(walk)
@@ -183,7 +189,8 @@ def sum_slices(
     shapes = {"GROUPS": groups, "CHANNELS": channels, "FILTERS": filters, "TAPS": taps}
     shapes |= {"BLOCK": block, "PATCH": patch, "VECTORS": tile.vectors, "SLICES": slices}
     size = slices * groups * blocks(channels, block) * blocks(filters, tile.width) * patch * tile.width
-    return launch("cpu/sum_slices.cl", {}, ["partial"], "dw", (blocks(filters, 8), groups), variables=shapes), size
+    grid = (blocks(filters, tile.lanes), groups)
+    return launch("cpu/sum_slices.cl", {"LANES": tile.lanes}, ["partial"], "dw", grid, variables=shapes), size
 
 
 def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
@@ -191,7 +198,7 @@ def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: 
     taps, pixels = math.prod(problem.window), problem.batch * math.prod(problem.output)
     most = settings.get("patch", 256) // taps
     block = min(channels, even_block(channels, max(most, 8), 8) if taps <= 128 else max(most, 1))
-    tile = register_tile(taps * block, filters, settings, widest=3)
+    tile = register_tile(taps * block, filters, target.lanes_for(filters), settings, widest=3)
     panels = blocks(filters, tile.width)
     item_panels = even_block(panels, 128 // tile.width)
     grid = (blocks(panels, item_panels), problem.groups * blocks(channels, block))
@@ -214,7 +221,9 @@ def _gradient_by_lines(problem: ConvolutionProblem, target: Target, settings: Se
         problem, source = replace(problem, size=(walk.axes[0].extent, walk.axes[1].extent)), "padded"
     elif _is_pointwise(problem):
         problem = replace(problem, batch=1, size=(1, pixels), output=(1, pixels))
-    tile = register_tile(taps * problem.channels, problem.filters, settings, widest=3)
+    tile = register_tile(
+        taps * problem.channels, problem.filters, target.lanes_for(problem.filters), settings, widest=3
+    )
     panels = blocks(problem.filters, tile.width)
     item_panels = even_block(panels, 128 // tile.width)
     run = min(even_block(problem.output[1], 128, 4), problem.output[1])

@@ -13,14 +13,15 @@ SMALL_KERNEL = 1 << 19
 
 
 class Tile(NamedTuple):
-    """Sums held in registers: `rows` by `vectors` of eight columns."""
+    """Sums held in registers: `rows` by `vectors` of `lanes` columns."""
 
     rows: int
     vectors: int
+    lanes: int
 
     @property
     def width(self) -> int:
-        return 8 * self.vectors
+        return self.lanes * self.vectors
 
     def cycles(self, rows: int, columns: int) -> float:
         """Twice the estimated cycles for each step of depth over a result of this size."""
@@ -30,19 +31,20 @@ class Tile(NamedTuple):
         return blocks(rows, self.rows) * blocks(columns, self.width) * step
 
     def constants(self) -> dict[str, int]:
-        return {"ROWS": self.rows, "VECTORS": self.vectors}
+        return {"ROWS": self.rows, "VECTORS": self.vectors, "LANES": self.lanes}
 
 
-# Most rows for each number of vectors, given sixteen registers.
-_ROWS = {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}
+# Most rows for each number of vectors. Vectors of eight have sixteen registers, and those of sixteen have 32.
+_ROWS = {8: {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}, 16: {1: 10, 2: 8, 3: 8, 4: 6, 8: 2}}
 
 
-def register_tile(rows: int, columns: int, settings: Settings, widest: int = 8) -> Tile:
+def register_tile(rows: int, columns: int, lanes: int, settings: Settings, widest: int = 8) -> Tile:
     """The tile that covers the result in the fewest cycles."""
-    choices = [vectors for vectors in _ROWS if vectors <= min(widest, blocks(columns, 8))]
+    most_rows = _ROWS[lanes]
+    choices = [vectors for vectors in most_rows if vectors <= min(widest, blocks(columns, lanes))]
     if settings.get("vectors") in choices:
         choices = [settings["vectors"]]
-    tiles = (Tile(count, each) for each in choices for count in range(1, min(_ROWS[each], rows) + 1))
+    tiles = (Tile(count, each, lanes) for each in choices for count in range(1, min(most_rows[each], rows) + 1))
     return min(tiles, key=lambda tile: tile.cycles(rows, columns))
 
 

@@ -35,6 +35,11 @@ def _tiles(walk: Walk) -> int:
     return walk.problem.batch * math.prod(blocks(axis.result, _side(walk)) for axis in walk.axes)
 
 
+def _lanes(walk: Walk, target: Target) -> int:
+    """Vectors run along the channels that are read and along those that are written, unless those are very few."""
+    return target.lanes_for(walk.depth if walk.columns < 8 else min(walk.depth, walk.columns))
+
+
 def _constants(walk: Walk, shift: bool = False) -> dict[str, int]:
     y, x = (shift and -axis.result % _side(walk) >= 2 for axis in walk.axes)
     return {**walk.constants(), "SIDE": _side(walk), **steps(SHIFT=(y, x))}
@@ -73,8 +78,13 @@ def _stage(
 
 def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
+    lanes = _lanes(walk, target)
     tile = register_tile(
-        tiles, walk.columns, {"vectors": 2, **settings} if walk.columns % 16 == 0 else settings, widest=3
+        tiles,
+        walk.columns,
+        lanes,
+        {"vectors": 2, **settings} if walk.columns % (2 * lanes) == 0 else settings,
+        widest=3,
     )
     panels, step = blocks(walk.columns, tile.width), _odd_lines(walk.depth * tile.width)
     rounds = min(settings.get("tiles", 2), max(4 * CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 1), 4)
@@ -86,7 +96,7 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
     shapes = {name: constants[name] for name in ("DEPTH", "COLUMNS", "W_COLUMN", "W_DEPTH", "U_STEP", "VECTORS")}
     packing = launch(
         "cpu/winograd_pack.cl",
-        {"BACKWARD": walk.backward, "SIDE": _side(walk)},
+        {"BACKWARD": walk.backward, "SIDE": _side(walk), "LANES": lanes},
         ["w"],
         "packed",
         (panels,),
@@ -102,18 +112,19 @@ def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: T
     most = even_block(tiles, settings.get("held", 72))
     # Short register tiles gain more from the positions that tiles at the picture's edge skip.
     small = max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256
-    tile = register_tile(most, walk.columns, {"vectors": 3, **settings} if small else settings, widest=3)
+    lanes = 8 if walk.depth % 16 else _lanes(walk, target)
+    tile = register_tile(most, walk.columns, lanes, {"vectors": 3, **settings} if small else settings, widest=3)
     held = blocks(most, tile.rows) * tile.rows
     # With few tiles the weights' transform dominates, and small blocks keep it in the first cache.
     deepest = settings.get("block", 16 if held <= 8 else 64)
-    block = max(each for each in range(8, deepest + 1, 8) if walk.depth % each == 0)
+    block = max(each for each in range(lanes, deepest + 1, lanes) if walk.depth % each == 0)
     constants = {**constants, **tile.constants(), "TILES": held, "BLOCK": block}
     launches, scratch, panels = [], {}, blocks(walk.columns, tile.width)
     constants["PACKED"] = walk.problem.fixed_weights and not walk.backward
     if constants["PACKED"]:
         matrix = {"GROUPS": 1, "DEPTH": _taps(walk) * walk.depth, "COLUMNS": walk.columns}
         strides = {"W_GROUP": 0, "W_DEPTH": 1, "W_COLUMN": _taps(walk) * walk.depth}
-        packing, scratch["packed"] = pack(matrix | strides, "w", panels, tile.vectors, fixed=True)
+        packing, scratch["packed"] = pack(matrix | strides, "w", panels, tile, fixed=True)
         launches.append(packing)
     reads = ["staged", "packed" if constants["PACKED"] else "w"]
     for chunk in _chunks(tiles, held, walk.depth, target):
@@ -139,8 +150,9 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
 
 def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
     tiles, size = _tiles(walk), _taps(walk) * walk.depth * walk.columns
-    block = even_block(walk.depth, settings.get("block", 64), 8)
-    tile = register_tile(block, walk.columns, settings, widest=3)
+    lanes = _lanes(walk, target)
+    block = even_block(walk.depth, settings.get("block", 64), lanes)
+    tile = register_tile(block, walk.columns, lanes, settings, widest=3)
     panels = blocks(walk.columns, tile.width)
     item_panels = even_block(panels, 64 // tile.width)
     grid = (blocks(walk.depth, block), blocks(panels, item_panels))
@@ -160,7 +172,7 @@ def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
 def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
     # Whole vectors and whole register tiles, in an odd number of cache lines.
     block = 48
-    tile = register_tile(block, walk.columns, settings, widest=3)
+    tile = register_tile(block, walk.columns, _lanes(walk, target), settings, widest=3)
     tiles = _tiles(walk)
     held = even_block(tiles, settings.get("held", 64), 4)
     constants = {**_constants(walk), **tile.constants(), "TILES": held, "BLOCK": block}

@@ -33,7 +33,7 @@ def _epilogue_source(epilogue: Epilogue) -> str:
         "EPILOGUE_ARGUMENTS": ", {}",
     }
     lines = _list_macros(forms, epilogue.operands)
-    lines += [f"#define {name} LOCAL({name})" for name in ("epilogue1", "epilogue8")]
+    lines += [f"#define {name} LOCAL({name})" for name in ("epilogue1", "epilogue8", "epilogue16")]
     return "\n".join([*lines, epilogue.source or _read("no_epilogue.cl")])
 
 

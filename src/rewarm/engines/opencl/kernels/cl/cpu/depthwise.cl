@@ -1,6 +1,6 @@
 // Depthwise convolution or its input gradient, with vectors along the channels. A work-item takes LINES
 // lines of the result, SPAN pixels at a time: each input is loaded once for all the sums that it feeds.
-// Two VECTORS use a cache line up at once, before pixels a power of two apart push it out.
+// The VECTORS use a cache line up at once, before pixels a power of two apart push it out.
 #include "cpu/vectors.cl"
 #include "cpu/store.cl"
 
@@ -30,13 +30,13 @@ INLINE int source_line(int y, int r) {
 
 #define EACH_VECTOR UNROLLED for (int j = 0; j < VECTORS; j++)
 
-INLINE void add_line(float8 sums[SPAN][VECTORS], global const float *in, global const float *weights, int x) {
+INLINE void add_line(floatN sums[SPAN][VECTORS], global const float *in, global const float *weights, int x) {
     EACH_VECTOR UNROLLED for (int u = LOWEST; u <= HIGHEST; u++) {
         bool safe = u >= 0 && SOURCE(LAST_START) + u < IN_W;
-        float8 value = safe || WITHIN(x + u, IN_W) ? LOAD(global, in + (long)u * COLUMNS + 8 * j) : 0;
+        floatN value = safe || WITHIN(x + u, IN_W) ? LOAD(global, in + (long)u * COLUMNS + LANES * j) : 0;
         UNROLLED for (int s = 0; s < WINDOW_W; s++)
             if (WITHIN(FEEDS(u, s), SPAN))
-                sums[FEEDS(u, s)][j] = value * LOAD(global, weights + 8 * (s * VECTORS + j)) + sums[FEEDS(u, s)][j];
+                sums[FEEDS(u, s)][j] = value * LOAD(global, weights + LANES * (s * VECTORS + j)) + sums[FEEDS(u, s)][j];
     }
 }
 
@@ -49,22 +49,22 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
     ROLLED for (long line = first; line < LEAST(first + LINES, (long)BATCH * OUT_H); line++)
         ROLLED for (int span = 0; span < OUT_W; span += SPAN) {
             int x = LEAST(span, LAST_START), y = line % OUT_H;
-            ROLLED for (int v = 0; v < BLOCKS(COLUMNS, 8); v += VECTORS) {
-                int column = START(v, 8, COLUMNS);
-                float8 sums[SPAN][VECTORS];
+            ROLLED for (int v = 0; v < BLOCKS(COLUMNS, LANES); v += VECTORS) {
+                int column = START(v, LANES, COLUMNS);
+                floatN sums[SPAN][VECTORS];
                 UNROLLED for (int i = 0; i < SPAN; i++) EACH_VECTOR sums[i][j] = 0;
                 ROLLED for (int r = 0; r < WINDOW_H; r++) {
                     long from = source_line(y, r);
                     if (WITHIN(from, IN_H))
                         add_line(sums, in + ((line / OUT_H * IN_H + from) * IN_W + SOURCE(x)) * COLUMNS + column,
-                                 packed + ((long)v * WINDOW_H + r * VECTORS) * WINDOW_W * 8, SOURCE(x));
+                                 packed + ((long)v * WINDOW_H + r * VECTORS) * WINDOW_W * LANES, SOURCE(x));
                 }
                 long row = line * OUT_W + x;
                 UNROLLED for (int i = 0; i < SPAN; i++)
                     if (LAST_START + i < OUT_W || x + i < OUT_W)
                         EACH_VECTOR {
-                            float8 value = finish(sums[i][j], row + i, column + 8 * j EPILOGUE_ARGUMENTS);
-                            put(out, row + i, column + 8 * j, value);
+                            floatN value = finish(sums[i][j], row + i, column + LANES * j EPILOGUE_ARGUMENTS);
+                            put(out, row + i, column + LANES * j, value);
                         }
             }
         }

@@ -38,7 +38,7 @@ INLINE Spot locate(uint tile, int i, int corner) {
     return spot;
 }
 
-INLINE void convolve(float8 sums[ROWS][VECTORS], global const float *in, global const float *weights,
+INLINE void convolve(floatN sums[ROWS][VECTORS], global const float *in, global const float *weights,
                      global const float *zeros, uint tile, int corner, int phase, long ahead) {
     global const float *origin[ROWS];
     long y[ROWS], x[ROWS];
@@ -68,7 +68,7 @@ INLINE void convolve(float8 sums[ROWS][VECTORS], global const float *in, global 
             }
             long done = (r * TAPS_X + s) * DEPTH;
             multiply(sums, rows, 1, weights + done * WIDTH, WIDTH, RUN_TAPS * DEPTH,
-                     (size_t)(weights + ahead + 4 * done), 4 * FETCH_AHEAD);
+                     (size_t)(weights + ahead + SHARE * done), SHARE * FETCH_AHEAD);
         }
 #endif
 }
@@ -80,8 +80,8 @@ INLINE long row_of(Spot spot, int phase) {
 }
 
 INLINE void store_merged(global float *out, const float *results, Spot spot, int panel, int group EPILOGUE_PARAMETERS) {
-    ROLLED for (int lane = 0; lane < LEAST(WIDTH, BLOCKS(PANEL_COLUMNS, 8) * 8); lane++) {
-        uint merged = START(panel * VECTORS + lane / 8, 8, PANEL_COLUMNS) + lane % 8;
+    ROLLED for (int lane = 0; lane < LEAST(WIDTH, BLOCKS(PANEL_COLUMNS, LANES) * LANES); lane++) {
+        uint merged = START(panel * VECTORS + lane / LANES, LANES, PANEL_COLUMNS) + lane % LANES;
         long row = row_of(spot, merged / COLUMNS);
         int column = group * COLUMNS + merged % COLUMNS;
         if (row >= 0 && merged < PANEL_COLUMNS)
@@ -92,13 +92,13 @@ INLINE void store_merged(global float *out, const float *results, Spot spot, int
 INLINE void compute_tile(global float *out, global const float *in, global const float *packed,
                          int group, int panel, uint tile, int turn EPILOGUE_PARAMETERS) {
     int phase = panel / PHASE_PANELS;
-    float8 best[ROWS][VECTORS];
+    floatN best[ROWS][VECTORS];
     EACH_SUM best[i][j] = -INFINITY;
     ROLLED for (int corner = 0; corner < POOL * POOL; corner++) {
         global const float *weights = packed + ((long)group * PANELS + panel) * PANEL_SIZE;
-        float8 sums[ROWS][VECTORS], results[ROWS][VECTORS];
+        floatN sums[ROWS][VECTORS], results[ROWS][VECTORS];
         convolve(sums, in + group * DEPTH, weights, packed + GROUPS * PANELS * PANEL_SIZE, tile, corner, phase,
-                 PANEL_SIZE + PANEL_SIZE / (WIDTH / 4) * LEAST(turn, WIDTH / 4 - 1));
+                 PANEL_SIZE + PANEL_SIZE / (WIDTH / SHARE) * LEAST(turn, WIDTH / SHARE - 1));
         EACH_SUM results[i][j] = sums[i][j];
         STORE_LOOP for (int i = 0; i < ROWS; i++) {
             Spot spot = locate(tile, i, corner);
@@ -106,8 +106,8 @@ INLINE void compute_tile(global float *out, global const float *in, global const
             long row = row_of(spot, phase);
             if (MERGED || (PHASES > 1 && row < 0)) continue;
             UNROLLED for (int j = 0; j < VECTORS; j++) {
-                int column = group * COLUMNS + START(panel % PHASE_PANELS * VECTORS + j, 8, COLUMNS);
-                float8 value = finish(results[i][j], row, column EPILOGUE_ARGUMENTS);
+                int column = group * COLUMNS + START(panel % PHASE_PANELS * VECTORS + j, LANES, COLUMNS);
+                floatN value = finish(results[i][j], row, column EPILOGUE_ARGUMENTS);
                 if (POOL == 1) put(out, row, column, value);
                 else best[i][j] = larger(value, best[i][j]);
             }
@@ -117,7 +117,7 @@ INLINE void compute_tile(global float *out, global const float *in, global const
         Spot spot = locate(tile, i, 0);
         long row = (spot.image * SPOTS_H + (spot.y >> 1)) * SPOTS_W + (spot.x >> 1);
         UNROLLED for (int j = 0; j < VECTORS; j++)
-            put(out, row, group * COLUMNS + START(panel * VECTORS + j, 8, COLUMNS), best[i][j]);
+            put(out, row, group * COLUMNS + START(panel * VECTORS + j, LANES, COLUMNS), best[i][j]);
     }
 }
 

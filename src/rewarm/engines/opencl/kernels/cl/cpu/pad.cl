@@ -10,6 +10,6 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), OUTPUT(padded) VARIABLE_PARAMETERS) {
     long end = WITHIN(y, IN_H) ? MOST(LEAST(IN_W - ORIGIN_X, PADDED_W) * CHANNELS, first) : first;
     long from = ((image * IN_H + y) * IN_W + ORIGIN_X) * CHANNELS, i = 0;
     ROLLED for (; i < first; i++) padded[i] = 0;
-    ROLLED for (; i + 8 <= end; i += 8) STORE(global, padded + i, LOAD(global, x + from + i));
+    ROLLED for (; i + 8 <= end; i += 8) STORE8(global, padded + i, LOAD8(global, x + from + i));
     ROLLED for (; i < PADDED_W * CHANNELS; i++) padded[i] = i < end ? x[from + i] : 0;
 }

@@ -17,16 +17,16 @@ CPU_KERNEL KERNEL_NAME(INPUT(a), INPUT(b), OUTPUT(c) EPILOGUE_BUFFERS) {
         long row = START(sweep + turn, ROWS, ALL_ROWS), first = START(panel, WIDTH, COLUMNS);
         global const float *rows[ROWS], *columns = b + batch * B_BATCH + (PACKED ? panel * DEPTH * WIDTH : first);
         UNROLLED for (long i = 0; i < ROWS; i++) rows[i] = a + batch * A_BATCH + row * A_ROW + i * A_ROW;
-        float8 sums[ROWS][VECTORS], results[ROWS][VECTORS];
+        floatN sums[ROWS][VECTORS], results[ROWS][VECTORS];
         EACH_SUM sums[i][j] = 0;
         // The first tiles to use a panel share the fetching of the next.
         multiply(sums, rows, A_DEPTH, columns, B_DEPTH, DEPTH,
-                 (size_t)(columns + DEPTH * (WIDTH + 4 * LEAST(turn, WIDTH / 4 - 1))), 4 * FETCH_AHEAD);
+                 (size_t)(columns + DEPTH * (WIDTH + SHARE * LEAST(turn, WIDTH / SHARE - 1))), SHARE * FETCH_AHEAD);
         EACH_SUM results[i][j] = sums[i][j];
         row += batch * ALL_ROWS;
         STORE_LOOP for (int i = 0; i < ROWS; i++)
             UNROLLED for (int j = 0; j < VECTORS; j++) {
-                int column = PACKED ? START(panel * VECTORS + j, 8, COLUMNS) : first + 8 * j;
+                int column = PACKED ? START(panel * VECTORS + j, LANES, COLUMNS) : first + LANES * j;
                 put(c, row + i, column, finish(results[i][j], row + i, column EPILOGUE_ARGUMENTS));
             }
     }

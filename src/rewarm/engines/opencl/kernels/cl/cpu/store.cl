@@ -1,8 +1,8 @@
-// Finishing and storing eight results, or all COLUMNS of them if there are fewer. Needs OUT_PITCH.
+// Finishing and storing a vector of results, or all COLUMNS of them if there are fewer. Needs OUT_PITCH.
 
-INLINE float8 finish(float8 value, long row, int column EPILOGUE_PARAMETERS) {
-#if COLUMNS >= 8
-    return epilogue8(value, row, column EPILOGUE_ARGUMENTS);
+INLINE floatN finish(floatN value, long row, int column EPILOGUE_PARAMETERS) {
+#if COLUMNS >= LANES
+    return epilogueN(value, row, column EPILOGUE_ARGUMENTS);
 #else
     UNROLLED for (int lane = 0; lane < COLUMNS; lane++)
         value[lane] = epilogue1(value[lane], row, column + lane EPILOGUE_ARGUMENTS);
@@ -10,8 +10,8 @@ INLINE float8 finish(float8 value, long row, int column EPILOGUE_PARAMETERS) {
 #endif
 }
 
-INLINE void put(global float *out, long row, int column, float8 value) {
-#if COLUMNS >= 8
+INLINE void put(global float *out, long row, int column, floatN value) {
+#if COLUMNS >= LANES
     STORE(global, out + row * OUT_PITCH + column, value);
 #else
     UNROLLED for (int lane = 0; lane < COLUMNS; lane++) out[row * OUT_PITCH + column + lane] = value[lane];
@@ -19,7 +19,7 @@ INLINE void put(global float *out, long row, int column, float8 value) {
 }
 
 // A NaN wins, as it does in PyTorch's pooling.
-INLINE float8 larger(float8 a, float8 b) { return ((a > b) | (a != a)) ? a : b; }
+INLINE floatN larger(floatN a, floatN b) { return ((a > b) | (a != a)) ? a : b; }
 
 // Storing straight from registers pays for its compile time only where sums are short and many.
 #if UNROLL_STORES

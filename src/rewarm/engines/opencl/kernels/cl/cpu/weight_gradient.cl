@@ -15,7 +15,7 @@
 INLINE void copy(float *to, global const float *from, int count) {
     if (count >= 8) {
         UNROLLED for (int v = 0; v < BLOCKS(count, 8); v++)
-            STORE(private, to + START(v, 8, count), LOAD(global, from + START(v, 8, count)));
+            STORE8(private, to + START(v, 8, count), LOAD8(global, from + START(v, 8, count)));
     } else {
         UNROLLED for (int i = 0; i < count; i++) to[i] = from[i];
     }
@@ -51,7 +51,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
     partial += ((slice * get_global_size(1) + get_global_id(1)) * PANELS + first_panel) * PATCH * WIDTH;
 
     float patches[CHUNK][PATCH_PITCH] ALIGNED;
-    float8 gradients[ITEM_PANELS][CHUNK + 1][VECTORS];
+    floatN gradients[ITEM_PANELS][CHUNK + 1][VECTORS];
     ROLLED for (int p = 0; p < CHUNK; p++)
         for (int i = WINDOW_H * WINDOW_W * BLOCK; i < PATCH; i++) patches[p][i] = 0;
     ROLLED for (long chunk = first; chunk < end; chunk += CHUNK) {
@@ -60,7 +60,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
             copy_patch(patches[p], x, chunk + p);
             ROLLED for (int panel = 0; panel < panels; panel++)
                 UNROLLED for (int j = 0; j < VECTORS; j++) {
-                    int filter = START((first_panel + panel) * VECTORS + j, 8, FILTERS);
+                    int filter = START((first_panel + panel) * VECTORS + j, LANES, FILTERS);
                     gradients[panel][p][j] = load_up_to(dy + (chunk + p) * GROUPS * FILTERS + filter, FILTERS);
                 }
         }
@@ -73,11 +73,11 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
                 global float *kept = partial + ((long)panel * PATCH + row) * WIDTH;
                 const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = patches[0] + row + i;
-                float8 sums[ROWS][VECTORS];
+                floatN sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
                 multiply(sums, rows, PATCH_PITCH, (const float *)gradients[panel], WIDTH, depth, 0, 0);
-                if (chunk > first) EACH_SUM sums[i][j] += LOAD(global, kept + i * WIDTH + 8 * j);
-                EACH_SUM STORE(global, kept + i * WIDTH + 8 * j, sums[i][j]);
+                if (chunk > first) EACH_SUM sums[i][j] += LOAD(global, kept + i * WIDTH + LANES * j);
+                EACH_SUM STORE(global, kept + i * WIDTH + LANES * j, sums[i][j]);
             }
     }
 }

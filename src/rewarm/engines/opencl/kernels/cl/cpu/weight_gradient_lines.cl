@@ -21,7 +21,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
     long slice = get_global_id(2), first = ALL_RUNS * slice / SLICES, end = ALL_RUNS * (slice + 1) / SLICES;
     partial += (slice * PANELS + first_panel) * PATCH * WIDTH;
 
-    float8 gradients[ITEM_PANELS][RUNS * RUN + 1][VECTORS];
+    floatN gradients[ITEM_PANELS][RUNS * RUN + 1][VECTORS];
     long origins[RUNS], lengths[RUNS], offsets[PATCH];
     ROLLED for (int i = 0; i < PATCH; i++) {
         long row = LEAST(i, REAL_PATCH - 1), tap = row / CHANNELS;
@@ -39,11 +39,11 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
                 for (int panel = 0; panel < panels; panel++)
                     UNROLLED for (int j = 0; j < VECTORS; j++)
                         gradients[panel][run * RUN + p][j] =
-                            load_up_to(from + START((first_panel + panel) * VECTORS + j, 8, FILTERS), FILTERS);
+                            load_up_to(from + START((first_panel + panel) * VECTORS + j, LANES, FILTERS), FILTERS);
         }
         ROLLED for (int panel = 0; panel < panels; panel++)
             ROLLED for (int row = 0; row < PATCH; row += ROWS) {
-                float8 sums[ROWS][VECTORS];
+                floatN sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
                 ROLLED for (int run = 0; run < runs; run++, from += RUN * PACE) {
                     global const float *rows[ROWS];
@@ -52,8 +52,8 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
                              OUT_W % RUN ? lengths[run] : RUN, (size_t)from, PACE);
                 }
                 global float *kept = partial + ((long)panel * PATCH + row) * WIDTH;
-                if (chunk > first) EACH_SUM sums[i][j] += LOAD(global, kept + i * WIDTH + 8 * j);
-                EACH_SUM STORE(global, kept + i * WIDTH + 8 * j, sums[i][j]);
+                if (chunk > first) EACH_SUM sums[i][j] += LOAD(global, kept + i * WIDTH + LANES * j);
+                EACH_SUM STORE(global, kept + i * WIDTH + LANES * j, sums[i][j]);
             }
     }
 }

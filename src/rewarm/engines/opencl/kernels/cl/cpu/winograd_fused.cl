@@ -35,14 +35,14 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
     OPEN_OUTPUT(out);
     EPILOGUE_OPEN
     float inputs[36 * V_STEP] ALIGNED;
-    float8 products[TILES][37][VECTORS] ALIGNED;
+    floatN products[TILES][37][VECTORS] ALIGNED;
     long item = get_global_id(0), end = LEAST(GROUPS_OF_ROWS * (item + 1) / ITEMS * ROWS, ALL_TILES);
     ROLLED for (long first = GROUPS_OF_ROWS * item / ITEMS * ROWS; first < end; first += TILES) {
         int count = LEAST(TILES, end - first);
         ROLLED for (int t = 0; t < BLOCKS(count, ROWS) * ROWS; t++) {
             int3 place = place_of(first + LEAST(t, count - 1));
-            ROLLED for (int v = 0; v < BLOCKS(DEPTH, 8); v++)
-                transform_input(inputs + t * DEPTH + START(v, 8, DEPTH), V_STEP, in + START(v, 8, DEPTH), place);
+            ROLLED for (int v = 0; v < BLOCKS(DEPTH, LANES); v++)
+                transform_input(inputs + t * DEPTH + START(v, LANES, DEPTH), V_STEP, in + START(v, LANES, DEPTH), place);
         }
         ROLLED for (int panel = 0; panel < PANELS; panel++) {
             ROLLED for (long position = 0; position < 36; position++) {
@@ -52,7 +52,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
                     const float *rows[ROWS];
                     UNROLLED for (int i = 0; i < ROWS; i++)
                         rows[i] = inputs + position * V_STEP + t * DEPTH + i * DEPTH;
-                    float8 sums[ROWS][VECTORS];
+                    floatN sums[ROWS][VECTORS];
                     EACH_SUM sums[i][j] = 0;
                     multiply(sums, rows, 1, weights, WIDTH, DEPTH,
                              (size_t)(weights + U_STEP + t / ROWS * PACE * DEPTH), PACE);
@@ -61,9 +61,9 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
             }
             ROLLED for (int t = 0; t < count; t++) {
                 int3 place = place_of(first + t);
-                ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
+                ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, LANES) - panel * VECTORS); j++)
                     transform_output(out, &products[t][0][j], place,
-                                     START(panel * VECTORS + j, 8, COLUMNS) EPILOGUE_ARGUMENTS);
+                                     START(panel * VECTORS + j, LANES, COLUMNS) EPILOGUE_ARGUMENTS);
             }
         }
     }

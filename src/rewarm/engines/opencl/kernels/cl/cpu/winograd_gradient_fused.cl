@@ -35,26 +35,26 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
     int panels = LEAST(ITEM_PANELS, BLOCKS(COLUMNS, WIDTH) - first_vector / VECTORS);
     long slice = get_global_id(2), first = ALL_TILES * slice / SLICES, end = ALL_TILES * (slice + 1) / SLICES;
     float inputs[36 * V_STEP] ALIGNED, gradients[36 * Z_STEP] ALIGNED;
-    float8 totals[36][ITEM_PANELS][BLOCK_ROWS][VECTORS] ALIGNED;
-    ROLLED for (int i = 0; i < 36 * V_STEP; i += 8) STORE(private, inputs + i, 0);
+    floatN totals[36][ITEM_PANELS][BLOCK_ROWS][VECTORS] ALIGNED;
+    ROLLED for (int i = 0; i < 36 * V_STEP; i += LANES) STORE(private, inputs + i, 0);
     ROLLED for (long chunk = first; chunk < end; chunk += TILES) {
         int count = LEAST(TILES, end - chunk);
         ROLLED for (int t = 0; t < count; t++) {
             int3 place = place_of(chunk + t);
-            ROLLED for (int slot = 0; slot < slots; slot += 8)
-                transform_input(inputs + t * BLOCK + slot, V_STEP, x + LEAST(first_slot + slot, DEPTH - 8), place);
+            ROLLED for (int slot = 0; slot < slots; slot += LANES)
+                transform_input(inputs + t * BLOCK + slot, V_STEP, x + LEAST(first_slot + slot, DEPTH - LANES), place);
             ROLLED for (int v = 0; v < panels * VECTORS; v++)
-                transform_gradient(gradients + (v / VECTORS * TILES + t) * WIDTH + v % VECTORS * 8, Z_STEP,
-                                   dy + START(first_vector + v, 8, COLUMNS), place);
+                transform_gradient(gradients + (v / VECTORS * TILES + t) * WIDTH + v % VECTORS * LANES, Z_STEP,
+                                   dy + START(first_vector + v, LANES, COLUMNS), place);
         }
         uint turn = 0;
         ROLLED for (long position = 0; position < 36; position++)
             ROLLED for (long panel = 0; panel < panels; panel++)
                 ROLLED for (long slot = 0; slot < slots; slot += ROWS) {
-                    fetch_share(x + first_slot, dy + 8 * first_vector, chunk + TILES, turn++);
+                    fetch_share(x + first_slot, dy + LANES * first_vector, chunk + TILES, turn++);
                     const float *rows[ROWS];
                     UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = inputs + position * V_STEP + slot + i;
-                    float8 sums[ROWS][VECTORS];
+                    floatN sums[ROWS][VECTORS];
                     EACH_SUM sums[i][j] = 0;
                     const float *columns = gradients + position * Z_STEP + panel * TILES * WIDTH;
                     multiply(sums, rows, BLOCK, columns, WIDTH, count, 0, 0);
@@ -62,7 +62,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
                     EACH_SUM totals[position][panel][slot + i][j] = sums[i][j];
                 }
     }
-    ROLLED for (int v = 0; v < LEAST(panels * VECTORS, BLOCKS(COLUMNS, 8) - first_vector); v++)
+    ROLLED for (int v = 0; v < LEAST(panels * VECTORS, BLOCKS(COLUMNS, LANES) - first_vector); v++)
         ROLLED for (int slot = 0; slot < slots; slot++)
             store_weights(dw + slice * COLUMNS * DEPTH * TAPS, &totals[0][v / VECTORS][slot][v % VECTORS], SUM_STEP,
                           first_slot + slot, first_vector + v, false);

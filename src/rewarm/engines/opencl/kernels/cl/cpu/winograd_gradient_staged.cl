@@ -19,7 +19,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
     OPEN_OUTPUT(dw);
     long panel = get_global_id(0), block = get_global_id(1);
     int slots = LEAST(BLOCK, SLOTS - block * BLOCK);
-    float8 totals[BLOCK][37][VECTORS] ALIGNED;
+    floatN totals[BLOCK][37][VECTORS] ALIGNED;
     ROLLED for (long tiles = 0; tiles * TILES < count; tiles++) {
         global const float *a = inputs + (tiles * BLOCKS(DEPTH, BLOCK) + block) * 36 * V_STEP;
         global const float *b = gradients + (tiles * PANELS + panel) * 36 * Z_STEP;
@@ -29,7 +29,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
                     PREFETCH(b + Z_STEP + 16 * (slot / ROWS * B_LINES + line));
                 global const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = a + slot + i;
-                float8 sums[ROWS][VECTORS];
+                floatN sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = 0;
                 multiply(sums, rows, BLOCK, b, WIDTH, LEAST(TILES, count - tiles * TILES),
                          (size_t)(a + V_STEP + slot * TILES), ROWS);
@@ -37,7 +37,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
                 EACH_SUM totals[slot + i][position][j] = sums[i][j];
             }
     }
-    ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
+    ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, LANES) - panel * VECTORS); j++)
         ROLLED for (int slot = 0; slot < slots; slot++)
             store_weights(dw, &totals[slot][0][j], VECTORS, block * BLOCK + slot, panel * VECTORS + j, first > 0);
 }

@@ -1,8 +1,8 @@
 // Takes a tile's 36 sums, VECTORS apart, back to SIDE x SIDE results, and finishes and stores those in the picture.
 #include "cpu/store.cl"
 
-INLINE void transform_output(global float *out, const float8 *sums, int3 place, int column EPILOGUE_PARAMETERS) {
-    float8 columns[SIDE][6], line[POOL][SIDE];
+INLINE void transform_output(global float *out, const floatN *sums, int3 place, int column EPILOGUE_PARAMETERS) {
+    floatN columns[SIDE][6], line[POOL][SIDE];
     ROLLED for (int j = 0; j < 6; j++) {
         combine(line[0], SIDE, sums + j * VECTORS, 6 * VECTORS);
         UNROLLED for (int i = 0; i < SIDE; i++) columns[i][j] = line[0][i];
@@ -12,7 +12,7 @@ INLINE void transform_output(global float *out, const float8 *sums, int3 place, 
         UNROLLED for (int k = 0; k < POOL; k++) combine(line[k], SIDE, columns[i + k], 1);
         UNROLLED for (int j = 0; j < SIDE; j += POOL) {
             if ((j < SHIFT_X || j > (OUT_W + SHIFT_X - 1) % SIDE) && !WITHIN(place.x + j, OUT_W)) continue;
-            float8 value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
+            floatN value = finish(line[0][j], row + j, column EPILOGUE_ARGUMENTS);
             UNROLLED for (int k = 1; k < POOL * POOL; k++) {
                 long corner = row + k / 2 * OUT_W + j + k % 2;
                 value = larger(value, finish(line[k / 2][j + k % 2], corner, column EPILOGUE_ARGUMENTS));

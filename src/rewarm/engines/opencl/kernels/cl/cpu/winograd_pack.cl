@@ -1,4 +1,4 @@
-// Transforms weights once, into [panel][position][depth][8 * VECTORS].
+// Transforms weights once, into [panel][position][depth][LANES * VECTORS].
 #include "cpu/vectors.cl"
 #include "cpu/winograd.cl"
 #define B_SPACE global
@@ -11,11 +11,11 @@ CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
     long panel = get_global_id(0);
     ROLLED for (long d = 0; d < DEPTH; d++)
         ROLLED for (int j = 0; j < VECTORS; j++) {
-            float8 g[TAPS];
-            long column = START(panel * VECTORS + j, 8, COLUMNS);
+            floatN g[TAPS];
+            long column = START(panel * VECTORS + j, LANES, COLUMNS);
             gather_weights(g, 1, w + column * W_COLUMN + d * W_DEPTH, W_COLUMN, COLUMNS);
-            global float *to = packed + panel * 36 * U_STEP + (d * VECTORS + j) * 8;
+            global float *to = packed + panel * 36 * U_STEP + (d * VECTORS + j) * LANES;
             UNROLLED for (int row = 0; row < 6; row++)
-                transform_weights(to + 6 * row * U_STEP, U_STEP, (const float *)g, 8, row);
+                transform_weights(to + 6 * row * U_STEP, U_STEP, (const float *)g, LANES, row);
         }
 }

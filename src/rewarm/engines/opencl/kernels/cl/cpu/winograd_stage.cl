@@ -16,10 +16,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), OUTPUT(staged) VARIABLE_PARAMETERS) {
     staged += (tiles * BLOCKS(CHANNELS, BLOCK) + block) * 36 * STEP;
     ROLLED for (int t = 0; t < TILES; t++) {
         int3 place = place_of(first + LEAST(tiles * TILES + t, count - 1));
-        ROLLED for (int v = 0; v < BLOCK / 8; v++) {
-            global const float *from = in + START(block * (BLOCK / 8) + v, 8, CHANNELS);
-            if (GRADIENT) transform_gradient(staged + t * BLOCK + 8 * v, STEP, from, place);
-            else transform_input(staged + t * BLOCK + 8 * v, STEP, from, place);
+        ROLLED for (int v = 0; v < BLOCK / LANES; v++) {
+            global const float *from = in + START(block * (BLOCK / LANES) + v, LANES, CHANNELS);
+            if (GRADIENT) transform_gradient(staged + t * BLOCK + LANES * v, STEP, from, place);
+            else transform_input(staged + t * BLOCK + LANES * v, STEP, from, place);
         }
     }
 }

@@ -56,19 +56,19 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
     count = LEAST(TILES, count - tiles * TILES);
     staged += tiles * (DEPTH / BLOCK) * 36 * V_STEP;
     float weights[6 * U_STEP] ALIGNED;
-    float8 products[TILES][37][VECTORS] ALIGNED;
+    floatN products[TILES][37][VECTORS] ALIGNED;
     int lists[9][TILES], lengths[9];
     list_tiles(lists, lengths, first, count);
     ROLLED for (int t = 0; t < count; t++)
-        ROLLED for (int i = 0; i < 36 * VECTORS; i++) ((float8 *)products[t])[i] = 0;
+        ROLLED for (int i = 0; i < 36 * VECTORS; i++) ((floatN *)products[t])[i] = 0;
     ROLLED for (long d = 0; d < DEPTH; d += BLOCK) {
 #if PACKED
         global const float *taps = w + (panel * DEPTH + d) * TAPS * WIDTH, *next = taps + BLOCK * TAPS * WIDTH;
 #else
-        float8 gathered[BLOCK][TAPS][VECTORS];
+        floatN gathered[BLOCK][TAPS][VECTORS];
         ROLLED for (int n = 0; n < BLOCK * VECTORS; n++) {
             int k = BACKWARD ? n / VECTORS : n % BLOCK, j = BACKWARD ? n % VECTORS : n / BLOCK;
-            long column = START(panel * VECTORS + j, 8, COLUMNS);
+            long column = START(panel * VECTORS + j, LANES, COLUMNS);
             gather_weights(&gathered[k][0][j], VECTORS, w + column * W_COLUMN + (d + k) * W_DEPTH, W_COLUMN, COLUMNS);
         }
         const float *taps = (const float *)gathered;
@@ -80,14 +80,14 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
             if (position % 6 == 0)
                 ROLLED for (long k = 0; k < BLOCK; k++)
                     UNROLLED for (int j = 0; j < VECTORS; j++)
-                        transform_weights(weights + k * WIDTH + 8 * j, U_STEP, taps + k * TAPS * WIDTH + 8 * j, WIDTH,
+                        transform_weights(weights + k * WIDTH + LANES * j, U_STEP, taps + k * TAPS * WIDTH + LANES * j, WIDTH,
                                           position / 6);
             int kind = (position / 6 + 3) / 4 * 3 + (position % 6 + 3) / 4;
             ROLLED for (const int *t = lists[kind]; t < lists[kind] + lengths[kind]; t += ROWS) {
                 fetch_weights(next, share++);
                 global const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = staged + (long)t[i] * BLOCK;
-                float8 sums[ROWS][VECTORS];
+                floatN sums[ROWS][VECTORS];
                 EACH_SUM sums[i][j] = products[t[i]][position][j];
                 multiply(sums, rows, 1, weights + position % 6 * U_STEP, WIDTH, BLOCK,
                          (size_t)(rows[0] + 3 * ROWS * BLOCK), ROWS);
@@ -97,7 +97,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
     }
     ROLLED for (int t = 0; t < count; t++) {
         int3 place = place_of(first + t);
-        ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, 8) - panel * VECTORS); j++)
-            transform_output(out, &products[t][0][j], place, START(panel * VECTORS + j, 8, COLUMNS) EPILOGUE_ARGUMENTS);
+        ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, LANES) - panel * VECTORS); j++)
+            transform_output(out, &products[t][0][j], place, START(panel * VECTORS + j, LANES, COLUMNS) EPILOGUE_ARGUMENTS);
     }
 }

@@ -4,7 +4,7 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
     int top = place.y + ORIGIN_Y, left = place.x + ORIGIN_X;
     in += (((long)place.z * IN_H + top) * IN_W + left) * DEPTH;
     bool whole = top >= 0 && top + 6 <= IN_H;
-    float8 columns[6][6], line[6], result[6];
+    floatN columns[6][6], line[6], result[6];
     ROLLED for (int j = 0; j < 6; j++, in += DEPTH) {
         bool inside = WITHIN(left + j, IN_W);
         if (whole && inside) {
@@ -32,7 +32,7 @@ INLINE void fetch_pixels(global const float *picture, long height, long width, l
 
 INLINE void transform_gradient(TILE_SPACE float *to, long step, global const float *dy, int3 place) {
     dy += (((long)place.z * OUT_H + place.y) * OUT_W + place.x) * COLUMNS;
-    float8 columns[SIDE][6], line[SIDE], result[6];
+    floatN columns[SIDE][6], line[SIDE], result[6];
     ROLLED for (int j = 0; j < SIDE; j++, dy += COLUMNS) {
         UNROLLED for (long i = 0; i < SIDE; i++) {
             bool inside =
