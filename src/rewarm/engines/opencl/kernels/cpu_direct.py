@@ -55,7 +55,7 @@ def product(
     names: tuple[str, str, str] = ("a", "b", "c"),
 ) -> Routine:
     a, b, c = names
-    tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings)
+    tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings, widest=8)
     panels = blocks(problem.columns, tile.width)
     b_batch, b_depth, b_column = problem.b_strides
     loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, problem.depth, problem.batch, target, settings)
@@ -142,7 +142,7 @@ def _arrange(
         del options[Order.ACROSS_IMAGES]  # the images of a tile would not stay in the cache together
     ranked = []
     for order, (run, depth) in options.items():
-        tile, runs = register_tile(run, columns, lanes, settings, widest=3), batch * height * width // run
+        tile, runs = register_tile(run, columns, lanes, settings), batch * height * width // run
         ranked.append((runs * depth * tile.cycles(run, columns), order, tile, runs * blocks(run, tile.rows)))
     return min(ranked)[1:]
 
@@ -198,7 +198,7 @@ def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: 
     taps, pixels = math.prod(problem.window), problem.batch * math.prod(problem.output)
     most = settings.get("patch", 256) // taps
     block = min(channels, even_block(channels, max(most, 8), 8) if taps <= 128 else max(most, 1))
-    tile = register_tile(taps * block, filters, target.lanes_for(filters), settings, widest=3)
+    tile = register_tile(taps * block, filters, target.lanes_for(filters), settings)
     panels = blocks(filters, tile.width)
     item_panels = even_block(panels, 128 // tile.width)
     grid = (blocks(panels, item_panels), problem.groups * blocks(channels, block))
@@ -221,9 +221,7 @@ def _gradient_by_lines(problem: ConvolutionProblem, target: Target, settings: Se
         problem, source = replace(problem, size=(walk.axes[0].extent, walk.axes[1].extent)), "padded"
     elif _is_pointwise(problem):
         problem = replace(problem, batch=1, size=(1, pixels), output=(1, pixels))
-    tile = register_tile(
-        taps * problem.channels, problem.filters, target.lanes_for(problem.filters), settings, widest=3
-    )
+    tile = register_tile(taps * problem.channels, problem.filters, target.lanes_for(problem.filters), settings)
     panels = blocks(problem.filters, tile.width)
     item_panels = even_block(panels, 128 // tile.width)
     run = min(even_block(problem.output[1], 128, 4), problem.output[1])

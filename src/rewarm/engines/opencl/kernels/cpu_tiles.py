@@ -36,11 +36,13 @@ class Tile(NamedTuple):
 
 # Most rows for each number of vectors. Vectors of eight have sixteen registers, and those of sixteen have 32.
 _ROWS = {8: {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}, 16: {1: 10, 2: 8, 3: 8, 4: 6, 8: 2}}
+_WIDEST = {8: 3, 16: 4}
 
 
-def register_tile(rows: int, columns: int, lanes: int, settings: Settings, widest: int = 8) -> Tile:
+def register_tile(rows: int, columns: int, lanes: int, settings: Settings, widest: int = 0) -> Tile:
     """The tile that covers the result in the fewest cycles."""
-    most_rows = _ROWS[lanes]
+    most_rows = {vectors: min(most, settings.get("rows", most)) for vectors, most in _ROWS[lanes].items()}
+    widest = widest or _WIDEST[lanes]
     choices = [vectors for vectors in most_rows if vectors <= min(widest, blocks(columns, lanes))]
     if settings.get("vectors") in choices:
         choices = [settings["vectors"]]

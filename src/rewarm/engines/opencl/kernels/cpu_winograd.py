@@ -84,7 +84,7 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
         walk.columns,
         lanes,
         {"vectors": 2, **settings} if walk.columns % (2 * lanes) == 0 else settings,
-        widest=3,
+        widest=4,
     )
     panels, step = blocks(walk.columns, tile.width), _odd_lines(walk.depth * tile.width)
     rounds = min(settings.get("tiles", 2), max(4 * CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 1), 4)
@@ -110,10 +110,14 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
 def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
     most = even_block(tiles, settings.get("held", 72))
-    # Short register tiles gain more from the positions that tiles at the picture's edge skip.
-    small = max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256
     lanes = 8 if walk.depth % 16 else _lanes(walk, target)
-    tile = register_tile(most, walk.columns, lanes, {"vectors": 3, **settings} if small else settings, widest=3)
+    # Short register tiles gain more from the positions that tiles at the picture's edge skip.
+    if max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256:
+        settings = {
+            **({"vectors": 4, "rows": 4, "block": 32} if lanes > 8 and most > 8 else {"vectors": 3}),
+            **settings,
+        }
+    tile = register_tile(most, walk.columns, lanes, settings)
     held = blocks(most, tile.rows) * tile.rows
     # With few tiles the weights' transform dominates, and small blocks keep it in the first cache.
     deepest = settings.get("block", 16 if held <= 8 else 64)
@@ -152,7 +156,7 @@ def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
     tiles, size = _tiles(walk), _taps(walk) * walk.depth * walk.columns
     lanes = _lanes(walk, target)
     block = even_block(walk.depth, settings.get("block", 64), lanes)
-    tile = register_tile(block, walk.columns, lanes, settings, widest=3)
+    tile = register_tile(block, walk.columns, lanes, settings)
     panels = blocks(walk.columns, tile.width)
     item_panels = even_block(panels, 64 // tile.width)
     grid = (blocks(walk.depth, block), blocks(panels, item_panels))
@@ -170,9 +174,10 @@ def _gradient_fused(walk: Walk, target: Target, settings: Settings) -> Routine:
 
 
 def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
-    # Whole vectors and whole register tiles, in an odd number of cache lines.
-    block = 48
-    tile = register_tile(block, walk.columns, _lanes(walk, target), settings, widest=3)
+    lanes = _lanes(walk, target)
+    # Whole vectors and whole register tiles, whose sums stay in the core's cache.
+    block, settings = (32, {"vectors": 2, **settings}) if lanes > 8 else (48, settings)
+    tile = register_tile(block, walk.columns, lanes, settings)
     tiles = _tiles(walk)
     held = even_block(tiles, settings.get("held", 64), 4)
     constants = {**_constants(walk), **tile.constants(), "TILES": held, "BLOCK": block}

@@ -11,7 +11,8 @@ _GPU: tuple[Settings, ...] = (
     {"step": 32},
 )
 _CPU: tuple[Settings, ...] = (
-    *({"vectors": vectors} for vectors in (2, 3)),
+    *({"vectors": vectors} for vectors in (2, 3, 4)),
+    {"rows": 4},
     *({"tiles": tiles} for tiles in (1, 3, 12)),
     *({"staged": staged} for staged in (0, 1)),
     *({"span": span} for span in (4, 6)),

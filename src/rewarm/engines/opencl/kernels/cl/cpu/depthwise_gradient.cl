@@ -18,7 +18,8 @@ INLINE void add_line(global float *kept, const floatN gradients[SPAN], global co
                 sums[s] = value * gradients[gap / STRIDE_X] + sums[s];
         }
     }
-    UNROLLED for (int s = 0; s < WINDOW_W; s++) STORE(global, kept + LANES * s, LOAD(global, kept + LANES * s) + sums[s]);
+    UNROLLED for (int s = 0; s < WINDOW_W; s++)
+        STORE(global, kept + LANES * s, LOAD(global, kept + LANES * s) + sums[s]);
 }
 
 CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {

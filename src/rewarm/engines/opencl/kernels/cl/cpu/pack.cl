@@ -22,7 +22,8 @@ INLINE void pack_by_gathering(global float *packed, global const float *w, int p
     ROLLED for (int tap = 0; tap < TAPS; tap++)
         ROLLED for (int j = 0; j < VECTORS; j++) {
             long starts[LANES];
-            ROLLED for (int lane = 0; lane < LANES; lane++) starts[lane] = start_of(panel, j, lane, tap VARIABLE_ARGUMENTS);
+            ROLLED for (int lane = 0; lane < LANES; lane++)
+                starts[lane] = start_of(panel, j, lane, tap VARIABLE_ARGUMENTS);
             ROLLED for (long d = 0; d < DEPTH; d++)
                 UNROLLED for (int lane = 0; lane < LANES; lane++)
                     packed[PLACE(tap, d, j) + lane] = starts[lane] < 0 ? 0 : w[starts[lane] + d * W_DEPTH];

@@ -41,8 +41,10 @@ CPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
         int count = LEAST(TILES, end - first);
         ROLLED for (int t = 0; t < BLOCKS(count, ROWS) * ROWS; t++) {
             int3 place = place_of(first + LEAST(t, count - 1));
-            ROLLED for (int v = 0; v < BLOCKS(DEPTH, LANES); v++)
-                transform_input(inputs + t * DEPTH + START(v, LANES, DEPTH), V_STEP, in + START(v, LANES, DEPTH), place);
+            ROLLED for (int v = 0; v < BLOCKS(DEPTH, LANES); v++) {
+                int channel = START(v, LANES, DEPTH);
+                transform_input(inputs + t * DEPTH + channel, V_STEP, in + channel, place);
+            }
         }
         ROLLED for (int panel = 0; panel < PANELS; panel++) {
             ROLLED for (long position = 0; position < 36; position++) {

@@ -63,7 +63,6 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(dw)) {
                 }
     }
     ROLLED for (int v = 0; v < LEAST(panels * VECTORS, BLOCKS(COLUMNS, LANES) - first_vector); v++)
-        ROLLED for (int slot = 0; slot < slots; slot++)
-            store_weights(dw + slice * COLUMNS * DEPTH * TAPS, &totals[0][v / VECTORS][slot][v % VECTORS], SUM_STEP,
-                          first_slot + slot, first_vector + v, false);
+        store_weights(dw + slice * COLUMNS * DEPTH * TAPS, &totals[0][v / VECTORS][0][v % VECTORS], SUM_STEP, VECTORS,
+                      first_slot, first_vector + v, false);
 }

@@ -38,6 +38,5 @@ CPU_KERNEL KERNEL_NAME(INPUT(inputs), INPUT(gradients), OUTPUT(dw) VARIABLE_PARA
             }
     }
     ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, LANES) - panel * VECTORS); j++)
-        ROLLED for (int slot = 0; slot < slots; slot++)
-            store_weights(dw, &totals[slot][0][j], VECTORS, block * BLOCK + slot, panel * VECTORS + j, first > 0);
+        store_weights(dw, &totals[0][0][j], VECTORS, 37 * VECTORS, block * BLOCK, panel * VECTORS + j, first > 0);
 }

@@ -18,10 +18,11 @@
 
 #define V_STEP ODD_LINES(TILES * BLOCK)
 #define U_STEP ODD_LINES(BLOCK * WIDTH)
-// A block's weights lie in RUNS runs of memory. Each product fetches one of a run's PARTS for the next block.
+// A block's weights lie in RUNS runs of memory. A product fetches SHARES of the next block's PARTS.
 #define RUNS (BACKWARD ? BLOCK : WIDTH)
 #define RUN_STEP (PACKED ? TAPS * BLOCK : BACKWARD ? W_DEPTH : W_COLUMN)
 #define PARTS MOST(30 * TILES / ROWS / RUNS, 1)
+#define SHARES BLOCKS(RUNS, 30 * TILES / ROWS)
 #define PART_LINES BLOCKS(BLOCKS(TAPS * BLOCK * WIDTH / RUNS, 16) + !PACKED, PARTS)
 
 INLINE void fetch_weights(global const float *w, uint share) {
@@ -80,11 +81,11 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
             if (position % 6 == 0)
                 ROLLED for (long k = 0; k < BLOCK; k++)
                     UNROLLED for (int j = 0; j < VECTORS; j++)
-                        transform_weights(weights + k * WIDTH + LANES * j, U_STEP, taps + k * TAPS * WIDTH + LANES * j, WIDTH,
-                                          position / 6);
+                        transform_weights(weights + k * WIDTH + LANES * j, U_STEP,
+                                          taps + k * TAPS * WIDTH + LANES * j, WIDTH, position / 6);
             int kind = (position / 6 + 3) / 4 * 3 + (position % 6 + 3) / 4;
             ROLLED for (const int *t = lists[kind]; t < lists[kind] + lengths[kind]; t += ROWS) {
-                fetch_weights(next, share++);
+                UNROLLED for (int i = 0; i < SHARES; i++) fetch_weights(next, share++);
                 global const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = staged + (long)t[i] * BLOCK;
                 floatN sums[ROWS][VECTORS];
@@ -98,6 +99,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(staged), INPUT(w), OUTPUT(out) EPILOGUE_BUFFERS VAR
     ROLLED for (int t = 0; t < count; t++) {
         int3 place = place_of(first + t);
         ROLLED for (int j = 0; j < LEAST(VECTORS, BLOCKS(COLUMNS, LANES) - panel * VECTORS); j++)
-            transform_output(out, &products[t][0][j], place, START(panel * VECTORS + j, LANES, COLUMNS) EPILOGUE_ARGUMENTS);
+            transform_output(out, &products[t][0][j], place,
+                             START(panel * VECTORS + j, LANES, COLUMNS) EPILOGUE_ARGUMENTS);
     }
 }
