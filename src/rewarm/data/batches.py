@@ -1,9 +1,10 @@
 """What every source gives once it is opened."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,35 @@ from rewarm.model.sources.base import Source
 
 Batch = dict[str, Any]
 Specs = dict[str, Spec]
+
+_SURVEYED_AT_ONCE = 2**20
+_MOST_SURVEYED = 2**28
+
+
+class Labels(NamedTuple):
+    """The labels of some samples, one sample to a row, and where each row stands."""
+
+    values: np.ndarray
+    place: Callable[[int], str]
+
+
+def labels_in(array: Any, name: str, share: float = 1) -> Iterator[Labels]:
+    """Read an array that may lie on disk in pieces. Label maps can be huge, so only the first 2^28 values are read.
+
+    `share` is this array's part of its data set.
+    """
+    row_size = max(math.prod(array.shape[1:]), 1)
+    rows = max(_SURVEYED_AT_ONCE // row_size, 1)
+    for first in range(0, min(array.shape[0], math.ceil(share * _MOST_SURVEYED / row_size)), rows):
+        yield Labels(dense(array[first : first + rows]), functools.partial(_row_place, name, first))
+
+
+def _row_place(name: str, first: int, row: int) -> str:
+    return f"{name}, sample {first + row}"
+
+
+def dense(array: Any) -> np.ndarray:
+    return np.ascontiguousarray(array.toarray() if hasattr(array, "toarray") else array, np.float32)
 
 
 @dataclass(frozen=True)
@@ -42,9 +72,9 @@ class Batches:
         """
         raise NotImplementedError
 
-    def label_places(self) -> dict[str, dict[float, str]]:
-        """For each output of labels that are known ahead, return where each label first stands."""
-        return {}
+    def labels(self, name: str) -> Iterable[Labels]:
+        """Read the output `name` ahead of the batches, as far as that is quick. Damaged samples are refused."""
+        return ()
 
     def close(self) -> None:
         pass
@@ -72,8 +102,8 @@ class Merged(Batches):
     def at(self, index: int) -> Batch:
         return {name: value for member in self.members for name, value in member.at(index).items()}
 
-    def label_places(self) -> dict[str, dict[float, str]]:
-        return {name: places for member in self.members for name, places in member.label_places().items()}
+    def labels(self, name: str) -> Iterable[Labels]:
+        return (each for member in self.members for each in member.labels(name))
 
     def close(self) -> None:
         for member in self.members:

@@ -10,7 +10,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rewarm.api.model import Model, as_path
-from rewarm.data.sources.arrays import dense
+from rewarm.data.batches import dense
 from rewarm.dbn import fitting
 from rewarm.errors import FormatError, warn
 from rewarm.files.paths import PathLike

@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from rewarm.data.sources.arrays import dense
+from rewarm.data.batches import dense
 from rewarm.dbn.estimator import UNIT_SCALE, Estimator, alias
 from rewarm.dbn.unsupervised import UnsupervisedDBN
 from rewarm.errors import ModelError, warn

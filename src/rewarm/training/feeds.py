@@ -1,15 +1,16 @@
 """Check that a source fits a graph, before step 1 and for every batch."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Specs
+from rewarm.data.batches import Batch, Batches, Labels, Specs
 from rewarm.data.samples.base import refuse_all
 from rewarm.errors import DataError, ModelError
 from rewarm.model.graph import Graph
 from rewarm.model.ops.losses import LabelledOp
+
+_MOST_LISTED = 1000
 
 
 def fed_specs(graph: Graph, batches: Batches) -> list[Specs]:
@@ -40,24 +41,36 @@ class LabelCheck:
             for node in graph.nodes
             if isinstance(node.op, LabelledOp) and node.inputs[1] in graph.inputs
         }
-        known = batches.label_places()
         for name, (layer, classes, ignore) in self.ranges.items():
-            places = known.get(name, {})
-            wrong = [label for label in sorted(places) if label != ignore and not 0 <= label < classes]
+            places = _places_of_wrong(batches.labels(name), classes, ignore)
             refuse_all(
-                [f"{places[label]}: the first sample with the label {label:g}." for label in wrong],
+                [f"{place}: the first sample with the label {label}." for label, place in places.items()],
                 f"Layer {layer!r} has {classes} classes, numbered from 0. "
                 "Correct the labels, or give the last layer more outputs.",
             )
 
     def __call__(self, batch: Mapping[str, np.ndarray] | Batch) -> None:
         for name, (layer, classes, ignore) in self.ranges.items():
-            if name not in batch:
-                continue
-            labels = batch[name] if ignore is None else batch[name][batch[name] != ignore]
-            if labels.size and not 0 <= labels.min() <= labels.max() < classes:
-                wrong = labels.min() if math.isnan(labels.min()) or labels.min() < 0 else labels.max()
+            if name in batch and (wrong := batch[name][_is_wrong(batch[name], classes, ignore)]).size:
                 raise DataError(
-                    f"The data has the label {wrong:g}, but layer {layer!r} has {classes} classes, numbered from 0. "
+                    f"The data has the label {wrong[0]:g}, but layer {layer!r} has {classes} classes, numbered from 0. "
                     "Correct the labels, or give the last layer more outputs."
                 )
+
+
+def _is_wrong(labels: np.ndarray, classes: int, ignore: float | None) -> np.ndarray:
+    wrong: np.ndarray = ~((labels >= 0) & (labels < classes))
+    return wrong if ignore is None else wrong & (labels != ignore)
+
+
+def _places_of_wrong(pieces: Iterable[Labels], classes: int, ignore: float | None) -> dict[str, str]:
+    """Return where each label that is out of range first stands."""
+    places: dict[str, str] = {}
+    for values, place in pieces:
+        wrong = _is_wrong(values, classes, ignore)
+        labels, firsts = np.unique(values[wrong], return_index=True)
+        for label, row in zip(labels[:_MOST_LISTED], np.nonzero(wrong)[0][firsts], strict=False):
+            places.setdefault(f"{label:g}", place(int(row)))
+        if len(places) >= _MOST_LISTED:
+            break
+    return places

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import filelock
@@ -49,6 +50,7 @@ class RunFolder:
         self.lock = filelock.FileLock(path / _LOCK, timeout=0.3, thread_local=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=path).close()  # an old lock and log can be writable where the folder is not
             self.lock.acquire()
             for leftover in path.glob(f".*{PARTIAL}"):
                 leftover.unlink()

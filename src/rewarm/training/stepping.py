@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Opening, Specs, open_sources
+from rewarm.data.batches import Batch, Opening, Specs, dense, open_sources
 from rewarm.data.prefetch import DEPTH, prefetched
-from rewarm.data.sources.arrays import SuppliedBatches, dense
+from rewarm.data.sources.arrays import SuppliedBatches
 from rewarm.engines.choice import Site, numerics_of
 from rewarm.engines.workspace import Arrays, Workspace
 from rewarm.errors import OutOfMemoryError, warn

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.data.sources.arrays import dense
+from rewarm.data.batches import dense
 from rewarm.engines.choice import Site
 from rewarm.engines.devices import cores
 from rewarm.errors import DeviceError

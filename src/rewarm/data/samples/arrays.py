@@ -2,11 +2,13 @@
 
 import re
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from rewarm import limits
+from rewarm.data.batches import Labels, labels_in
 from rewarm.data.samples.base import Samples
 from rewarm.errors import DataError
 from rewarm.files.arrays import open_npz
@@ -44,9 +46,8 @@ class ArraySamples(Samples):
     def take(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.samples[indices], self.labels[indices]
 
-    def label_places(self) -> dict[float, str]:
-        labels, rows = np.unique(self.labels, return_index=True)
-        return {label: f"{self.place}, sample {row}" for label, row in zip(labels.tolist(), rows, strict=True)}
+    def surveyed(self) -> Iterable[Labels]:
+        return labels_in(self.labels, str(self.place))
 
 
 def words_of(name: str) -> set[str]:

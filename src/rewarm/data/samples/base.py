@@ -1,9 +1,11 @@
 """What a collection of labelled samples offers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from rewarm.data.batches import Labels
 from rewarm.errors import DataError
 from rewarm.files.pictures import PictureLike, open_picture
 from rewarm.files.resampling import resize
@@ -22,9 +24,9 @@ class Samples:
         samples, labels = zip(*map(self.one, indices.tolist()), strict=True)
         return list(samples), np.array(labels, np.float32)
 
-    def label_places(self) -> dict[float, str]:
-        """Return where each label first stands, if that is known without reading the samples."""
-        return {}
+    def surveyed(self) -> Iterable[Labels]:
+        """Return the labels, or as many as are quick to read."""
+        raise NotImplementedError
 
     def close(self) -> None:
         pass

@@ -2,18 +2,21 @@
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rewarm import limits
-from rewarm.data.samples.base import Decoding, Samples
-from rewarm.errors import DataError
+from rewarm.data.batches import Labels
+from rewarm.data.samples.base import Decoding, Samples, refuse_all
+from rewarm.errors import DataError, RewarmError
 from rewarm.files import wire
 
 _CHANNELS, _HEIGHT, _WIDTH, _BYTES, _LABEL, _FLOATS, _ENCODED = range(1, 8)
+_SURVEYED_VALUES = 2**26  # all of MNIST, and a second or so of decoding
+_LEAST_RECORD = 512  # a smaller record takes as long to read
 
 
 class Database:
@@ -81,6 +84,19 @@ class DatumSamples(Samples):
             return self.decode(record, key)
         except (ValueError, TypeError) as error:
             raise DataError(f"{self.path}: record {key!r} is no Datum ({error}). Build the database again.") from error
+
+    def surveyed(self) -> Iterable[Labels]:
+        """Reading a large database could take an hour, so only evenly spaced records of it are tried."""
+        values = len(self) * max(self.one(0)[0].size, _LEAST_RECORD)
+        indices = range(0, len(self), -(-values // _SURVEYED_VALUES))
+        labels, problems = np.zeros(len(indices), np.float32), []
+        for row, index in enumerate(indices):
+            try:
+                labels[row] = self.one(index)[1]
+            except RewarmError as error:
+                problems.append(str(error))
+        refuse_all(problems, "Correct or remove these records.")
+        return [Labels(labels, lambda row: f"{self.path}: record {self.database.keys[indices[row]]!r}")]
 
     def decode(self, record: bytes, key: bytes) -> tuple[np.ndarray, float]:
         found: dict[int, Any] = {}

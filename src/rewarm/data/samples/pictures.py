@@ -1,12 +1,13 @@
 """Samples that lie in picture files: a list of them, or a folder for each class."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from rewarm.data.batches import Labels
 from rewarm.data.damage import damage_among
 from rewarm.data.samples.base import Decoding, Samples, refuse_all
 from rewarm.files.paths import locate
@@ -39,8 +40,8 @@ class PictureSamples(Samples):
         path, label, _ = self.entries[index]
         return self.decoding.planes(path, str(path)), label
 
-    def label_places(self) -> dict[float, str]:
-        return {each.label: each.place for each in reversed(self.entries)}
+    def surveyed(self) -> Iterable[Labels]:
+        return [Labels(np.array([each.label for each in self.entries]), lambda row: self.entries[row].place)]
 
 
 def listed_samples(path: Path, root: str, decoding: Decoding) -> PictureSamples:

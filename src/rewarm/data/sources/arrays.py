@@ -1,12 +1,12 @@
 """Batches from arrays that the caller supplies, and from fillers."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Opening, Order, Specs, opener, random_for
+from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, dense, labels_in, opener, random_for
 from rewarm.errors import DataError
 from rewarm.model.job import ROWS, Spec
 from rewarm.model.sources.base import Generated, Supplied
@@ -35,6 +35,9 @@ class SuppliedBatches(Batches):
         specs = {name: Spec((self.batch, *array.shape[1:])) for name, array in self.arrays.items()}
         return [specs | ({self.source.mask: Spec((self.batch,))} if self.source.mask else {})]
 
+    def labels(self, name: str) -> Iterable[Labels]:
+        return labels_in(self.arrays[name], f"data[{name!r}]") if name in self.arrays else ()
+
     def rows_at(self, index: int) -> Batch:
         """Return a batch as row numbers, for a device that holds the arrays itself."""
         first, real = index * self.batch, self.batch
@@ -51,10 +54,6 @@ class SuppliedBatches(Batches):
         batch = self.rows_at(index)
         rows = batch.pop(ROWS)
         return batch | {name: dense(array[rows]) for name, array in self.arrays.items()}
-
-
-def dense(array: Any) -> np.ndarray:
-    return np.ascontiguousarray(array.toarray() if hasattr(array, "toarray") else array, np.float32)
 
 
 def as_arrays(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,12 +1,13 @@
 """Batches from HDF5 files, read a few rows at a time."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rewarm import limits
-from rewarm.data.batches import Batch, Batches, Opening, Order, Specs, opener
+from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, labels_in, opener
 from rewarm.data.samples.finding import split_members
 from rewarm.data.sources.labelled import LabelledBatches
 from rewarm.errors import DataError
@@ -64,6 +65,14 @@ class Hdf5Batches(Batches):
 
     def specs(self) -> list[Specs]:
         return [{name: Spec((self.batch, *shape)) for name, shape in zip(self.names, self.row_shapes, strict=True)}]
+
+    def labels(self, name: str) -> Iterable[Labels]:
+        from rewarm.files.hdf5 import damage_reported
+
+        for number, path in enumerate(self.paths if name in self.names else ()):
+            with damage_reported(path):
+                dataset = self.datasets(number)[self.names.index(name)]
+                yield from labels_in(dataset, f"{path}: {name}", len(dataset) / self.size)
 
     def at(self, index: int) -> Batch:
         from rewarm.files.hdf5 import damage_reported

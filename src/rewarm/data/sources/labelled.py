@@ -1,10 +1,11 @@
 """Batches of labelled samples, with their mean, scale, crop and mirror."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Opening, Order, Specs, opener, random_for
+from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, opener, random_for
 from rewarm.data.samples.base import Decoding
 from rewarm.data.samples.finding import open_samples
 from rewarm.errors import DataError
@@ -31,8 +32,8 @@ class LabelledBatches(Batches):
     def specs(self) -> list[Specs]:
         return [dict(zip(self.source.outputs, (Spec((self.batch, *self.shape)), Spec((self.batch,))), strict=False))]
 
-    def label_places(self) -> dict[str, dict[float, str]]:
-        return {name: self.samples.label_places() for name in self.source.outputs[1:2]}
+    def labels(self, name: str) -> Iterable[Labels]:
+        return self.samples.surveyed() if name in self.source.outputs[1:2] else ()
 
     def at(self, index: int) -> Batch:
         indices = self.order.take(index * self.batch, self.batch)
