@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import lzma
+import os
 import tracemalloc
 
 import pytest
@@ -96,3 +97,16 @@ def test_wire_fields_round_trip(fields):
     assert [
         (number, wire.signed(value) if kind == wire.VARINT else bytes(value)) for number, kind, value in read
     ] == fields
+
+
+def test_a_full_cache_drops_what_was_used_longest_ago(tmp_path, monkeypatch):
+    monkeypatch.setenv("REWARM_CACHE", str(tmp_path))
+    monkeypatch.setattr(cache, "_LIMIT", 8 * 5000)
+    monkeypatch.setattr(cache, "_PUTS_PER_PRUNING", 1)
+    keys = [cache.key_of(str(number)) for number in range(9)]
+    for age, key in enumerate(["notes.txt", *keys[:8]]):
+        cache.put("plans", key, bytes(4968))
+        os.utime(tmp_path / "plans" / key, (age, age))
+    assert cache.get("plans", keys[0])
+    cache.put("plans", keys[8], bytes(4968))
+    assert {each.name for each in (tmp_path / "plans").iterdir()} == {"notes.txt", keys[0], *keys[4:]}

@@ -95,6 +95,16 @@ def test_every_reader_refuses_a_compression_bomb(definition, head, filling):
         rewarm.load(*filter(None, (definition, "file")))
 
 
+def test_a_bomb_is_refused_at_its_start_even_behind_real_data(monkeypatch):
+    monkeypatch.setattr(compression, "_CHUNK", 2**16)
+    Path("file").write_bytes(gzip.compress(np.random.default_rng(0).bytes(2**19) + bytes(2**25)))
+    with pytest.raises(rewarm.RewarmError, match=r"decompressed size of [\d,]+ of its bytes is 1,114,112"):
+        compression.read_bytes(Path("file"))
+    content = np.random.default_rng(0).integers(0, 2, 2**22, np.uint8).tobytes()
+    Path("file").write_bytes(gzip.compress(content, 1))
+    assert compression.read_bytes(Path("file")) == content
+
+
 @pytest.mark.parametrize(
     ("definition", "arrays", "words"),
     [

@@ -1,8 +1,10 @@
-"""The disk cache. An entry that is damaged or cannot be written costs only time."""
+"""The disk cache. An entry that is damaged or cannot be written costs only time, and so does one that is dropped."""
 
 import contextlib
 import hashlib
 import os
+import re
+import zlib
 from pathlib import Path
 
 import platformdirs
@@ -11,6 +13,10 @@ from rewarm.errors import FormatError
 from rewarm.files.atomic import write_bytes
 
 _CHECKSUM_BYTES = 32
+_LIMIT = 2**31
+_KEY = re.compile("[0-9a-f]{64}")
+_BLOCK = 4096  # what even the smallest file takes on disk
+_PUTS_PER_PRUNING = 256
 
 
 def folder() -> Path:
@@ -26,10 +32,13 @@ def has(section: str, key: str) -> bool:
 
 
 def get(section: str, key: str) -> bytes | None:
+    path = folder() / section / key
     try:
-        stored = (folder() / section / key).read_bytes()
+        stored = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     content = stored[_CHECKSUM_BYTES:]
     return content if hashlib.sha256(content).digest() == stored[:_CHECKSUM_BYTES] else None
 
@@ -37,3 +46,23 @@ def get(section: str, key: str) -> bytes | None:
 def put(section: str, key: str, content: bytes) -> None:
     with contextlib.suppress(FormatError):
         write_bytes(folder() / section / key, hashlib.sha256(content).digest(), content, durable=False)
+    # Keys are digests, so this is one put in so many without a count that processes would have to share.
+    if zlib.crc32(key.encode()) % _PUTS_PER_PRUNING == 0:
+        _prune()
+
+
+def _prune() -> None:
+    """Past the limit, drop the entries that were used longest ago until a quarter of it is free."""
+    entries = []
+    for path in folder().glob("*/*"):
+        with contextlib.suppress(OSError):
+            if _KEY.fullmatch(path.name):  # the folder is the user's choice, and may hold other files
+                status = path.stat()
+                entries.append((status.st_mtime, max(status.st_size, _BLOCK), path))
+    total = sum(size for _, size, _ in entries)
+    for _, size, path in sorted(entries) if total > _LIMIT else ():
+        if total <= _LIMIT * 3 // 4:
+            break
+        with contextlib.suppress(OSError):
+            path.unlink()
+        total -= size

@@ -1,17 +1,19 @@
 """Read a file's bytes, seeing through gzip, xz and bzip2."""
 
 import bz2
+import contextlib
 import gzip
 import lzma
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from rewarm import limits
 from rewarm.errors import FormatError
 
-_OPENERS: dict[bytes, Callable[[Path], Any]] = {
+_Opener = Callable[[BinaryIO], Any]
+_OPENERS: dict[bytes, _Opener] = {
     b"\x1f\x8b\x08": gzip.open,
     b"\xfd7zXZ\x00": lzma.open,
     b"BZh": bz2.open,
@@ -38,35 +40,44 @@ def read_bytes(path: Path, limit: int = limits.DECOMPRESSED_BYTES) -> bytes:
         return path.read_bytes()
     limit = min(limit, plausible_size(size))
     # Measuring first costs a second pass, but a bomb is then refused without being held in memory.
-    length = _decompress(path, opener, lambda file: _measure(file, limit, path)) if limit > _ALWAYS_ALLOWED else limit
-    content: bytes = _decompress(path, opener, lambda file: file.read(length + 1))
+    length = _unpacked_size(path, opener, limit) if limit > _ALWAYS_ALLOWED else limit
+    content = read_head(path, length + 1)
     limits.require_within(len(content), limit, f"{path}: the decompressed size in bytes")
     return content
 
 
 def read_head(path: Path, count: int) -> bytes:
-    opener = _opener(path) or (lambda plain: plain.open("rb"))
-    head: bytes = _decompress(path, opener, lambda file: file.read(count))
-    return head
+    with _opened(path, _opener(path)) as (_, file):
+        return file.read(count)
 
 
-def _measure(file: Any, limit: int, path: Path) -> int:
-    length = 0
-    while chunk := file.read(_CHUNK):
-        length += len(chunk)
-        limits.require_within(length, limit, f"{path}: the decompressed size in bytes")
+def _unpacked_size(path: Path, opener: _Opener, limit: int) -> int:
+    """The ratio holds for every stretch of the file too, so a bomb is refused early however large it is."""
+    length = stretch = stretch_start = 0
+    with _opened(path, opener) as (stored, file):
+        while chunk := file.read(_CHUNK):
+            length, stretch = length + len(chunk), stretch + len(chunk)
+            limits.require_within(length, limit, f"{path}: the decompressed size in bytes")
+            if stretch > _ALWAYS_ALLOWED:
+                packed = stored.tell() - stretch_start
+                limits.require_within(
+                    stretch, plausible_size(packed), f"{path}: the decompressed size of {packed:,} of its bytes"
+                )
+                stretch, stretch_start = 0, stored.tell()
     return length
 
 
-def _decompress(path: Path, opener: Callable[[Path], Any], read: Callable[[Any], Any]) -> Any:
+@contextlib.contextmanager
+def _opened(path: Path, opener: _Opener | None) -> Iterator[tuple[BinaryIO, BinaryIO]]:
+    """Yield the file as it is stored, and as it unpacks."""
     try:
-        with opener(path) as file:
-            return read(file)
+        with path.open("rb") as stored, opener(stored) if opener else stored as file:
+            yield stored, file
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise FormatError(f"{path} is damaged or cut short ({error}). Download or copy it again.") from error
 
 
-def _opener(path: Path) -> Callable[[Path], Any] | None:
+def _opener(path: Path) -> _Opener | None:
     try:
         with path.open("rb") as file:
             head = file.read(6)
