@@ -4,6 +4,7 @@ import re
 import signal
 from pathlib import Path
 
+import h5py
 import pytest
 from numpy.testing import assert_allclose
 
@@ -108,3 +109,22 @@ def test_the_log_matches_a_recorded_one(caffe, corpus, corpus_copy):
     resumed = caffe("train -solver solver.prototxt -snapshot snap_iter_6.solverstate.~1~")
     losses = [float(each) for each in re.findall(r"iters\), loss = (\S+)", resumed)]
     assert_allclose(losses, json.loads(Path("case.json").read_text())["losses"][6:], rtol=1e-4)
+
+
+def test_hdf5_output_is_written_for_every_batch_and_overwrites_nothing(caffe, cli):
+    make_project()
+    caffe("train -solver solver.prototxt")
+    net = Path("train_val.prototxt")
+    scores = re.search(r'"Accuracy"\s+bottom: "(\w+)"', net.read_text())[1]
+    net.write_text(
+        f'''{net.read_text()} layer {{ name: "keep" type: "HDF5Output" bottom: "{scores}" bottom: "label"
+        hdf5_output_param {{ file_name: "features/out.h5" }} include {{ phase: TEST }} }}'''
+    )
+    command = "test -model train_val.prototxt -weights snapshots/bands_iter_8.caffemodel -iterations 3"
+    log = caffe(command)
+    with h5py.File("features/out.h5") as file:
+        right = (file["data"][()].argmax(1) == file["label"][()]).reshape(3, -1)
+    assert_allclose(right.mean(1), [float(each) for each in re.findall(r"Batch \d, accuracy = (\S+)", log)], atol=1e-5)
+    assert f"{scores} =" not in log
+    status, _, refusal = cli("caffe", *command.split())
+    assert status and "would overwrite features/out.h5" in refusal

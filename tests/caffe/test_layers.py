@@ -95,6 +95,8 @@ def test_unpooling_puts_each_maximum_back_in_its_place():
 def test_stochastic_pooling_is_a_weighted_mean_in_a_test():
     settings = "pooling_param { pool: STOCHASTIC kernel_size: 2 stride: 2 }"
     close(run(layer("Pooling", settings=settings), data=[[[[1, 3, 0], [0, 0, 0]]]])["out"], [[[[2.5, 0]]]])
+    pyramid = layer("SPP", settings="spp_param { pool: STOCHASTIC pyramid_height: 2 }")
+    close(run(pyramid, data=[[[[1, 3], [0, 4]]]])["out"], [[26 / 8, 1, 3, 0, 4]])
 
 
 def bins(start, width, count, size):

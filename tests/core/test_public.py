@@ -13,7 +13,12 @@ import typer
 import rewarm
 from rewarm.api.net import Net
 from rewarm.api.training import Run
+from rewarm.cli.commands import caffe
+from rewarm.cli.darknet import arguments as darknet_arguments
+from rewarm.cli.darknet.commands import COMMANDS
 from rewarm.cli.main import build_app
+from rewarm.cli.waifu2x import converting, training
+from rewarm.cli.waifu2x import flags as waifu2x_flags
 from rewarm.engines.device import Device, Placement
 from rewarm.model.description import Description, Layer
 from rewarm.report.profile import Profile, Row
@@ -66,6 +71,20 @@ def commands():
         yield f"rewarm {name}", [*arguments, "*", *sorted(options)]
 
 
+def original_commands():
+    """These read their own arguments, so Typer does not know their flags."""
+    shared = (*waifu2x_flags.PLACEMENT, *waifu2x_flags.WITHOUT_EFFECT)
+    flags = {
+        "caffe flags": caffe.FLAGS,
+        "darknet flags": f"{darknet_arguments.SWITCHES} {darknet_arguments.VALUED}".split(),
+        "waifu2x flags": (*converting.FLAGS, *shared),
+        "waifu2x train flags": (*training.FLAGS, *training.SETTINGS, *shared),
+        **{f"darknet {' '.join(words)}": () for words in COMMANDS},
+    }
+    for name, words in flags.items():
+        yield f"rewarm {name}", ["*", *sorted({f"-{word}" for word in words})]
+
+
 def keeps(old, new):
     """Positional words keep their places, named ones stay, and a new parameter has a default."""
     positional = old[: old.index("*")] if "*" in old else old
@@ -75,7 +94,7 @@ def keeps(old, new):
 
 
 def test_nothing_public_has_gone_or_changed():
-    today = dict([*python_names(), *commands()])
+    today = dict([*python_names(), *commands(), *original_commands()])
     pinned = {
         name: words.split() for name, _, words in (line.partition(":") for line in PINNED.read_text().splitlines())
     }
@@ -99,5 +118,5 @@ def test_only_additions_keep_a_signature(new, kept):
 
 
 if __name__ == "__main__":
-    for name, words in [*python_names(), *commands()]:
+    for name, words in [*python_names(), *commands(), *original_commands()]:
         print(f"{name}:", *words)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rewarm.engines.device import Device
 
 _EFFECTS = ("snapshot", "stop", "none")
-_FLAGS: Mapping[str, dict[str, Any]] = {
+FLAGS: Mapping[str, dict[str, Any]] = {
     "solver": {"help": "train: the solver"},
     "snapshot": {"help": "train: the solver state, native snapshot or run folder to resume"},
     "weights": {"help": "weights to start from or to test; several are separated by commas"},
@@ -52,7 +52,7 @@ def caffe(context: typer.Context) -> None:
         "rewarm caffe", description=f"{caffe.__doc__} Flags take one dash or two.", allow_abbrev=False
     )
     parser.add_argument("command", choices=commands)
-    for name, settings in _FLAGS.items():
+    for name, settings in FLAGS.items():
         parser.add_argument(f"-{name}", f"--{name}", **settings)
     flags = parser.parse_args(context.args)
     if flags.iterations < 1:
@@ -113,27 +113,35 @@ def _test(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "model", "weights")
     from rewarm.api.training import open_bench, read_with_data
     from rewarm.cli.caffe_log import loss_weight, numbers, output_lines
+    from rewarm.cli.caffe_outputs import appending
+    from rewarm.formats.caffe import output_files
 
     weights, settings = _weights_and_settings(flags)
     model, _ = read_with_data(flags.model, weights, "test", flags.data, settings)
-    batches = itertools.count()
+    batches, files = itertools.count(), output_files(model)
+    stored = {blob for blobs in files.values() for blob in blobs.values()}
+
+    def logged(outputs: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in outputs.items() if name not in stored}
 
     def show_batch(outputs: Mapping[str, Any]) -> None:
         batch = next(batches) % flags.iterations
-        for name, value in numbers(outputs):
+        append(outputs)
+        for name, value in numbers(logged(outputs)):
             log(f"Batch {batch}, {name} = {value:g}")
 
-    with open_bench(
-        model, None, flags.iterations, _one_device(flags), flags.engine, flags.memory_limit, quiet=True
-    ) as bench:
+    where = _one_device(flags), flags.engine, flags.memory_limit
+    with appending(files) as append, open_bench(model, None, flags.iterations, *where, quiet=True) as bench:
         log(f"Use {bench.placement}")
+        for path in files:
+            log(f"Saving HDF5 file {path}")
         for note in (note for tester in bench.testers for note in tester.coverage()):
             log(note)
         log(f"Running for {flags.iterations} iterations.")
         for tester, result in zip(bench.testers, bench.score(model, show_batch), strict=True):
             graph = tester.test.graph
             log(f"Loss: {sum(loss_weight(graph, name) * value for name, value in numbers(result.metrics)):g}")
-            for line in output_lines(result.metrics, graph):
+            for line in output_lines(logged(result.metrics), graph):
                 log(line)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from rewarm.cli.original_flags import is_whole, suggestion, value_of
 from rewarm.errors import DeviceError, RewarmError, warn
 
-_SWITCHES = "clear dont_show ext_output letter_box map nogpu save_labels show show_imgs topk"
-_VALUED = """c device engine gpus height hier i iou_thresh json_port mjpeg_port num_of_clusters out out_filename
+SWITCHES = "clear dont_show ext_output letter_box map nogpu save_labels show show_imgs topk"
+VALUED = """c device engine gpus height hier i iou_thresh json_port mjpeg_port num_of_clusters out out_filename
     points seed t thresh width"""
 _DISPLAYS = ("json_port", "mjpeg_port", "show", "show_imgs")
 _EVERYWHERE = ("device", "engine", "i", "gpus", "nogpu", "dont_show", *_DISPLAYS)
@@ -19,7 +19,7 @@ class Arguments:
     def __init__(self, given: Sequence[str]) -> None:
         self.words: list[str] = []
         self.flags: dict[str, str] = {}
-        switches, valued, remaining = _SWITCHES.split(), _VALUED.split(), iter(given)
+        switches, valued, remaining = SWITCHES.split(), VALUED.split(), iter(given)
         for word in remaining:
             name = word.lstrip("-")
             if name == word:

@@ -20,7 +20,7 @@ from rewarm.tasks.anchors import cluster_anchors
 from rewarm.tasks.predictor import Predictor
 
 # Modules are named, not imported, so that detecting never loads what training needs.
-_COMMANDS = {
+COMMANDS = {
     ("detect",): "detector.detect",
     ("detector", "test"): "detector.test",
     ("detector", "demo"): "detector.demo",
@@ -37,13 +37,13 @@ _COMMANDS = {
 
 def dispatch(given: Sequence[str]) -> None:
     arguments = Arguments(given)
-    for words, target in _COMMANDS.items():
+    for words, target in COMMANDS.items():
         if tuple(arguments.words[: len(words)]) == words:
             del arguments.words[: len(words)]
             module, _, function = target.partition(".")
             getattr(importlib.import_module(f"{__package__}.{module}"), function)(arguments)
             return
-    known = ", ".join(map(" ".join, _COMMANDS))
+    known = ", ".join(map(" ".join, COMMANDS))
     raise RewarmError(f"rewarm darknet has no command {' '.join(arguments.words[:2])!r}. It has: {known}. {HELP}")
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from rewarm.errors import FormatError
 from rewarm.formats.caffe.layer import Holder, Slot
@@ -52,3 +53,15 @@ class Documents:
 def solver_of(model: ModelData) -> Message:
     """Return the solver that the model was read from, without its nets; an empty one if there was none."""
     return parse(Documents.of(model.origin).solver, "Solver", "the model's solver")
+
+
+def output_files(model: ModelData) -> dict[Path, dict[str, str]]:
+    """Return the file of each HDF5Output layer, with the blob of each of its data sets."""
+    layers = parse(Documents.of(model.origin).net, "Net", "the model's net").layer
+    return {
+        Path(layer.hdf5_output_param.file_name): dict(
+            zip(("data", "label", *layer.bottom[2:]), layer.bottom, strict=False)
+        )
+        for layer in layers
+        if layer.type == "HDF5Output" and layer.hdf5_output_param.file_name
+    }

@@ -78,8 +78,11 @@ def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes,
         _add_losses(spec, net)
         for bottom in spec.bottom:
             ends.pop(bottom, None)
-        ends.update(dict.fromkeys(spec.bottom if spec.type == "HDF5Output" else spec.top))
-    outputs = [name for name in ends if not (scored and net.builder.names[name] in net.builder.inputs)]
+        ends.update(dict.fromkeys(spec.top))
+    stored = [bottom for spec in layers if spec.type == "HDF5Output" for bottom in spec.bottom]
+    ends.update(dict.fromkeys(stored))
+    fed = {name for name in ends if scored and net.builder.names[name] in net.builder.inputs}
+    outputs = [name for name in ends if name in stored or name not in fed]
     if not outputs and not scored:
         outputs = list(dict.fromkeys(bottom for spec in layers if spec.type == "Silence" for bottom in spec.bottom))
     if not outputs and not net.builder.losses:

@@ -25,7 +25,7 @@ def silence(layer: Layer) -> None:
 
 @translates("HDF5Output", bottoms=(1, MANY), tops=(0, 0))
 def hdf5_output(layer: Layer) -> None:
-    layer.warn("writes no file here. Its bottoms are outputs of the net instead.")
+    layer.warn("makes its bottoms outputs of the net. Only `rewarm caffe test` writes them to its file.")
 
 
 @translates("Flatten")

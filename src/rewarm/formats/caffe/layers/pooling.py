@@ -3,6 +3,7 @@
 from typing import Literal
 
 from rewarm.formats.caffe.layer import Layer, translates
+from rewarm.model.op import Op
 from rewarm.model.ops.layout import Concat, Pad, Reshape, Resize
 from rewarm.model.ops.pointwise import Activation, Affine, Combine
 from rewarm.model.ops.pooling import Pool, Reduce
@@ -40,11 +41,16 @@ def pooling(layer: Layer) -> None:
         layer.top(op, layer.x)
         if with_mask:
             layer.top(PoolIndices(op), layer.x, index=1)
-    elif layer.training:
-        layer.top(StochasticPool(op), layer.x)
     else:
-        squares = layer.step(op, layer.step(Combine("product"), layer.x, layer.x))
-        layer.top(Combine("quotient"), squares, layer.step(Affine(shift=_TINY), layer.step(op, layer.x)))
+        layer.top(*_stochastic(layer, op))
+
+
+def _stochastic(layer: Layer, op: Pool | BinnedPool) -> tuple[Op, *tuple[str, ...]]:
+    """Return the last op and its inputs. Training draws from each window of `op`, and testing takes the expectation."""
+    if layer.training:
+        return StochasticPool(op if isinstance(op, Pool) else op.pool(layer.shape)), layer.x
+    squares = layer.step(op, layer.step(Combine("product"), layer.x, layer.x))
+    return Combine("quotient"), squares, layer.step(Affine(shift=_TINY), layer.step(op, layer.x))
 
 
 @translates("SPP")
@@ -53,14 +59,12 @@ def pyramid_pooling(layer: Layer) -> None:
     layer.require(
         0 < settings.pyramid_height <= _TALLEST_PYRAMID, f"needs a pyramid_height of 1 to {_TALLEST_PYRAMID}."
     )
-    layer.require(settings.pool != "STOCHASTIC", "supports MAX and AVE pooling. Choose one of those.")
-    levels = [
-        BinnedPool("max" if settings.pool == "MAX" else "average", 2**at) for at in range(settings.pyramid_height)
-    ]
+    pools = [BinnedPool("max" if settings.pool == "MAX" else "average", 2**at) for at in range(settings.pyramid_height)]
+    levels = [_stochastic(layer, pool) if settings.pool == "STOCHASTIC" else (pool, layer.x) for pool in pools]
     if len(levels) == 1:
-        layer.top(levels[0], layer.x)
+        layer.top(*levels[0])
     else:
-        layer.top(Concat(), *(layer.step(Reshape((-1,), axis=1), layer.step(level, layer.x)) for level in levels))
+        layer.top(Concat(), *(layer.step(Reshape((-1,), axis=1), layer.step(*level)) for level in levels))
 
 
 @translates("ROIPooling", bottoms=(2, 2))
