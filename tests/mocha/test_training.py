@@ -96,6 +96,14 @@ def test_l1_regularisation_and_the_norm_constraint(script):
     assert_trains_like(script(regression(("SGD", ""), "weight_regu=L1Regu(3), weight_cons=L2Cons(1.5),")), expected)
 
 
+def test_a_norm_constraint_keeps_to_its_interval(script, place):
+    path = script(regression(("SGD", ""), "weight_cons=L2Cons(0.05, 3),"))
+    runs = [rewarm.train(path, data={"data": X, "label": Y}, steps=steps, seed=0, **place) for steps in (2, 3, 4)]
+    norms = [np.linalg.norm(run.model.weights["ip/weight"], axis=1).max() for run in runs]
+    assert norms[1] == pytest.approx(0.05, rel=1e-5)
+    assert min(norms[0], norms[2]) > 0.0501
+
+
 def test_staged_policies_count_from_the_start_of_the_run(script):
     policies = (
         "lr_policy=LRPolicy.Staged((2, LRPolicy.Fixed(1.0)), (2, LRPolicy.Exp(1.0, 0.5)), (1, LRPolicy.Fixed(0.01))),"

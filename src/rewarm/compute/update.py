@@ -90,14 +90,15 @@ def _blend(old: Tensor, new: Tensor, keep: Tensor | float) -> Tensor:
 class UpdateStep:
     def __init__(self, job: Job) -> None:
         assert job.update
-        self.update = job.update
+        self.update, self.norm_intervals = job.update, job.norm_intervals
         self.parameters = {key: job.graph.parameters[key] for key in job.trained}
         self.layers = {key: node.layer for node in reversed(job.graph.nodes) for key in node.parameters}
 
     def __call__(
         self, state: MutableMapping[str, Tensor], feed: Mapping[str, Tensor], observer: Observer = UNOBSERVED
     ) -> dict[str, Tensor]:
-        rate, momentum = feed[SETTINGS].unbind()
+        rate, momentum, *flags = feed[SETTINGS].unbind()
+        due = dict(zip(self.norm_intervals, flags, strict=True))
         with torch.no_grad():
             with observer.scope("", "update"):
                 shrink = self.clipping(state)
@@ -109,7 +110,7 @@ class UpdateStep:
                     own_rate = rate if parameter.rate == 1 else rate * parameter.rate
                     given = Inputs(gradient, [state[name] for name in names], own_rate, momentum)
                     step, *slots = apply_rule(self.update.rule, given)
-                    state[key] = constrained(state[key] - step, parameter.max_norm)
+                    state[key] = constrained(state[key] - step, parameter.max_norm, due.get(parameter.max_norm_every))
                     state.update(zip(names, slots, strict=True))
         return {}
 
@@ -127,8 +128,9 @@ class UpdateStep:
         return gradient.add(weights.sign() if absolute else weights, alpha=decay)
 
 
-def constrained(weights: Tensor, max_norm: float | None) -> Tensor:
+def constrained(weights: Tensor, max_norm: float | None, due: Tensor | None) -> Tensor:
     if max_norm is None:
         return weights
     rows = weights.reshape(weights.shape[0], -1)
-    return (rows * (max_norm / rows.square().sum(1, keepdim=True).sqrt()).clamp(max=1.0)).reshape(weights.shape)
+    shrink = (max_norm / rows.square().sum(1, keepdim=True).sqrt()).clamp(max=1.0)
+    return (rows * (shrink if due is None else torch.where(due > 0, shrink, 1.0))).reshape(weights.shape)

@@ -20,8 +20,8 @@ class Parameter:
     A "learned" one is trained, a "statistic" is written by its op, and so is "carried" state, which
     starts from its filler and is no part of a weights file. `preset` means that the definition fixes
     the starting value, so that prediction needs no stored one. `rate` and `decay` multiply the solver's;
-    `penalty` overrides its kind of decay. After each update every row along axis 0 is shrunk to an L2
-    norm of at most `max_norm`.
+    `penalty` overrides its kind of decay. After every `max_norm_every` updates, each row along axis 0 is
+    shrunk to an L2 norm of at most `max_norm`.
     """
 
     shape: Shape
@@ -32,6 +32,7 @@ class Parameter:
     decay: float = 1.0
     penalty: Literal["l1", "l2"] | None = None
     max_norm: float | None = None
+    max_norm_every: int = 1
 
 
 @record("node")

@@ -18,7 +18,7 @@ LOSSES = "$losses"  # state: a ring of recent losses, so that the host need not 
 LOSS_RING = 128
 COUNTERS = "$counters"  # int32 feed: noise key, index of the first sample within its step, place in the ring
 WEIGHING = "$weighing"  # float32 feed: 1 to add to the step's earlier parts or 0, this part's share, samples seen
-SETTINGS = "$settings"  # float32 feed: rate, momentum
+SETTINGS = "$settings"  # float32 feed: rate, momentum, and whether each of the job's `norm_intervals` is due
 ROWS = "$rows"  # int32 feed: which rows of the resident data make the batch
 
 
@@ -76,13 +76,18 @@ class Job:
     def digest(self) -> str:
         return hashlib.sha256(json.dumps(encode(self)).encode()).hexdigest()
 
+    @functools.cached_property
+    def norm_intervals(self) -> list[int]:
+        """The intervals of the constraints that do not follow every update."""
+        return sorted({every for key in self.trained if (every := self.graph.parameters[key].max_norm_every) > 1})
+
     def shapes(self) -> dict[str, Shape]:
         return self.graph.shapes({name: spec.shape for name, spec in self.inputs.items()})
 
     def feeds(self) -> dict[str, Spec]:
         """Return what every run must be given."""
         if self.kind == "update":
-            return {SETTINGS: Spec((2,))}
+            return {SETTINGS: Spec((2 + len(self.norm_intervals),))}
         feeds = {name: spec for name, spec in self.inputs.items() if name not in self.resident}
         if self.resident:
             feeds[ROWS] = Spec(self.inputs[next(iter(self.resident))].shape[:1], "int32")

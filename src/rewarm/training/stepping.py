@@ -161,7 +161,8 @@ class Stepper:
     def update_feed(self, progress: Progress) -> Arrays:
         momentum = self.stage.momentum.at(progress.step)
         rate = self.rate(progress) * self.stage.update.rule.rate_factor(progress.step, momentum)
-        return {SETTINGS: np.array([rate, momentum], np.float32)}
+        due = [(progress.step + 1) % every == 0 for every in self.update.norm_intervals]
+        return {SETTINGS: np.array([rate, momentum, *due], np.float32)}
 
     def apply_update(self, progress: Progress) -> Progress:
         self.workspace.run(self.workspace.prepare(self.update), self.update_feed(progress))

@@ -8,7 +8,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rewarm.errors import warn
 from rewarm.files import paths
 from rewarm.files.hdf5 import open_hdf5, read_array
 from rewarm.formats.mocha.fields import Fields
@@ -183,8 +182,7 @@ def _parameter_settings(layer: Layer, role: str, shape: Shape) -> dict[str, Any]
         "penalty": "l1" if regulariser.kind == "L1Regu" else None,
     }
     if constraint.kind == "L2Cons" and (every := constraint.whole("every_n_iter", 0)):
-        if every > 1:
-            warn(f"{layer.place}: {layer.title}: its constraint is applied after every update, not every {every}.")
+        settings["max_norm_every"] = every
         settings |= {"max_norm": constraint.number("threshold", 0), "shape": (1, *shape) if role == "bias" else shape}
     return settings
 
