@@ -21,7 +21,7 @@ def regression(solver, fields=""):
     )
 
 
-def reference(rule, penalty=lambda weights: 0.2 * weights, constrain=lambda weights: weights):
+def reference(rule, penalty=lambda weights: 0.2 * weights, constrain=lambda weights: weights, every=1):
     """Mocha's loop. `rule` takes the iteration, the gradient, the layer's rate factor and its history."""
     values, histories, losses = [START.copy(), np.zeros(3)], [{"a": 0, "b": 0}, {"a": 0, "b": 0}], []
     for iteration in range(1, 6):
@@ -32,7 +32,8 @@ def reference(rule, penalty=lambda weights: 0.2 * weights, constrain=lambda weig
         values = [
             value - rule(iteration, *rest) for value, *rest in zip(values, gradients, (1, 2), histories, strict=True)
         ]
-        values[0] = constrain(values[0])
+        if iteration % every == 0:
+            values[0] = constrain(values[0])
     return losses, values[0]
 
 
@@ -87,21 +88,16 @@ def test_each_solver_makes_mochas_updates(script, solver, rule):
     assert_trains_like(script(regression(solver)), reference(rule))
 
 
-def test_l1_regularisation_and_the_norm_constraint(script):
+@pytest.mark.parametrize("every", [1, 3])
+def test_l1_regularisation_and_the_norm_constraint(script, every):
     expected = reference(
         lambda iteration, gradient, factor, history: 0.01 * factor * gradient,
         lambda weights: 0.3 * np.sign(weights),
         lambda weights: weights * np.minimum(1, 1.5 / np.linalg.norm(weights, axis=1, keepdims=True)),
+        every,
     )
-    assert_trains_like(script(regression(("SGD", ""), "weight_regu=L1Regu(3), weight_cons=L2Cons(1.5),")), expected)
-
-
-def test_a_norm_constraint_keeps_to_its_interval(script, place):
-    path = script(regression(("SGD", ""), "weight_cons=L2Cons(0.05, 3),"))
-    runs = [rewarm.train(path, data={"data": X, "label": Y}, steps=steps, seed=0, **place) for steps in (2, 3, 4)]
-    norms = [np.linalg.norm(run.model.weights["ip/weight"], axis=1).max() for run in runs]
-    assert norms[1] == pytest.approx(0.05, rel=1e-5)
-    assert min(norms[0], norms[2]) > 0.0501
+    fields = f"weight_regu=L1Regu(3), weight_cons=L2Cons(1.5, {every}),"
+    assert_trains_like(script(regression(("SGD", ""), fields)), expected)
 
 
 def test_staged_policies_count_from_the_start_of_the_run(script):
