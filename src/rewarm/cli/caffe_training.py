@@ -43,7 +43,7 @@ def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None,
         on_snapshot=snapshots.write,
     )
     listener.begin(model.origin.name)
-    step = model.progress.step if model.progress else 0
+    step = model.step
     if stage.tests and 0 < step < stage.steps and due(step, stage.test_every):
         with open_bench(
             model, None, None, options.device.split(",")[0], options.engine, flags.memory_limit, quiet=True

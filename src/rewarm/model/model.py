@@ -44,6 +44,11 @@ class ModelData:
     unmatched: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
+    @property
+    def step(self) -> int:
+        """The updates made in the present stage."""
+        return self.progress.step if self.progress else 0
+
     def graphs(self) -> Iterator[Graph]:
         for stage in self.recipe.stages if self.recipe else ():
             yield stage.graph

@@ -39,7 +39,7 @@ class WeightsFiles:
 
     def on_snapshot(self, model: ModelData) -> None:
         self.write(model, "last")
-        step = model.progress.step if model.progress else 0
+        step = model.step
         if step and self.stage.snapshot_kept_every and step % self.stage.snapshot_kept_every == 0:
             self.write(model, step)
 
@@ -82,7 +82,7 @@ def _starting_point(arguments: Arguments) -> tuple[ModelData, RunOptions]:
     has_every_weight = not model.unmatched and model.weights.keys() >= model.graph.parameters.keys()
     if weights and has_every_weight and "clear" not in arguments:
         resumed, resuming = prepare_training(definition, resume=weights, **given)
-        step, steps = resumed.progress.step if resumed.progress else 0, recipe_of(model).stages[0].steps
+        step, steps = resumed.step, recipe_of(model).stages[0].steps
         if step and step >= steps:
             raise TrainingError(
                 f"{weights} has made {step:,} steps already, and max_batches is {steps:,}, so nothing is left to do. "

@@ -89,7 +89,7 @@ class Publisher:
             say(f"{self.model_path} is about to be replaced, and is kept as {copy.name}.")
         self.published = True
         dispatch.write(model, self.model_path)
-        step = model.progress.step if model.progress else 0
+        step = model.step
         if self.history:
             write_bytes(self.model_path.with_suffix(f".{step}.t7"), self.model_path.read_bytes())
         if self.picture:

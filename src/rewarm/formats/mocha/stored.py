@@ -129,8 +129,6 @@ class _Objects:
 
 
 def write_parameters(model: ModelData, path: Path) -> None:
-    if path.suffix.lower() == ".jld":
-        raise FormatError(f"{path}: rewarm does not write .jld. Save as .hdf5, which Mocha's load_snapshot reads too.")
     arrays = {}
     for name, layer in json.loads(model.origin.documents[LAYERS_DOCUMENT]).items():
         for role, key in layer["keys"].items():
