@@ -18,7 +18,9 @@ def project(listing=LISTING, settings=""):
     saved("windows.txt", listing)
     settings = f'window_data_param {{ source: "windows.txt" batch_size: 4 bg_threshold: 0.3 {settings} }}'
     data = layer("WindowData", "", "data label", settings + " transform_param { crop_size: 8 mean_value: 10 }")
-    return saved("solver.prototxt", f'net_param {{ {data + BODY + SCORING} }} lr_policy: "fixed" max_iter: 2')
+    return saved(
+        "solver.prototxt", f'net_param {{ {data + BODY + SCORING} }} base_lr: 0.01 lr_policy: "fixed" max_iter: 2'
+    )
 
 
 def first_batch(solver):

@@ -40,14 +40,13 @@ def locate(name: str, referrer: Path | None = None) -> Path | None:
     return next((each.absolute() for each in _candidates(name, referrer) if _exists(each)), None)
 
 
-def find(name: str, referrer: Path | None = None, place: str = "") -> Path:
+def find(name: str, referrer: Path | None = None, place: str = "", is_data: bool = False) -> Path:
     """`locate`, or an error that lists where it looked. `place` is the file and line that name it."""
     found = locate(name, referrer)
     if found is None:
         looked = "".join(f"\n  {each}" for each in dict.fromkeys(map(Path.absolute, _candidates(name, referrer))))
-        raise FormatError(
-            f"{place or referrer}: cannot find {name!r}. Correct the path, or put it in one of these places:{looked}"
-        )
+        remedy = f"Correct the path, {'name a data set with --data, ' * is_data}or put it in one of these places"
+        raise FormatError(f"{place or referrer}: cannot find {name!r}. {remedy}:{looked}")
     return found
 
 

@@ -186,17 +186,6 @@ class Assembly:
             return ("The tests run on the arrays that are trained on, as data= has no others.",)
         return ()
 
-    def warnings(self) -> list[str]:
-        definition, unknown = self.definition, dict(self.shared.unknown_fields)
-        for message, file in (
-            (definition.training.net, definition.training.file),
-            (definition.solver, definition.path),
-        ):
-            unknown.update({name: f"{file}:{line}" for name, line in message.unknown_fields()} if message else {})
-        listed = "".join(f"\n  {place}: {name}" for name, place in list(unknown.items())[:30])
-        fields = [f"Fields that rewarm does not know, probably a fork's, are ignored:{listed}"] if unknown else []
-        return [*fields, *dict.fromkeys(self.shared.warnings)]
-
 
 def _graphs(recipe: Recipe | None) -> list[Graph]:
     """Return the training graph and then the first test's, whose input shapes suit prediction better."""

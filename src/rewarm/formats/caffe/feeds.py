@@ -196,7 +196,8 @@ class Feeder:
         )
 
     def path(self, name: str, place: str) -> str:
-        return str(find(name, self.file, place) if self.required else locate(name, self.file) or Path(name).absolute())
+        found = find(name, self.file, place, is_data=True) if self.required else locate(name, self.file)
+        return str(found or Path(name).absolute())
 
     def root(self, layer: Message, listing: str) -> str:
         name = layer.image_data_param.root_folder or layer.window_data_param.root_folder

@@ -56,7 +56,6 @@ class Shared:
     named: dict[str, Slot] = field(default_factory=dict)
     crop_offsets: dict[Message, Shape] = field(default_factory=dict)  # those that `crop` chose, by layer
     warnings: list[str] = field(default_factory=list)
-    unknown_fields: dict[str, str] = field(default_factory=dict)  # where each was first seen
 
 
 @dataclass

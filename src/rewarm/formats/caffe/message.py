@@ -66,9 +66,9 @@ class Message:
         for name, value in self.values.items():
             yield from ((name, each) for each in (value if isinstance(value, list) else [value]))
 
-    def unknown_fields(self) -> Iterator[tuple[str, int]]:
-        """Yield the dotted name and the line of each unknown field, here and in nested messages."""
-        yield from ((entry.name, entry.line) for entry in self.unknown)
+    def unknown_fields(self) -> Iterator[tuple[str, int, str]]:
+        """Yield the dotted name, the line and the message's kind of each unknown field, here and in nested messages."""
+        yield from ((entry.name, entry.line, self.kind) for entry in self.unknown)
         for name, value in self.items():
             if isinstance(value, Message) and value.kind not in ("Net", "Layer"):
-                yield from ((f"{name}.{inner}", line) for inner, line in value.unknown_fields())
+                yield from ((f"{name}.{inner}", line, kind) for inner, line, kind in value.unknown_fields())

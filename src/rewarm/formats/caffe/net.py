@@ -9,9 +9,9 @@ import numpy as np
 
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.feeds import dummy_tops
-from rewarm.formats.caffe.layer import MANY, Holder, Layer, NetContext, Shared, refusal
+from rewarm.formats.caffe.layer import MANY, Holder, Layer, NetContext, refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import DATA_SETTINGS, EXTRA_TRANSLATORS, feeding_layers, is_loss, translators
+from rewarm.formats.caffe.selection import DATA_SETTINGS, feeding_layers, is_loss, translators
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.ops.pointwise import Constant, Identity, StopGradient
 from rewarm.model.ops.selection import Repeat
@@ -67,8 +67,6 @@ def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes,
     ends: dict[str, None] = {}
     for spec in layers:
         net.builder.place = spec.place
-        if spec.type not in (EXTRA_TRANSLATORS.get() or ()):
-            _note_unknown_fields(spec, net.shared)
         spec = _with_loss_top(spec, net) if is_loss(spec) and not spec.top else spec
         if spec in feeding:
             for top, shape in input_shapes(spec).items():
@@ -97,11 +95,6 @@ def _with_loss_top(spec: Message, net: NetContext) -> Message:
     while name in net.builder.names:
         name += "_loss"
     return spec.changed(top=[name])
-
-
-def _note_unknown_fields(spec: Message, shared: Shared) -> None:
-    for name, line in spec.unknown_fields():
-        shared.unknown_fields.setdefault(name, f"{spec.place.rpartition(':')[0]}:{line}")
 
 
 def _translate(layer: Layer) -> None:

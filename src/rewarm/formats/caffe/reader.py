@@ -1,6 +1,8 @@
 """Assemble a model from a definition, its weights and perhaps a solver state."""
 
 import dataclasses
+import difflib
+import itertools
 from pathlib import Path
 
 from rewarm.errors import FormatError, ModelError, warn
@@ -10,11 +12,15 @@ from rewarm.formats.caffe.definition import Definition, open_definition
 from rewarm.formats.caffe.deploy import prediction_layers
 from rewarm.formats.caffe.matching import history_order, matched_history
 from rewarm.formats.caffe.net import require_known
+from rewarm.formats.caffe.schema import fields_of
+from rewarm.formats.caffe.selection import EXTRA_TRANSLATORS
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress
+
+_MOST_LISTED = 30
 
 
 def read(request: Request) -> ModelData:
@@ -28,6 +34,12 @@ def read(request: Request) -> ModelData:
     phases = [definition.training] * request.trains + [*definition.tests] * (request.purpose != "predict")
     require_known([*predicting, *(layer for phase in phases for layer in phase.layers)], definition.training.file)
 
+    # Before anything is built: a misspelt field is often the cause of the error that follows.
+    _warn_of_unknown_fields(definition)
+    solver = definition.solver
+    if request.trains and solver and solver.max_iter and "base_lr" not in solver:
+        raise ModelError(f"{definition.path} sets no base_lr, so nothing would be learned. Add one, such as 0.01.")
+
     state = None
     if request.purpose == "resume":
         state_file = _solver_state(request.weights)
@@ -35,7 +47,7 @@ def read(request: Request) -> ModelData:
     stored = _stored_blobs(request, definition, settings, state.weights if state else request.weights)
     assembly = Assembly(request, settings, definition, predicting, stored)
     model = assembly.model()
-    for text in assembly.warnings():
+    for text in dict.fromkeys(assembly.shared.warnings):
         warn(text)
     if state is None or request.weights is None or model.recipe is None:
         return model
@@ -51,6 +63,24 @@ def read(request: Request) -> ModelData:
         slots=matched_history(state, history_order(assembly.shared.holders, assembly.trained), stage, request.weights),
         notes=(*model.notes, note),
     )
+
+
+def _warn_of_unknown_fields(definition: Definition) -> None:
+    phases = (definition.prediction, definition.training, *definition.tests)
+    custom = EXTRA_TRANSLATORS.get() or ()
+    messages = [(phase.net, phase.file) for phase in phases]
+    messages += [(each, phase.file) for phase in phases for each in phase.net.layer if each.type not in custom]
+    messages += [(definition.solver, definition.path)] if definition.solver else []
+    found: dict[str, tuple[str, str]] = {}
+    for message, file in messages:
+        for name, line, kind in message.unknown_fields():
+            found.setdefault(name, (f"{file}:{line}", kind))
+    lines = []
+    for name, (place, kind) in itertools.islice(found.items(), _MOST_LISTED):
+        near = difflib.get_close_matches(name.rpartition(".")[2][:100], fields_of(kind), 1, 0.8)
+        lines.append(f"\n  {place}: {name}" + "".join(f" (did you mean {each}?)" for each in near))
+    if lines:
+        warn(f"Fields that rewarm does not know, misspelt or a fork's, are ignored:{''.join(lines)}")
 
 
 def _solver_state(path: Path | None) -> Path:

@@ -82,7 +82,7 @@ class Inputs:
 
     def list_file(self, layer: Layer, required: bool = False) -> Path:
         name, script = layer.text("source"), self.request.definition
-        found = paths.find(name, script, layer.place) if required else paths.locate(name, script)
+        found = paths.find(name, script, layer.place, is_data=True) if required else paths.locate(name, script)
         return found or script.absolute().parent / name
 
     def sources(self, layers: Sequence[Layer], graph: Graph, split: Split) -> tuple[Source, ...]:
