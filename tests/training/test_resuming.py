@@ -136,16 +136,18 @@ def test_going_back_to_an_earlier_snapshot_leaves_the_later_ones(solver):
     assert rewarm.train(resume="run/step-0000010.safetensors", **TORCH).snapshot.parent == Path("run-2")
 
 
-def test_two_runs_cannot_write_one_folder(solver):
+@pytest.mark.parametrize("second", [{"out": "run"}, {"resume": "run"}], ids=["new", "resumed"])
+def test_two_runs_cannot_write_one_folder(solver, second):
     refusals = []
+    rewarm.train(solver, out="run", steps=1, **TORCH)
 
     def intrude(event):
         if event.kind == "start":
             with pytest.raises(rewarm.RewarmError, match="Another run is writing") as caught:
-                rewarm.train(solver, out="run", **TORCH)
+                rewarm.train(solver, **second, **TORCH)
             refusals.append(caught)
 
-    model, options = prepare_training(solver, out="run")
+    model, options = prepare_training(solver, resume="run")
     run_training(model, replace(options, engine="torch", steps=1, listeners=[intrude]))
     assert len(refusals) == 1
 
@@ -193,5 +195,5 @@ def test_a_model_trains_on_arrays_in_order(solver):
     assert rewarm.train(start, data=data, steps=9, out="arrays", **TORCH).losses == from_files.losses
     with pytest.raises(rewarm.RewarmError, match="data= lacks 'data'"):
         rewarm.train(resume="arrays", **TORCH)
-    with pytest.raises(rewarm.RewarmError, match="label 3, but layer 'loss' has 3 classes"):
+    with pytest.raises(rewarm.RewarmError, match="label 3.\nLayer 'loss' has 3 classes"):
         rewarm.train(solver, data=data | {"label": data["label"] + 1}, out="wrong", **TORCH)

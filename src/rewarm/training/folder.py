@@ -55,7 +55,7 @@ class RunFolder:
             for leftover in path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
         except filelock.Timeout:
-            raise FolderTakenError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
+            raise FolderBusyError(f"Another run is writing to {path}. Wait for it, or choose another --out.") from None
         except OSError as error:
             raise TrainingError(
                 f"Cannot write to the run folder {path}: {error.strerror}. Choose another --out."
@@ -123,11 +123,16 @@ class FolderTakenError(TrainingError):
     pass
 
 
+class FolderBusyError(FolderTakenError):
+    pass
+
+
 def claim(path: Path, model: ModelData, exact: bool) -> RunFolder:
     for number in itertools.count(1):
         try:
             return RunFolder(path if number == 1 else path.with_name(f"{path.name}-{number}"), model)
-        except FolderTakenError:
-            if exact:
+        except FolderTakenError as error:
+            # Resuming a run that is still going would only do its work a second time.
+            if exact or (model.progress and isinstance(error, FolderBusyError)):
                 raise
     raise AssertionError
