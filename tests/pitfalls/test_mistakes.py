@@ -1,10 +1,13 @@
 """A newcomer's slips get a refusal that names them, and lose nothing."""
 
+import os
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import rewarm
 from tests.darknet.nets import write_net
@@ -31,6 +34,8 @@ CALLS = {
     "batches is 'all'": lambda net: rewarm.evaluate(SNAPSHOT, batches="all"),
     "data is a tuple": lambda net: rewarm.train(SNAPSHOT, data=(PICTURE, PICTURE)),
     "Name its solver": lambda net: rewarm.train(resume="x.npy"),
+    "holds no native snapshot": lambda net: rewarm.train(resume="."),
+    "Pass N x C x H x W": lambda net: net.predict(np.zeros((2, 8, 8, 1))),
     "nms is None": lambda net: net.detect(PICTURE, nms=None),
 }
 
@@ -67,3 +72,38 @@ def test_a_run_folders_snapshot_is_never_an_output(cli, command):
 
 def test_a_folder_is_no_output_file(cli):
     assert "it is a folder" in cli("predict", "run", "x.npy", "--outputs", "score", "--out", ".")[2]
+
+
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "refusal"),
+    [("net", "num_output: 8", "num_ouput: 8", "must all be positive"), ("solver", "base_lr", "baselr", "no base_lr")],
+)
+def test_a_misspelt_field_is_named_before_the_error_that_it_causes(solver, cli, file, right, wrong, refusal):
+    path = Path(f"{file}.prototxt")
+    path.write_text(path.read_text().replace(right, wrong))
+    status, _, err = cli("train", solver)
+    assert status == 1
+    assert re.search(rf"(?s){file}.prototxt:\d+: \S+ \(did you mean {right.partition(':')[0]}\?\).*{refusal}", err)
+
+
+def test_results_replace_earlier_results_and_nothing_else(cli, tmp_path):
+    definition, weights = write_net(tmp_path)
+    Image.fromarray(PICTURE).save("a.png")
+    Path("a.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    command = ("darknet", "detect", definition, weights, "a.png", "-engine", "torch", "-out")
+    assert [cli(*command, out)[0] for out in ("found.json", "found.json", "a.txt")] == [0, 0, 1]
+    assert Path("a.txt").read_text() == "0 0.5 0.5 0.2 0.2\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("convert run --out a.onnx --threshold 0.5", "Add --nms"),
+        ("convert run --out a.onnx --shape 8x8", "give every axis"),
+        ("profile run --compare cpu,onnxrutime", "Did you mean onnxruntime"),
+        (f"inspect {os.devnull}", "a pipe or a device"),
+    ],
+)
+def test_a_wrong_option_is_named(cli, command, words):
+    status, _, err = cli(*command.split())
+    assert status == 1 and words in err

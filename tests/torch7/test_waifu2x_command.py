@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -94,3 +96,16 @@ def test_a_built_in_trains_from_nothing(project, cli):
     assert status == 0, errors
     assert (project / "models/noise0_scale2.0x_model.4.t7").read_bytes().startswith(b"4\n1\n3\nV 1\n13\nnn.Sequential")
     assert upscaled("noise0_scale2.0x", scene(9, 8)).shape == (18, 16, 3)
+
+
+def test_a_list_may_be_piped_but_not_empty_or_a_picture(project, cli):
+    def convert(listing):
+        return cli("waifu2x", "-m", "noise", "-model_dir", "models", "-l", listing, "-o", "out/%s.png", *ON_CPU)
+
+    reader, writer = os.pipe()
+    os.write(writer, b"data/2.png\n")
+    os.close(writer)
+    assert convert(f"/dev/fd/{reader}")[0] == 0 and (project / "out/2.png").exists()
+    assert "lists no picture" in convert(f"/dev/fd/{reader}")[2]
+    os.close(reader)
+    assert "is not a text file" in convert("data/0.png")[2]

@@ -109,6 +109,11 @@ def prepare_training(
             f"{resumed} does not say how to train. Name its solver or definition too: "
             f"rewarm train DEFINITION --resume {resumed}"
         )
+    if source is None and resumed and resumed.is_dir() and not dispatch.is_native(resumed):
+        raise TrainingError(
+            f"{resumed} holds no native snapshot. Pass the folder that a run announced at its start; "
+            "or, for snapshots of another program, name their solver or definition too."
+        )
     if source is None and not (resumed and dispatch.is_native(resumed)):
         raise TrainingError(
             "Say what to train: a solver or definition, or the native snapshot or run folder to resume."

@@ -13,6 +13,7 @@ from rewarm.cli.output import show
 from rewarm.errors import RewarmError
 from rewarm.files import pictures
 from rewarm.files.atomic import replacing, write_bytes
+from rewarm.files.compression import read_head
 from rewarm.tasks import video
 from rewarm.tasks.detect import Detection
 from rewarm.tasks.frames import Frame
@@ -32,6 +33,9 @@ def print_table(frame: Frame, found: list[Detection]) -> None:
 @contextlib.contextmanager
 def json_list(path: Path | None, entries: Entries) -> Iterator[Sink]:
     """Write one JSON list to a file or to standard output. `entries` is told the frame's count from 0."""
+    # Labels, lists and names reach a run by many ways. None of them is JSON, and earlier results always are.
+    if path and path.is_file() and read_head(path, 64).lstrip()[:2] not in (b"", b"[]", b"[{", b"[\n", b"[\r"):
+        raise RewarmError(f"{path} exists and holds no earlier results, so it would be lost. Choose another path.")
     with contextlib.ExitStack() as stack:
         file: TextIO = stack.enter_context(stack.enter_context(replacing(path)).open("w")) if path else sys.stdout
         frames = written = 0
@@ -131,8 +135,11 @@ def annotated_files(out: Path, inputs: Sequence[Input]) -> Iterator[Sink]:
 def _annotated_targets(out: Path, inputs: Sequence[Input]) -> list[Path]:
     suffix = "" if out.is_dir() else out.suffix.lower()
     if suffix in pictures.SUFFIXES | video.SUFFIXES:
-        if len(inputs) != 1 or inputs[0].is_video != (suffix in video.SUFFIXES):
-            raise RewarmError(f"{out} takes one picture for a picture, or one video for a video. Give a folder.")
+        if len(inputs) != 1:
+            raise RewarmError(f"{out} is one file, and there are {len(inputs)} inputs. Give a folder.")
+        if inputs[0].is_video != (suffix in video.SUFFIXES):
+            kind, fitting = ("video", ".mp4") if inputs[0].is_video else ("picture", ".jpg")
+            raise RewarmError(f"{inputs[0].source} is a {kind}, and {out} is not. Name a {fitting} file or a folder.")
         targets = [out]
     else:
         targets = [out / _writable_name(each) for each in inputs]

@@ -79,6 +79,8 @@ def _opened(path: Path, opener: _Opener | None) -> Iterator[tuple[BinaryIO, Bina
 
 def _opener(path: Path) -> _Opener | None:
     try:
+        if path.is_fifo() or path.is_char_device():  # looking at its start would use that up, or wait for ever
+            raise FormatError(f"Cannot read {path}: it is a pipe or a device. Save its content in a file.")
         with path.open("rb") as file:
             head = file.read(6)
     except OSError as error:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from rewarm import limits
+from rewarm.errors import FormatError
 from rewarm.files.compression import read_bytes
 
 _MARKS = {
@@ -44,8 +45,14 @@ def read_text(path: Path) -> str:
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Return the stripped lines that are not blank, each with its number. Lists may be long."""
-    lines = enumerate(decode_text(read_bytes(path)).split("\n"), 1)
-    return [(number, line.strip()) for number, line in lines if line.strip()]
+    return lines_of(read_bytes(path), path)
+
+
+def lines_of(content: bytes, path: Path) -> list[tuple[int, str]]:
+    text = decode_text(content).rstrip("\0")
+    if "\0" in text:
+        raise FormatError(f"{path} is not a text file. A list with one entry on each line is wanted here.")
+    return [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
 
 
 def printable(text: str) -> str:

@@ -113,7 +113,7 @@ def _read_definition(request: Request) -> ModelData:
             "and this file as its weights (--weights)."
         )
     if kind not in _FAMILY_OF_KIND:
-        raise mistaken(path, kind, "a model")
+        raise mistaken(path, kind, "a model that rewarm opens")
     return _family(_FAMILY_OF_KIND[kind]).read(replace(request, definition=path))
 
 

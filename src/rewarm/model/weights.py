@@ -11,6 +11,8 @@ from rewarm.errors import ModelError
 from rewarm.model.graph import Graph, Parameter
 from rewarm.model.model import ModelData
 
+_OR_RANDOM = "For random ones, `load` has allow_missing, and `predict` and `convert` have --allow-missing."
+
 
 def filled(
     parameters: Mapping[str, Parameter], weights: Mapping[str, np.ndarray], seed: int = 0
@@ -40,12 +42,12 @@ def for_prediction(model: ModelData, graph: Graph | None = None) -> dict[str, np
 def _explain_missing(model: ModelData, layers: list[str]) -> str:
     name = model.origin.name or "The model"
     if not model.weights and not model.unmatched:
-        return f"{name} has no weights. Pass its weights file (--weights), or allow_missing=True for random ones."
+        return f"{name} has no weights. Pass its weights file with --weights. {_OR_RANDOM}"
     lines = [f"{name}: the weights file has nothing for {listed(layers)}."]
     for layer in layers[:10]:
         for near in difflib.get_close_matches(layer, model.unmatched, n=1):
             lines.append(f"It has {near!r}, which the definition lacks: was that renamed to {layer!r}?")
-    return " ".join([*lines, "Use the same layer names in both, or allow_missing=True for random weights."])
+    return " ".join([*lines, "Use the same layer names in both.", _OR_RANDOM])
 
 
 def layers_of(graph: Graph, keys: Iterable[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """The same work on several devices."""
 
+import difflib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -28,6 +29,8 @@ def places_in(text: str) -> list[tuple[str, str | None]]:
         device, _, engine = entry.partition("/")
         if device in ENGINES and device != "opencl":
             device, engine = "auto", device
+        if not engine and (near := difflib.get_close_matches(device, ("torch", "onnxruntime"), 1)):
+            raise DeviceError(f"--compare {text}: there is no device or engine {device!r}. Did you mean {near[0]}?")
         places.append((device, engine or ("torch" if device == "cpu" else None)))
     if len(places) < 2:
         raise DeviceError(f"--compare {text} names fewer than two places. Write it like cpu,opencl,cpu/onnxruntime.")

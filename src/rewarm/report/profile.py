@@ -99,7 +99,7 @@ def _cells(row: Row) -> tuple[str, ...]:
 
 
 def _findings(profile: Profile) -> list[str]:
-    rows, slowest = profile.rows, max(profile.rows, key=lambda row: row.device_time)
+    rows, slowest = profile.rows, max(profile.rows, key=lambda row: (bool(row.layers), row.device_time))
     total, gflop = sum(row.device_time for row in rows), sum(row.gflops * row.device_time for row in rows)
     phases: dict[str, float] = defaultdict(float)
     for row in rows:

@@ -56,7 +56,8 @@ class Pace:
         return f"{rate:.1f} frames/s (ms a frame: {stages})"
 
     def __str__(self) -> str:
-        return f"{self.frames:,} frame{'s' * (self.frames != 1)}, {self.speed()}"
+        counted = "1 frame, with the net's loading and compiling" if self.frames == 1 else f"{self.frames:,} frames"
+        return f"{counted}, {self.speed()}"
 
 
 def detections_in(

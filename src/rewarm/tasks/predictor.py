@@ -160,7 +160,8 @@ def _checked_inputs(graph: Graph, needed: Graph, inputs: Any) -> Arrays:
             raise ModelError(
                 f"Input {name!r} is {array.dtype} of shape {array.shape}. Pass numbers, shaped like {declared}."
             )
-        if len(declared) == 4 and array.ndim == 3:
+        channels_last = array.ndim == 4 and len(declared) == 4 and array.shape[3] == declared[1] != array.shape[1]
+        if (len(declared) == 4 and array.ndim == 3) or (channels_last and array.shape[1:3] == declared[2:]):
             raise ModelError(f"Input {name!r} has the shape {array.shape}. Pass N x C x H x W, like {declared}.")
         arrays[name] = np.require(array, np.uint8 if array.dtype == np.uint8 else np.float32, "C")
     return arrays

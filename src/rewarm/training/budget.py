@@ -117,7 +117,7 @@ class StepPlanner:
         batch = splitting.rows * max(room, 0) // best.need
         smaller = f", or a batch of {batch} would fit" if batch and not splitting.exact else ""
         raise OutOfMemoryError(
-            f"Training {self.stage.name} needs {size_text(best.need + reserved)} even when {best.method}, and "
+            f"Training {self.stage.name!r} needs {size_text(best.need + reserved)} even when {best.method}, and "
             f"{size_text(room + reserved)} is allowed. A limit of {math.ceil((best.need + reserved) / 2**20)}M"
             f" would do{smaller}."
         )

@@ -1,6 +1,7 @@
 """`rewarm convert`."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -31,7 +32,7 @@ def convert(
     nms: Annotated[
         float | None, typer.Option(help="ONNX: end a YOLO in detections, suppressed at this overlap.")
     ] = None,
-    threshold: Annotated[float, typer.Option(help="The least score of a detection, with --nms.")] = 0.25,
+    threshold: Annotated[float | None, typer.Option(help="The least score of a detection (0.25), with --nms.")] = None,
     tolerance: Annotated[
         float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")
     ] = 2e-4,
@@ -50,6 +51,8 @@ def convert(
     paths = [*(inputs or ()), *([out] if out else ())]
     if not paths:
         raise RewarmError("Name the file to write, as in: rewarm convert net.cfg --weights net.weights --out net.onnx")
+    if threshold is not None and nms is None:
+        raise RewarmError("--threshold applies to the detections that --nms makes. Add --nms 0.45, or leave it out.")
     *sample_files, target = paths
     if weights is None and sample_files and _holds_weights(sample_files[0]):
         weights, *sample_files = sample_files
@@ -59,11 +62,10 @@ def convert(
     model = load(
         definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
     )
-    fixed = _parse_shapes(shapes, next(iter(model._data.graph.inputs), "")) if shapes else None
+    fixed = _parse_shapes(shapes, model._data.graph.inputs) if shapes else None
+    form = Options(fixed, decode, nms) if threshold is None else Options(fixed, decode, nms, threshold)
     samples = read_inputs(model._data, sample_files) if sample_files else None
-    found = conversion.convert(
-        model, target, Options(fixed, decode, nms, threshold), samples, tolerance if verify else None
-    )
+    found = conversion.convert(model, target, form, samples, tolerance if verify else None)
     if verify and not found:
         say(f"{target} holds no model that runs by itself, so there was nothing to compare.")
     if json:
@@ -86,11 +88,14 @@ def _holds_weights(path: Path) -> bool:
     return recognise(existing(path)) in (Kind.DARKNET_WEIGHTS, Kind.PROTOBUF, Kind.HDF5, Kind.JLD, Kind.SNAPSHOT)
 
 
-def _parse_shapes(texts: list[str], first_input: str) -> dict[str, tuple[int, ...]]:
+def _parse_shapes(texts: list[str], inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
     shapes = {}
     for text in texts:
         name, _, sizes = text.rpartition("=")
         if not re.fullmatch(r"[1-9]\d{0,9}([x,][1-9]\d{0,9})*", sizes, re.ASCII):
             raise RewarmError(f"--shape {text}: write a shape as 1x3x416x416 or NAME=1x3x416x416.")
-        shapes[name or first_input] = tuple(map(int, re.split("[x,]", sizes)))
+        name = name or next(iter(inputs), "")
+        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
+        if len(shapes[name]) < len(inputs.get(name, ())) == 4:
+            raise RewarmError(f"--shape {text}: give every axis of {name!r}, as in {'x'.join(map(str, inputs[name]))}.")
     return shapes

@@ -75,5 +75,6 @@ def _plan(
     try:
         model, notes = read_with_data(definition, None, "fine-tune", data, settings)[0], []
     except RewarmError as error:
-        model, notes = load(definition, weights, settings=settings)._data, [f"Training was not planned: {error}"]
+        model = load(definition, weights, settings=settings)._data
+        notes = [str(error) if model.recipe else f"Training was not planned: {error}"]
     return forecast(model, RunOptions(device, engine, memory_limit=parse_size(limit)), notes)

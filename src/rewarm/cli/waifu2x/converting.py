@@ -10,7 +10,7 @@ from rewarm.cli.upscaling import Conversion, convert_all, require_safe
 from rewarm.cli.waifu2x.flags import METHODS, Flags, model_name
 from rewarm.errors import FormatError, RewarmError
 from rewarm.files.paths import existing, locate
-from rewarm.files.text import read_lines
+from rewarm.files.text import lines_of, read_lines
 from rewarm.tasks.predictor import Predictor
 from rewarm.tasks.upscale import Upscaler
 
@@ -73,7 +73,10 @@ def models_for(flags: Flags, method: str, folder: Path) -> tuple[list[Wanted], W
 def conversions_of(flags: Flags, method: str) -> list[Conversion]:
     if flags.get("l"):
         listing = existing(flags["l"])
-        sources = [locate(line, listing) or Path(line) for _, line in read_lines(listing)]
+        lines = lines_of(listing.read_bytes(), listing) if listing.is_fifo() else read_lines(listing)
+        sources = [locate(line, listing) or Path(line) for _, line in lines]
+        if not sources:
+            raise RewarmError(f"{listing} lists no picture. Put one path on each line.")
     elif flags.get("i"):
         sources = [existing(flags["i"])]
     else:

@@ -21,7 +21,8 @@ class SuppliedBatches(Batches):
         if missing := [name for name in names if name not in given]:
             raise DataError(
                 f"This model is fed from arrays, and data= lacks {', '.join(map(repr, missing))} "
-                f"(it has: {', '.join(given) or 'nothing'}). Pass data={{name: array}} for {', '.join(names)}."
+                f"(it has: {', '.join(given) or 'nothing'}). Pass data={{name: array}} for {', '.join(names)}; "
+                "or --data FILE.npz, with samples and class numbers as x_train and y_train."
             )
         self.source = source
         self.arrays = {name: given[name] for name in names}

@@ -204,11 +204,12 @@ def _misfit(path: Path, floats: np.ndarray, layout: Layout, net: Network, lenien
     ends = np.cumsum([layer.size for layer in layout])
     if count in ends:
         last = layout[int(np.searchsorted(ends, count))].index
-        return f"{start}: it is a backbone that ends after layer {last}. It can only start a new run (--weights)."
+        remedy = "Give the whole net's weights, or start a new run from these with `rewarm train --weights`."
+        return f"{start}: it is a backbone that ends after layer {last}. {remedy}"
     if not lenient and any(len(each) == len(layout) for each in _readings(count, layout, net)):
         return (
             f"{start}, which suggests another number of classes. Set classes and filters to those it was "
-            "trained with, or start a new run from it (--weights)."
+            "trained with, or start a new run from it with `rewarm train --weights`."
         )
     if count < needed:
         layer = layout[int(np.searchsorted(ends, count))]
