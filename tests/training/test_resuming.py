@@ -195,5 +195,5 @@ def test_a_model_trains_on_arrays_in_order(solver):
     assert rewarm.train(start, data=data, steps=9, out="arrays", **TORCH).losses == from_files.losses
     with pytest.raises(rewarm.RewarmError, match="data= lacks 'data'"):
         rewarm.train(resume="arrays", **TORCH)
-    with pytest.raises(rewarm.RewarmError, match="label 3.\nLayer 'loss' has 3 classes"):
+    with pytest.raises(rewarm.RewarmError, match=r"label 3\.\nLayer 'loss' has 3 classes"):
         rewarm.train(solver, data=data | {"label": data["label"] + 1}, out="wrong", **TORCH)
