@@ -1,5 +1,6 @@
 """The entry point. Each module in `rewarm.cli.commands` is named after its command, and has a `register(app)`."""
 
+import gc
 import importlib.util
 import os
 import sys
@@ -72,4 +73,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # OpenMP's threads spin for milliseconds by default, which makes small steps crawl on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
-    sys.exit(run(sys.argv[1:]))
+    # Searching the libraries' objects for garbage, as they load and again at the exit, takes a fifth of a short launch.
+    gc.set_threshold(5000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
