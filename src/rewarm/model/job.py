@@ -12,6 +12,7 @@ from rewarm.model.model import slot_name
 from rewarm.model.record import Shape, record
 from rewarm.model.rules import Update
 from rewarm.model.schema import encode
+from rewarm.model.thinning import thinned
 
 # State and feeds that are not the model's own start with "$".
 LOSSES = "$losses"  # state: a ring of recent losses, so that the host need not wait for each
@@ -114,9 +115,10 @@ def prediction_job(
     outputs: tuple[str, ...] | None = None,
     numerics: Numerics = DEFAULT_NUMERICS,
 ) -> Job:
-    """Return the job that computes the named outputs, with the nodes and inputs it does not need cut."""
+    """Return the job that computes the named outputs, with the nodes, inputs and pixels it does not need cut."""
     values = {name: graph.value(name) for name in outputs or graph.outputs}
     needed = graph.needed_for(values.values(), given=inputs)
     used = {value for node in needed.nodes for value in node.inputs}.union(values.values())
     fed = {name: spec for name, spec in inputs.items() if name in used}
+    needed = thinned(needed, {name: spec.shape for name, spec in fed.items()}, values.values())
     return Job("predict", needed, fed, values, numerics=numerics)

@@ -107,16 +107,22 @@ def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Ta
     return Routine("winograd", (packing, main), {"packed": size})
 
 
+def _on_small_maps(lanes: int, tiles: int, depth: int) -> Settings:
+    """Short register tiles gain more from the positions that tiles at the picture's edge skip.
+
+    With vectors of sixteen, the block must also be small enough for its weights to stay in the first cache.
+    """
+    if lanes == 8:
+        return {"vectors": 3}
+    return {"vectors": 4, "rows": 4, "block": 32} if tiles > 8 and depth > 256 else {"vectors": 2, "block": 16}
+
+
 def _staged(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
     most = even_block(tiles, settings.get("held", 72))
     lanes = 8 if walk.depth % 16 else _lanes(walk, target)
-    # Short register tiles gain more from the positions that tiles at the picture's edge skip.
     if max(axis.result for axis in walk.axes) <= 15 and walk.columns >= 256:
-        settings = {
-            **({"vectors": 4, "rows": 4, "block": 32} if lanes > 8 and most > 8 else {"vectors": 3}),
-            **settings,
-        }
+        settings = {**_on_small_maps(lanes, most, walk.depth), **settings}
     tile = register_tile(most, walk.columns, lanes, settings)
     held = blocks(most, tile.rows) * tile.rows
     # With few tiles the weights' transform dominates, and small blocks keep it in the first cache.
