@@ -23,6 +23,7 @@ _BATCHES, _KERNELS = "opencl-binaries", "opencl-kernels"
 _BATCH_TEXT = 160_000  # characters of source; a second or two of compiling
 _LARGEST_BATCH_TEXT = 5 * _BATCH_TEXT
 _BRIEF = 600  # microseconds of one core, against some ten for each break in a chain
+_BRIEF_IN_PREDICTION = 6000  # which has few kernels, so that one process compiles them soon enough
 _SLIGHT = 1000  # a plan of fewer microseconds than this gains more from kernels that are compiled already
 _FEW = 32  # unless it trains, and has only this many launches to compile
 _UNOPTIMISED = "_plain"
@@ -148,7 +149,8 @@ def _own_kernels(plan: Plan) -> dict[str, str]:
     """
     work = sum(launch.work for launch in plan.launches)
     repeats_often = bool(plan.changed) and len(plan.launches) <= _FEW
-    if work >= _BRIEF * len(plan.launches) or (work < _SLIGHT and not repeats_often):
+    brief = _BRIEF if plan.changed else _BRIEF_IN_PREDICTION
+    if work >= brief * len(plan.launches) or (work < _SLIGHT and not repeats_often):
         return {}
     digests = sorted({launch.kernel for launch in plan.launches})
     suffix = cache.key_of(*digests)[:12]

@@ -27,7 +27,7 @@ _GROUP_FUNCTIONS = re.compile(r"\b(barrier|get_local_id|get_group_id|get_local_s
 _LINE = 16  # words in a pair of cache lines
 _HEADER, _STEP_WORDS = 3, 7
 # Microseconds of one core:
-_LONGEST_CHAIN = 20_000  # bounds what is lost when a worker gives up
+_LONGEST_CHAIN = 60_000  # bounds what is lost when a worker gives up
 _WORTH_A_WORKER = 40
 _WORTH_SHARING = 4
 
