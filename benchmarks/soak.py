@@ -24,8 +24,9 @@ from rewarm.engines.opencl.driver import TALLY
 from rewarm.training.run import run_training
 
 SIDE, BATCH = 48, 4
-ROUNDS = 100
-FRAMES_A_BLOCK, STEPS_A_BLOCK = 50, 50
+# Short turns cancel the machine's drift best, but training waits for the device only every ten steps.
+FRAMES_A_BLOCK, STEPS_A_BLOCK = 5, 10
+COMPARED = 5000  # frames or steps
 BOXES_A_FRAME = 5
 ALLOWED_SLOWING = 1.03
 ALLOWED_GROWTH = 4 * 2**20  # a run returns its losses, 32 bytes a step, and allocators round
@@ -88,22 +89,23 @@ class Turns:
         self.started = time.perf_counter()
 
 
-def run_fresh(work, definition, device, pipe):
+def run_fresh(work, definition, device, rounds, pipe):
     pipe.recv()
     turns = Turns(pipe, first=3)
-    work(definition, device, turns.first + ROUNDS, turns)
+    work(definition, device, turns.first + rounds, turns)
     pipe.send(turns.seconds)
 
 
 def soak(name, work, count, per_block, definition, device):
     ours, theirs = multiprocessing.Pipe()
+    rounds = COMPARED // per_block
     fresh = multiprocessing.get_context("spawn").Process(
-        target=run_fresh, args=(work, definition, device, theirs), daemon=True
+        target=run_fresh, args=(work, definition, device, rounds, theirs), daemon=True
     )
     fresh.start()
     theirs.close()
     turns = Turns(ours, first=max(-(-count // per_block), 2))
-    work(definition, device, turns.first + ROUNDS, turns)
+    work(definition, device, turns.first + rounds, turns)
     ours.send(None)
     fresh_seconds = ours.recv()
     ours.close()
