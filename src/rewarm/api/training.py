@@ -104,22 +104,9 @@ def prepare_training(
     if resume is None and weights is None and not isinstance(source, Model | None) and as_path(source).is_dir():
         source, resume = None, source
     resumed = None if resume is None else existing(as_path(resume))
-    if source is None and resumed and resumed.is_file() and not dispatch.is_native(resumed):
-        raise TrainingError(
-            f"{resumed} does not say how to train. Name its solver or definition too: "
-            f"rewarm train DEFINITION --resume {resumed}"
-        )
-    if source is None and resumed and resumed.is_dir() and not dispatch.is_native(resumed):
-        raise TrainingError(
-            f"{resumed} holds no native snapshot. Pass the folder that a run announced at its start; "
-            "or, for snapshots of another program, name their solver or definition too."
-        )
-    if source is None and not (resumed and dispatch.is_native(resumed)):
-        raise TrainingError(
-            "Say what to train: a solver or definition, or the native snapshot or run folder to resume."
-        )
     if source is None:
-        assert resumed
+        if not (resumed and dispatch.is_native(resumed)):
+            raise TrainingError(_why_nothing_to_train(resumed))
         model, arrays = read_with_data(resumed, None, "resume", data, settings)
     else:
         model, arrays = read_with_data(source, resumed or weights, "resume" if resumed else "fine-tune", data, settings)
@@ -135,6 +122,20 @@ def prepare_training(
     else:
         folder = Path("runs", Path(model.origin.name.replace(":", "-")).name.partition(".")[0] or "model")
     return model, RunOptions(arrays=arrays, folder=folder, exact_folder=out is not None)
+
+
+def _why_nothing_to_train(resumed: Path | None) -> str:
+    if resumed is None:
+        return "Say what to train: a solver or definition, or the native snapshot or run folder to resume."
+    if resumed.is_dir():
+        return (
+            f"{resumed} holds no native snapshot. Pass the folder that a run announced at its start; "
+            "or, for snapshots of another program, name their solver or definition too."
+        )
+    return (
+        f"{resumed} does not say how to train. Name its solver or definition too: "
+        f"rewarm train DEFINITION --resume {resumed}"
+    )
 
 
 def read_with_data(

@@ -36,12 +36,17 @@ def free_host_memory() -> int:
         return free
 
 
-def _processor() -> str:
+def processor_fact(name: str) -> str:
+    """Return one of Linux's facts about the first core, or nothing on another system."""
     try:
-        with Path("/proc/cpuinfo").open() as file:
-            return next(line.partition(":")[2].strip() for line in file if line.startswith("model name"))
-    except (OSError, StopIteration):
-        return platform.processor() or platform.machine()
+        with Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as file:
+            return next((line.partition(":")[2].strip() for line in file if line.startswith(name)), "")
+    except OSError:
+        return ""
+
+
+def _processor() -> str:
+    return processor_fact("model name") or platform.processor() or platform.machine()
 
 
 def opencl_devices() -> list[Device]:

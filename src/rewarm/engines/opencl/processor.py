@@ -10,8 +10,9 @@ import os
 import re
 import sys
 from collections.abc import Set
-from pathlib import Path
 from typing import Any
+
+from rewarm.engines.devices import processor_fact
 
 _OLD_POCL = re.compile(r"PoCL [34]\.")
 _TARGET = re.compile(r"HSTR: \w+-(x86_64-\w+-linux-gnu)-([\w-]+)$")
@@ -53,11 +54,7 @@ def corrected_name(device: Any) -> str:
 
 
 def _flags() -> set[str]:
-    try:
-        with Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as lines:
-            return set(next((line for line in lines if line.startswith("flags")), "").split())
-    except OSError:
-        return set()
+    return set(processor_fact("flags").split())
 
 
 def _field_after(record: int, triple: str, name: str) -> int:

@@ -79,13 +79,9 @@ def _stage(
 def _fused(walk: Walk, constants: dict[str, int], epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     tiles = _tiles(walk)
     lanes = _lanes(walk, target)
-    tile = register_tile(
-        tiles,
-        walk.columns,
-        lanes,
-        {"vectors": 2, **settings} if walk.columns % (2 * lanes) == 0 else settings,
-        widest=4,
-    )
+    if walk.columns % (2 * lanes) == 0:
+        settings = {"vectors": 2, **settings}
+    tile = register_tile(tiles, walk.columns, lanes, settings)
     panels, step = blocks(walk.columns, tile.width), _odd_lines(walk.depth * tile.width)
     rounds = min(settings.get("tiles", 2), max(4 * CORE_CACHE // (POSITIONS * tile.rows * walk.depth), 1), 4)
     size = panels * POSITIONS * step
