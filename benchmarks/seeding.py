@@ -9,7 +9,7 @@ import rewarm
 from rewarm.compute.execute import Executor
 from rewarm.compute.noise import Noise
 from rewarm.compute.registry import Context
-from rewarm.model.ops.convolution import Convolution, Linear
+from rewarm.model.ops.convolution import FilterBank, Linear
 
 
 def sample_input(shape, seed=0):
@@ -26,7 +26,7 @@ def seeded(definition, output_deviation=1.0):
     }
     values = {name: torch.from_numpy(sample_input(shape)) for name, shape in graph.inputs.items()}
     executor = Executor(graph, graph.shapes(), keep=graph.shapes())
-    learned = [at for at, node in enumerate(graph.nodes) if isinstance(node.op, Convolution | Linear)]
+    learned = [at for at, node in enumerate(graph.nodes) if isinstance(node.op, FilterBank | Linear)]
     for at, node in enumerate(graph.nodes):
         for number, key in enumerate(node.parameters):
             if at in learned or key.endswith(("mean", "bias", "biases", "shift")):

@@ -6,6 +6,7 @@ import dataclasses
 import numpy as np
 import torch
 
+from rewarm.compute.execute import UNOBSERVED
 from rewarm.compute.tracing import trace_step
 from rewarm.engines.opencl.compiler import compile_trace
 from rewarm.engines.opencl.devices import driver_of
@@ -69,7 +70,7 @@ def on_device(step, feed, device, state=None, family=None, slab_limit=None, pred
 
 def eagerly(step, feed, state=None):
     state, feed = ({name: torch.from_numpy(each) for name, each in arrays.items()} for arrays in (state or {}, feed))
-    outputs = step(state, feed, None)
+    outputs = step(state, feed, UNOBSERVED)
     return {name: each.detach().numpy() for name, each in (outputs | state).items()}
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rewarm.compute.steps import step_of
 from rewarm.engines.effort import flops
 from rewarm.model.job import Spec, prediction_job
-from rewarm.model.ops.convolution import Convolution
+from rewarm.model.ops.convolution import Convolution, TransposedConvolution
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.ops.pointwise import Activation, Combine, Scale
 from rewarm.model.ops.pooling import Pool
@@ -24,6 +24,8 @@ OPS = (
     Convolution(3, (1, 1), (2, 2), ((1, 1), (1, 1))),
     Convolution(3, (3, 3), padding=((1, 1), (1, 1))),
     Convolution(3, (3, 3), (2, 1), ((2, 2), (2, 2)), (2, 2), groups=3),
+    TransposedConvolution(3, (1, 1), (2, 2)),
+    TransposedConvolution(3, (2, 2), (2, 2)),
     Activation("tanh"),
     BatchNorm(),
     BatchNorm(statistics="batch"),

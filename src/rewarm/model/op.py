@@ -1,7 +1,7 @@
 """The base of all ops."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import numpy as np
@@ -56,6 +56,20 @@ class Op:
         """
         return "mixed"
 
+    @property
+    def pixelwise(self) -> bool:
+        """Whether it does the same to every pixel of N x C x H x W inputs, and to each alone."""
+        return False
+
+    @property
+    def pixel_stride(self) -> Shape | None:
+        """The (a, b) with which output pixel (y, x) depends on input pixel (a y, b x) alone, if there is one."""
+        return None
+
+    def restrided(self, stride_of: Callable[[Shape], Shape]) -> "Op | None":
+        """Return the op with another stride, if a stride n times as long gives just every nth output pixel."""
+        return None
+
 
 class PerSampleOp(Op):
     """An op that keeps the samples of a batch apart."""
@@ -79,6 +93,14 @@ class PointwiseOp(PerSampleOp):
     def infer(self, inputs: Shapes) -> Shapes:
         require(len(inputs) == 1, f"it takes 1 input(s), not {len(inputs)}")
         return [inputs[0]]
+
+
+class Pixelwise(Op):
+    """An op that is `pixelwise` whatever its settings."""
+
+    @property
+    def pixelwise(self) -> bool:
+        return True
 
 
 class HostOp(Op):

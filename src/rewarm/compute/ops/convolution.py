@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
 
 _WIDEST_VECTOR = 16
 _CONVOLVE: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -77,7 +77,7 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
     return y if bias is None else y + bias.reshape(-1, *[1] * (y.ndim - 2))
 
 
-def _one_batch_axis(op: Convolution, x: Tensor) -> Tensor:
+def _one_batch_axis(op: FilterBank, x: Tensor) -> Tensor:
     rank = len(op.window)
     return x if x.ndim == rank + 2 else x.reshape(-1, *x.shape[-rank - 1 :])
 

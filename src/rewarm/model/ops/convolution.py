@@ -1,17 +1,16 @@
 """Convolutions and matrix products."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from rewarm.model.op import AlongAxis, Padding, PerSampleOp, Shapes, axis_of, require
 from rewarm.model.record import Shape, record
 
 
-@record("convolution")
-class Convolution(PerSampleOp):
-    """Cross-correlation over the last `len(window)` axes; the axis before them holds the channels.
-
-    Parameters: weights (filters, channels / groups, *window), then bias (filters,).
-    """
+@dataclass(frozen=True)
+class FilterBank(PerSampleOp):
+    """What a convolution and its adjoint share: filters over the last `len(window)` axes, after the channels."""
 
     filters: int
     window: Shape
@@ -41,8 +40,7 @@ class Convolution(PerSampleOp):
         return tuple(gap * (size - 1) + 1 for size, gap in zip(self.window, self.dilation, strict=True))
 
     def extent(self, sizes: Shape) -> Shape:
-        axes = zip(sizes, self.reach, self.stride, self.padding, strict=True)
-        return tuple((size + sum(pad) - reach) // stride + 1 for size, reach, stride, pad in axes)
+        raise NotImplementedError
 
     def infer(self, inputs: Shapes) -> Shapes:
         [shape], rank = inputs, len(self.window)
@@ -51,6 +49,15 @@ class Convolution(PerSampleOp):
         require(min(extent) > 0, f"the input {shape} is too small for a {self.window} window")
         return [(*shape[: -rank - 1], self.filters, *extent)]
 
+
+@record("convolution")
+class Convolution(FilterBank):
+    """Cross-correlation. Parameters: weights (filters, channels / groups, *window), then bias (filters,)."""
+
+    def extent(self, sizes: Shape) -> Shape:
+        axes = zip(sizes, self.reach, self.stride, self.padding, strict=True)
+        return tuple((size + sum(pad) - reach) // stride + 1 for size, reach, stride, pad in axes)
+
     def parameters(self, inputs: Shapes) -> Shapes:
         weights = (self.filters, self.channels(inputs[0]) // self.groups, *self.window)
         return [weights, (self.filters,)] if self.bias else [weights]
@@ -58,9 +65,16 @@ class Convolution(PerSampleOp):
     def flops(self, inputs: Shapes) -> int:
         return 2 * math.prod(self.infer(inputs)[0]) * math.prod(self.parameters(inputs)[0][1:])
 
+    @property
+    def pixel_stride(self) -> Shape | None:
+        return self.stride if self.window == (1, 1) and not any(map(any, self.padding)) else None
+
+    def restrided(self, stride_of: Callable[[Shape], Shape]) -> "Convolution | None":
+        return replace(self, stride=stride_of(self.stride)) if len(self.window) == 2 else None
+
 
 @record("transposed_convolution")
-class TransposedConvolution(Convolution):
+class TransposedConvolution(FilterBank):
     """The adjoint of a convolution. `padding` is cut from the output and `extra` added at its end.
 
     Parameters: weights (channels, filters / groups, *window), then bias (filters,).

@@ -33,6 +33,10 @@ class BatchNorm(PointwiseOp):
     def samples(self, inputs: Shapes) -> SampleRule:
         return "apart" if self.statistics == "stored" else "mixed"
 
+    @property
+    def pixelwise(self) -> bool:
+        return self.statistics == "stored"
+
 
 @record("local_response_norm")
 class LocalResponseNorm(PointwiseOp):

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from rewarm.model.op import Op, PerSampleOp, PointwiseOp, SampleRule, ShapeError, Shapes, axis_of, require
+from rewarm.model.op import Op, PerSampleOp, Pixelwise, PointwiseOp, SampleRule, ShapeError, Shapes, axis_of, require
 from rewarm.model.record import Shape, Table, record
 
 ActivationKind = Literal[
@@ -13,7 +13,7 @@ ActivationKind = Literal[
 
 
 @record("identity")
-class Identity(PointwiseOp):
+class Identity(Pixelwise, PointwiseOp):
     pass
 
 
@@ -23,7 +23,7 @@ class StopGradient(PointwiseOp):
 
 
 @record("activation")
-class Activation(PointwiseOp):
+class Activation(Pixelwise, PointwiseOp):
     """`alpha` is the negative slope of "leaky", the depth of "elu" and the sharpness of "swish"."""
 
     kind: ActivationKind
@@ -31,7 +31,7 @@ class Activation(PointwiseOp):
 
 
 @record("clip")
-class Clip(PointwiseOp):
+class Clip(Pixelwise, PointwiseOp):
     """Clamp to [low, high]. Gradients pass strictly inside the range, or everywhere if `transparent`."""
 
     low: float
@@ -40,7 +40,7 @@ class Clip(PointwiseOp):
 
 
 @record("affine")
-class Affine(PointwiseOp):
+class Affine(Pixelwise, PointwiseOp):
     """(scale * x + shift) ** power, with constants."""
 
     scale: float = 1.0
@@ -49,7 +49,7 @@ class Affine(PointwiseOp):
 
 
 @record("prelu")
-class PReLU(PointwiseOp):
+class PReLU(Pixelwise, PointwiseOp):
     """Parameter: the negative slopes, (C,), or (1,) if `shared`."""
 
     shared: bool = False
@@ -81,9 +81,13 @@ class Scale(PointwiseOp):
     def samples(self, inputs: Shapes) -> SampleRule:
         return "mixed" if self.span and not axis_of(self.axis, inputs[0]) else "apart"
 
+    @property
+    def pixelwise(self) -> bool:
+        return (self.axis, self.span) == (1, 1)
+
 
 @record("combine")
-class Combine(PerSampleOp):
+class Combine(Pixelwise, PerSampleOp):
     """Fold inputs that broadcast to one shape. `weights`, if given, multiply the terms of a sum.
 
     Of equal extremes, the first takes the gradient.

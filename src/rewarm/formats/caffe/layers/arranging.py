@@ -1,7 +1,7 @@
 """Layers that copy, cut, join and reorder blobs."""
 
 from rewarm.formats.caffe.layer import MANY, Layer, translates
-from rewarm.model.ops.convolution import Convolution, TransposedConvolution
+from rewarm.model.ops.convolution import FilterBank, TransposedConvolution
 from rewarm.model.ops.layout import Concat, Permute, Reshape, Slice
 from rewarm.model.ops.pointwise import Identity
 from rewarm.model.ops.pooling import Pool
@@ -135,25 +135,25 @@ def _aligning_offsets(layer: Layer) -> Shape | None:
     return offsets[0], offsets[1]
 
 
-def _lineage(layer: Layer, value: str) -> list[Convolution | Pool | CropLike]:
+def _lineage(layer: Layer, value: str) -> list[FilterBank | Pool | CropLike]:
     """Return the ops that move pixels on the way from the input to `value`, along first bottoms."""
-    ops: list[Convolution | Pool | CropLike] = []
+    ops: list[FilterBank | Pool | CropLike] = []
     for node in reversed(layer.builder.nodes):
         if value in node.outputs and node.inputs:
             value = node.inputs[0]
-            if isinstance(node.op, CropLike) or (isinstance(node.op, Convolution | Pool) and len(node.op.window) == 2):
+            if isinstance(node.op, CropLike) or (isinstance(node.op, FilterBank | Pool) and len(node.op.window) == 2):
                 ops.append(node.op)
     return ops[::-1]
 
 
-def _coordinates(ops: list[Convolution | Pool | CropLike], axis: int) -> tuple[float, float]:
+def _coordinates(ops: list[FilterBank | Pool | CropLike], axis: int) -> tuple[float, float]:
     """Return (spacing, origin) such that pixel i lies at origin + spacing * i in the input."""
     spacing, origin = 1.0, 0.0
     for op in ops:
         if isinstance(op, CropLike):
             origin += spacing * (0, 0, *(op.offsets or ()))[axis - 2]
             continue
-        reach = op.reach[axis] if isinstance(op, Convolution) else op.window[axis]
+        reach = op.reach[axis] if isinstance(op, FilterBank) else op.window[axis]
         centre = (reach - 1) / 2 - op.padding[axis][0]
         if isinstance(op, TransposedConvolution):
             spacing /= op.stride[axis]

@@ -6,7 +6,7 @@ from typing import Any
 from rewarm.formats.onnx.table import Call, exports
 from rewarm.formats.onnx.tensors import Tensor
 from rewarm.model.op import Padding
-from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
 
 
 def pads(padding: Padding) -> list[int]:
@@ -23,7 +23,7 @@ def convolve(op: Convolution, x: Tensor, parameters: Sequence[Tensor]) -> Tensor
     return cropped.then("Conv", *parameters, pads=pads(op.padding), **_geometry(op))
 
 
-def _geometry(op: Convolution) -> dict[str, Any]:
+def _geometry(op: FilterBank) -> dict[str, Any]:
     return {"kernel_shape": op.window, "strides": op.stride, "dilations": op.dilation, "group": op.groups}
 
 
@@ -44,12 +44,12 @@ def transposed_convolution(op: TransposedConvolution, call: Call) -> Tensor:
     return _own_batch_axes(op, call, y)
 
 
-def _one_batch_axis(op: Convolution, call: Call) -> Tensor:
+def _one_batch_axis(op: FilterBank, call: Call) -> Tensor:
     own = len(op.window) + 1
     return call.x if call.rank == own + 1 else call.x.reshape(-1, *call.sizes()[-own:])
 
 
-def _own_batch_axes(op: Convolution, call: Call, y: Tensor) -> Tensor:
+def _own_batch_axes(op: FilterBank, call: Call, y: Tensor) -> Tensor:
     own = len(op.window) + 1
     return y if call.rank == own + 1 else y.reshape(*call.sizes()[:-own], y.then("Shape").slice(0, 1))
 
