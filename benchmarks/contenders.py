@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import OURS, Contender
 from rewarm.api.training import prepare_training
-from rewarm.engines.devices import cores
+from rewarm.host import cores
 from rewarm.training.run import run_training
 
 _WARM_UP_SECONDS = 60

@@ -15,7 +15,7 @@ from rewarm.compute.registry import Call, Context, form_of
 from rewarm.model.ops.losses import SoftmaxLoss
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.ops.pointwise import Activation
-from rewarm.model.rules import Adam
+from rewarm.model.optimizers import Adam
 
 LAYOUTS = {"PyTorch": torch.contiguous_format, "PyTorch channels-last": torch.channels_last}
 

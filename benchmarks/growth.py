@@ -44,10 +44,10 @@ def larger_batch(folder, times):
     return TRAIN.format(source=str(solver), steps=5, more=data)
 
 
-def larger_picture(folder, times):
+def larger_image(folder, times):
     seeded("waifu2x:upconv_7", output_deviation=0.2).save(folder / "model.t7")
-    picture = f"np.random.default_rng(0).integers(0, 256, (480, {240 * times}, 3), 'u1')"
-    return f"net, picture = rewarm.load('model.t7').on('cpu', 'opencl'), {picture}; work = lambda: net.upscale(picture)"
+    image = f"np.random.default_rng(0).integers(0, 256, (480, {240 * times}, 3), 'u1')"
+    return f"net, image = rewarm.load('model.t7').on('cpu', 'opencl'), {image}; work = lambda: net.upscale(image)"
 
 
 def larger_data_set(folder, times):
@@ -62,7 +62,7 @@ def larger_data_set(folder, times):
 
 def growth(folder):
     print("| Ten times the | Time (s) | Memory (MiB) |\n|---|---|---|")
-    for title, make in (("batch", larger_batch), ("picture area", larger_picture), ("data set", larger_data_set)):
+    for title, make in (("batch", larger_batch), ("image area", larger_image), ("data set", larger_data_set)):
         figures = []
         for times in (1, 10):
             job = make(folder, times)

@@ -42,16 +42,16 @@ SOLVER = {
 def samples(count, seed=0):
     """8 x 8 noise with a bright band whose place is the class."""
     random = np.random.default_rng(seed)
-    pictures, labels = random.integers(0, 120, (count, 1, 8, 8), np.uint8), random.integers(0, 3, count)
-    for picture, label in zip(pictures, labels, strict=True):
-        picture[:, 3 * label : 3 * label + 2] += 120
-    return pictures, labels
+    images, labels = random.integers(0, 120, (count, 1, 8, 8), np.uint8), random.integers(0, 3, count)
+    for image, label in zip(images, labels, strict=True):
+        image[:, 3 * label : 3 * label + 2] += 120
+    return images, labels
 
 
-def write_lmdb(path, pictures, labels):
+def write_lmdb(path, images, labels):
     with lmdb.open(str(path)) as environment, environment.begin(write=True) as transaction:
-        for number, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
-            fields = (*picture.shape, picture.tobytes(), int(label))
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            fields = (*image.shape, image.tobytes(), int(label))
             transaction.put(b"%08d" % number, b"".join(wire.encode_field(*each) for each in enumerate(fields, 1)))
 
 

@@ -59,8 +59,8 @@ def workloads(context):
 
         from rewarm.dbn import SupervisedDBNClassification
 
-        pictures, labels = load_digits(return_X_y=True)
-        split = train_test_split((pictures / 16).astype(np.float32), labels, test_size=0.2, random_state=0)
+        images, labels = load_digits(return_X_y=True)
+        split = train_test_split((images / 16).astype(np.float32), labels, test_size=0.2, random_state=0)
         training, testing = split[::2], split[1::2]
         ours = SupervisedDBNClassification(**DIGITS_SETTINGS, verbose=False, device=device)
         scores = [ours.set_params(random_state=seed).fit(*training).score(*testing) for seed in range(5)]

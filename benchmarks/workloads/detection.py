@@ -13,10 +13,10 @@ import rewarm
 from benchmarks import contenders, darknet_nets
 from benchmarks.harness import OURS, Contender, Workload
 from benchmarks.seeding import seeded_files
-from rewarm.engines.devices import cores
+from rewarm.host import cores
 
 BOXES = 20
-# OpenCV samples a picture at other places than Darknet does, so scores agree only roughly.
+# OpenCV samples an image at other places than Darknet does, so scores agree only roughly.
 TOLERANCE = 0.05
 
 OPENCV_SCRIPT = """
@@ -28,7 +28,7 @@ print(json.dumps(sorted(map(float, model.detect(cv2.imread(sys.argv[3]), float(s
 
 
 def frame():
-    """A 720p picture smooth enough for two ways of resizing to see the same thing."""
+    """A 720p image smooth enough for two ways of resizing to see the same thing."""
     coarse = np.random.default_rng(0).integers(0, 256, (9, 16, 3), np.uint8)
     return np.asarray(Image.fromarray(coarse).resize((1280, 720), Image.Resampling.BICUBIC))
 
@@ -71,8 +71,8 @@ def workloads(context):
 
     def launch(stack):
         definition, weights, threshold = files()
-        picture = context.folder / "frame.jpg"
-        Image.fromarray(frame()).save(picture, quality=95)
+        image = context.folder / "frame.jpg"
+        Image.fromarray(frame()).save(image, quality=95)
 
         def run(*command):
             # A cache of its own, or kernels that the workload above compiled would be found.
@@ -81,7 +81,7 @@ def workloads(context):
                 list(map(str, command)), capture_output=True, text=True, check=True, cwd=context.folder, env=environment
             )
 
-        ours = [Path(sys.executable).with_name("rewarm"), "detect", definition, picture, "--weights", weights, "--json"]
+        ours = [Path(sys.executable).with_name("rewarm"), "detect", definition, image, "--weights", weights, "--json"]
         ours += [
             "--threshold",
             threshold,
@@ -89,7 +89,7 @@ def workloads(context):
             context.device,
             *(["--engine", context.engine] if context.engine else []),
         ]
-        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, picture, threshold]
+        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, image, threshold]
         first = run(*ours)
         engine = next(name for name in ("onnxruntime", "opencl", "torch") if f"{name} engine" in first.stderr)
         return [

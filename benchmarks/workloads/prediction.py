@@ -1,4 +1,4 @@
-"""One picture through a network, against the fastest runtime."""
+"""One image through a network, against the fastest runtime."""
 
 import functools
 

@@ -30,10 +30,10 @@ def caffe_project(folder, net):
     return folder / "solver.prototxt", weights
 
 
-def write_lmdb(path, pictures, labels):
+def write_lmdb(path, images, labels):
     with lmdb.open(str(path), map_size=2**32) as environment, environment.begin(write=True) as transaction:
-        for number, (picture, label) in enumerate(zip(pictures, labels, strict=True)):
-            fields = (*picture.shape, picture.tobytes(), int(label))
+        for number, (image, label) in enumerate(zip(images, labels, strict=True)):
+            fields = (*image.shape, image.tobytes(), int(label))
             transaction.put(b"%08d" % number, b"".join(wire.encode_field(*each) for each in enumerate(fields, 1)))
 
 
@@ -52,10 +52,10 @@ def workloads(context):
 
     def lenet(stack):
         random = np.random.default_rng(0)
-        pictures, labels = random.integers(0, 256, (6400, 1, 28, 28), np.uint8), random.integers(0, 10, 6400)
-        write_lmdb(context.folder / "lmdb", pictures, labels)
+        images, labels = random.integers(0, 256, (6400, 1, 28, 28), np.uint8), random.integers(0, 10, 6400)
+        write_lmdb(context.folder / "lmdb", images, labels)
         solver, weights = caffe_project(context.folder, caffe_nets.lenet((context.folder / "lmdb").as_posix()))
-        pairs = zip(np.split(pictures / np.float32(256), 100), np.split(labels.astype(np.float32), 100), strict=True)
+        pairs = zip(np.split(images / np.float32(256), 100), np.split(labels.astype(np.float32), 100), strict=True)
         return against_eager(stack, solver, [{"data": data, "label": label} for data, label in pairs], weights=weights)
 
     def yolo(stack):

@@ -16,7 +16,7 @@ class ModelError(RewarmError):
 
 
 class DataError(RewarmError):
-    """A data set or picture cannot be used."""
+    """A data set or image cannot be used."""
 
 
 class DeviceError(RewarmError):

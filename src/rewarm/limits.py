@@ -13,7 +13,7 @@ TENSOR_ELEMENTS = 2**31 - 1
 DEFINITION_BYTES = 16 * 2**20
 DECOMPRESSED_BYTES = 4 * 2**30
 COMPRESSION_RATIO = 200
-PICTURE_PIXELS = 178_956_970  # where Pillow stops too
+IMAGE_PIXELS = 178_956_970  # where Pillow stops too
 
 
 def require_within(found: int, limit: int, what: str) -> None:

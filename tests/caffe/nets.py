@@ -63,7 +63,7 @@ def caffemodel(name="net.caffemodel", **layers):
 
 
 def make_lmdb(name, count, seed):
-    """Grey 8 x 8 pictures whose class, 0 to 2, is the band of rows that is bright."""
+    """Grey 8 x 8 images whose class, 0 to 2, is the band of rows that is bright."""
     import lmdb
 
     random = np.random.default_rng(seed)

@@ -111,10 +111,10 @@ def test_region_pooling_for_regions_inside_across_and_beyond_the_map():
     layers = layer("ROIPooling", "data rois", "best", "roi_pooling_param { pooled_h: 2 pooled_w: 2 }")
     layers += layer("PSROIPooling", "data rois", "mean", "psroi_pooling_param { output_dim: 1 group_size: 2 }")
     found = run(layers, data=X, rois=regions)
-    for at, (picture, left, top, right, bottom) in enumerate(regions):
+    for at, (image, left, top, right, bottom) in enumerate(regions):
         rows, columns = bins(top, (bottom - top + 1) / 2, 2, 7), bins(left, (right - left + 1) / 2, 2, 6)
         for row, column in itertools.product((0, 1), (0, 1)):
-            box = X[picture, :, rows[row], columns[column]]
+            box = X[image, :, rows[row], columns[column]]
             close(found["best"][at, :, row, column], box.max((1, 2)) if box.size else np.zeros(4))
             close(found["mean"][at, 0, row, column], box[row * 2 + column].mean() if box.size else 0)
 

@@ -176,14 +176,14 @@ def test_random_fillers(filler, mean, deviation):
     assert_allclose((weights.mean(), weights.std()), (mean, deviation), atol=deviation / 20)
 
 
-def test_a_folder_of_pictures_replaces_input_layers_and_databases():
+def test_a_folder_of_images_replaces_input_layers_and_databases():
     for index in range(4):
-        Path("pictures/train", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
-        Image.new("RGB", (20 + index, 30), (index % 2 * 9, 0, 0)).save(f"pictures/train/{'ab'[index % 2]}/{index}.png")
-    shutil.copytree("pictures/train", "pictures/test")
+        Path("images/train", "ab"[index % 2]).mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (20 + index, 30), (index % 2 * 9, 0, 0)).save(f"images/train/{'ab'[index % 2]}/{index}.png")
+    shutil.copytree("images/train", "images/test")
     cropped = 'data_param { source: "gone" batch_size: 2 } transform_param { crop_size: 7 mean_value: [1, 2, 3] }'
     for start in (inputs(label=(2,), data=(2, 3, 7, 7)), layer("Data", "", "data label", cropped)):
         solver = f'net_param {{ {start + BODY + SCORING} }} base_lr: 0.01 lr_policy: "fixed" max_iter: 1 test_iter: 9'
-        run = rewarm.train(saved("solver.prototxt", solver), data="pictures", **QUIET)
+        run = rewarm.train(saved("solver.prototxt", solver), data="images", **QUIET)
         assert run.model.weights["fc/weights"].shape == (3, 100)
         assert run.metrics.keys() == {"accuracy", "loss"}

@@ -4,17 +4,17 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 import rewarm
-from rewarm.data.batches import Opening, open_sources
+from rewarm.data.loader import Opening, open_sources
 from rewarm.errors import DataError
 from tests.caffe.nets import BODY, ON_CPU, SCORING, layer, saved
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8)
 BGR = PIXELS.transpose(2, 0, 1)[::-1].astype(np.float32)
-LISTING = "# 0\nthe picture.png\n3\n12\n16\n3\n2 0.9 0 0 7 7\n1 0.1 8 4 15 11\n1 0.4 1 1 2 2\n"
+LISTING = "# 0\nthe image.png\n3\n12\n16\n3\n2 0.9 0 0 7 7\n1 0.1 8 4 15 11\n1 0.4 1 1 2 2\n"
 
 
 def project(listing=LISTING, settings=""):
-    Image.fromarray(PIXELS).save("the picture.png")
+    Image.fromarray(PIXELS).save("the image.png")
     saved("windows.txt", listing)
     settings = f'window_data_param {{ source: "windows.txt" batch_size: 4 bg_threshold: 0.3 {settings} }}'
     data = layer("WindowData", "", "data label", settings + " transform_param { crop_size: 8 mean_value: 10 }")
@@ -34,7 +34,7 @@ def test_a_batch_has_backgrounds_and_then_objects():
     assert len(rewarm.train("solver.prototxt", quiet=True, **ON_CPU).losses) == 2
 
 
-def test_context_beyond_the_picture_is_zero():
+def test_context_beyond_the_image_is_zero():
     # The window grows to -4..12 on both axes, so a quarter of the output is outside at the top and on the left.
     window = first_batch(project(settings="context_pad: 2"))["data"][3]
     assert not window[:, :2].any()
@@ -46,7 +46,7 @@ def test_context_beyond_the_picture_is_zero():
     ("listing", "message"),
     [
         (
-            LISTING.replace("the picture", "gone").replace("1 1 2 2", "5 1 2 2"),
+            LISTING.replace("the image", "gone").replace("1 1 2 2", "5 1 2 2"),
             r"(?s)'gone.png'.*windows.txt:9: .* no box",
         ),
         (LISTING[:-8], "windows.txt:9: this is no window file"),

@@ -59,14 +59,14 @@ def test_inspect_counts_parameters_and_flops(solver, cli):
     assert description["parameters"] == 80 + 3 * 288 + 3
 
 
-def test_classify_goes_on_past_a_broken_picture(trained, cli):
-    pictures, labels = samples(2, 5)
-    Path("pictures").mkdir()
-    for number, picture in enumerate(pictures):
-        Image.fromarray(picture[0]).save(f"pictures/{number}.png")
-    Path("pictures/broken.png").write_bytes(b"")
+def test_classify_goes_on_past_a_broken_image(trained, cli):
+    images, labels = samples(2, 5)
+    Path("images").mkdir()
+    for number, image in enumerate(images):
+        Image.fromarray(image[0]).save(f"images/{number}.png")
+    Path("images/broken.png").write_bytes(b"")
     Path("names.txt").write_bytes(b"top\r\nmiddle\r\nbottom\r\n")
-    status, out, err = cli("classify", "run", "pictures", "--labels", "names.txt", "--top", 1, "--json")
+    status, out, err = cli("classify", "run", "images", "--labels", "names.txt", "--top", 1, "--json")
     assert [each["classes"][0]["label"] for each in json.loads(out)] == [
         ("top", "middle", "bottom")[at] for at in labels
     ]
@@ -98,7 +98,7 @@ def test_a_refusal_has_no_traceback_unless_asked(cli, tmp_path):
     [
         ({"data": np.ones((1, 1, 9, 9))}, ["score"], r"Layer 'score' has weights of shape \(3, 288\)"),
         ({"data": np.ones((1, 1, 2, 2))}, ["conv"], "Layer 'conv'.*too small"),
-        ({"picture": np.ones((1, 1, 8, 8))}, ["conv"], "takes data, but was given picture"),
+        ({"image": np.ones((1, 1, 8, 8))}, ["conv"], "takes data, but was given image"),
         ({"data": np.ones((1, 8, 8))}, ["conv"], "N x C x H x W"),
         ({"data": np.ones((1, 1, 8, 8))}, ["scores"], "Did you mean score"),
     ],

@@ -10,12 +10,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import rewarm
 from rewarm.api.training import prepare_training
 from rewarm.compute.steps import step_of
-from rewarm.engines import choice, devices, effort
+from rewarm.engines import choice, cost_model, devices
 from rewarm.engines.device import Device
 from rewarm.engines.runner import specs_of
 from rewarm.model.job import Job, Spec, prediction_job
 from rewarm.model.op import HostOp
-from rewarm.training.budget import update_job
+from rewarm.training.memory.planner import update_job
 from tests.ops.table import all_cases, training_graph
 from tests.projects import BATCH_NORM, write_project
 
@@ -144,8 +144,8 @@ def test_a_net_keeps_its_device_in_another_thread(model, place):
 
 def test_prediction_compiles_only_once_the_work_repays_it(model, opencl, monkeypatch, tmp_path):
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(effort, "seconds_saved", lambda *_: 1.0)
-    monkeypatch.setattr(effort, "seconds_to_compile", lambda *_: 3.0)
+    monkeypatch.setattr(cost_model, "seconds_saved", lambda *_: 1.0)
+    monkeypatch.setattr(cost_model, "seconds_to_compile", lambda *_: 3.0)
 
     def engines(calls):
         with model.on("cpu") as net:
@@ -159,4 +159,4 @@ def test_prediction_compiles_only_once_the_work_repays_it(model, opencl, monkeyp
 
 def test_ten_steps_never_wait_for_a_compiler(solver):
     recipe = prepare_training(solver)[0].recipe
-    assert [effort.for_training(recipe, steps).engine for steps in (10, 100_000)] == ["torch", "opencl"]
+    assert [cost_model.for_training(recipe, steps).engine for steps in (10, 100_000)] == ["torch", "opencl"]

@@ -65,8 +65,8 @@ def write_net(folder, text=None, arrays=None, seen=0):
     return folder / "net.cfg", folder / "net.weights"
 
 
-def square_picture(random, size=(48, 40)):
-    """Return a dark picture with one coloured square, and the square's label."""
+def square_image(random, size=(48, 40)):
+    """Return a dark image with one coloured square, and the square's label."""
     image, label, side = Image.new("RGB", size, (40, 40, 40)), int(random.integers(2)), int(random.integers(14, 22))
     x, y = (int(random.integers(each - side)) for each in size)
     ImageDraw.Draw(image).rectangle((x, y, x + side - 1, y + side - 1), list(COLOURS.values())[label])
@@ -80,7 +80,7 @@ def write_squares(folder, train=16, valid=6):
     for split, count in (("train", train), ("valid", valid)):
         names = []
         for number in range(count):
-            image, row = square_picture(random)
+            image, row = square_image(random)
             names.append(f"obj/{split}_{list(COLOURS)[row[0]]}_{number}.png")
             image.save(folder / names[-1])
             (folder / names[-1]).with_suffix(".txt").write_text(" ".join(map(str, row)) + "\n")

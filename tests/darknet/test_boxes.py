@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from rewarm.model.boxes import Found, corners, suppress
+from rewarm.model.boxes import Detections, corners, suppress
 from rewarm.tasks.anchors import cluster_anchors
-from rewarm.training.precision import PrecisionTally
+from rewarm.training.evaluation.mean_ap import MeanAP
 
 
 def random_boxes(random, count):
@@ -21,7 +21,7 @@ def measure(first, second, power):
 @pytest.mark.parametrize(("count", "power"), [(0, None), (60, None), (60, 0.6), (450, 0.6)])
 def test_suppression_equals_the_plain_loop(count, power):
     random = np.random.default_rng(count)
-    found, kept = Found(random_boxes(random, count), random.random(count), random.integers(0, 2, count)), []
+    found, kept = Detections(random_boxes(random, count), random.random(count), random.integers(0, 2, count)), []
     for row in np.argsort(-found.scores):
         rivals = (each for each in kept if found.classes[each] == found.classes[row])
         if not any(measure(found.boxes[row], found.boxes[each], power) > 0.1 for each in rivals):
@@ -32,26 +32,28 @@ def test_suppression_equals_the_plain_loop(count, power):
 
 def test_average_precision_equals_pycocotools():
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
-    random, tally, truths, results = np.random.default_rng(0), PrecisionTally(4), [], []
+    random, tally, truths, results = np.random.default_rng(0), MeanAP(4), [], []
 
-    def entries(picture, boxes, classes):
+    def entries(image, boxes, classes):
         sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * 100
         return [
-            {"image_id": picture, "category_id": int(each), "bbox": box.tolist()}
+            {"image_id": image, "category_id": int(each), "bbox": box.tolist()}
             for box, each in zip(sized, classes, strict=True)
         ]
 
-    for picture in range(20):
+    for image in range(20):
         count = int(random.integers(0, 8))
         boxes, classes = random_boxes(random, count), random.integers(0, 3, count)
         near = np.tile(boxes, (2, 1)) + random.normal(0, 0.012, (2 * count, 4))
         labels = np.concatenate([classes, classes, random.integers(0, 4, 4)])
-        found = Found(np.vstack([near, random_boxes(random, 4)]), np.sort(random.random(len(labels)))[::-1], labels)
+        found = Detections(
+            np.vstack([near, random_boxes(random, 4)]), np.sort(random.random(len(labels)))[::-1], labels
+        )
         tally.add(found, boxes, classes)
-        truths += entries(picture, boxes, classes)
+        truths += entries(image, boxes, classes)
         results += [
             each | {"score": score}
-            for each, score in zip(entries(picture, found.boxes, labels), found.scores, strict=True)
+            for each, score in zip(entries(image, found.boxes, labels), found.scores, strict=True)
         ]
     known = coco.COCO()
     known.dataset = {

@@ -6,12 +6,12 @@ import pytest
 from PIL import Image
 
 import rewarm
-from rewarm.data.appearance import shifted_hsv
-from rewarm.data.batches import Opening, open_sources
-from rewarm.data.picture_lists import boxed_pictures, classed_pictures, read_boxes
-from rewarm.data.picture_sets import PictureSet
+from rewarm.data.darknet.color_jitter import shifted_hsv
+from rewarm.data.darknet.image_lists import boxed_images, classed_images, read_boxes
+from rewarm.data.darknet.image_sets import ImageSet
+from rewarm.data.loader import Opening, open_sources
 from rewarm.model.boxes import corners
-from rewarm.model.sources.pictures import Appearance, BoxedPictures, ClassedPictures
+from rewarm.model.sources.images import BoxedImages, ClassedImages, ColorJitter
 from tests.darknet.nets import write_squares
 
 
@@ -21,7 +21,7 @@ def squares(tmp_path):
 
 
 def boxed(squares, **options):
-    return BoxedPictures(str(squares), "train", 4, (3, 64, 96), 2, **options)
+    return BoxedImages(str(squares), "train", 4, (3, 64, 96), 2, **options)
 
 
 @pytest.mark.parametrize(
@@ -77,19 +77,19 @@ def test_an_empty_label_file_means_no_objects_and_a_missing_one_is_warned_of(squ
     first, second = sorted(squares.parent.glob("obj/valid*.txt"))[:2]
     first.write_text("")
     second.unlink()
-    with pytest.warns(rewarm.RewarmWarning, match=f"1 picture.*{second.stem}"):
-        _, boxes = boxed_pictures(PictureSet.open(squares), "test", 2)
+    with pytest.warns(rewarm.RewarmWarning, match=f"1 image.*{second.stem}"):
+        _, boxes = boxed_images(ImageSet.open(squares), "test", 2)
     assert sorted(map(len, boxes)) == [0, 0, 1]
 
 
 def test_a_data_set_from_another_machine_is_found(squares):
-    expected = boxed_pictures(PictureSet.open(squares), "train", 2)[0]
+    expected = boxed_images(ImageSet.open(squares), "train", 2)[0]
     listed = squares.parent / "train.txt"
     listed.write_text(
         "".join(f"C:\\old\\data\\{line}\r\n" for line in listed.read_text().replace("/", "\\").split()), "utf-16"
     )
     squares.write_text("classes= 2\r\ntrain  =\tdata\\train.txt # all of them\r\n", "utf-8-sig")
-    assert boxed_pictures(PictureSet.open(squares), "train", 2)[0] == expected
+    assert boxed_images(ImageSet.open(squares), "train", 2)[0] == expected
 
 
 def test_folders_of_images_and_labels_serve_without_lists(tmp_path):
@@ -98,22 +98,22 @@ def test_folders_of_images_and_labels_serve_without_lists(tmp_path):
             (tmp_path / kind / split).mkdir(parents=True)
         Image.new("L", (8, 8)).save(tmp_path / "images" / split / "a.jpg")
         (tmp_path / "labels" / split / "a.txt").write_text(f"{label} .5 .5 .5 .5")
-    assert [boxed_pictures(PictureSet.open(tmp_path), split, 2)[1][0][0, 4] for split in ("train", "test")] == [0, 1]
+    assert [boxed_images(ImageSet.open(tmp_path), split, 2)[1][0][0, 4] for split in ("train", "test")] == [0, 1]
 
 
 def test_a_class_is_the_longest_label_in_the_nearest_part_of_the_path(tmp_path):
-    folder = tmp_path / "cat pictures"
+    folder = tmp_path / "cat images"
     folder.mkdir()
     (folder / "pets.names").write_text("cat\nbobcat\n")
     for name in ("1_bobcat.png", "2_cat.png"):
         Image.new("RGB", (4, 4)).save(folder / name)
-    assert classed_pictures(PictureSet.open(folder), "train", 2)[1].tolist() == [1, 0]
+    assert classed_images(ImageSet.open(folder), "train", 2)[1].tolist() == [1, 0]
 
 
 @pytest.mark.parametrize("options", [{}, {"letterbox": True}, {"mosaic": True, "zoom": 1.5}, {"zoom": 0.7}])
 def test_boxes_follow_their_pixels(squares, options):
     batches = open_sources(
-        [boxed(squares, jitter=0.3, appearance=Appearance(True, 0.02, 1.2, 1.2), **options)], Opening(3)
+        [boxed(squares, jitter=0.3, appearance=ColorJitter(True, 0.02, 1.2, 1.2), **options)], Opening(3)
     )
     for index in range(6):
         batch = batches.at(index)
@@ -128,8 +128,8 @@ def test_boxes_follow_their_pixels(squares, options):
 
 
 def test_a_batch_depends_on_the_seed_and_its_number_alone(squares):
-    appearance = Appearance(True, 0.1, 1.5, 1.5, 3.0)
-    classed = ClassedPictures(
+    appearance = ColorJitter(True, 0.1, 1.5, 1.5, 3.0)
+    classed = ClassedImages(
         str(squares), "train", 4, (3, 16, 16), 2, appearance, (16, 32), 1.2, 7, ("cutmix", "mosaic")
     )
     for source in (boxed(squares, jitter=0.2, mixup=True, appearance=appearance), classed):
@@ -153,7 +153,7 @@ def test_a_mixed_truth_is_each_class_s_share_of_the_pixels(tmp_path, mix):
     for name in ("black", "white"):
         (tmp_path / name).mkdir()
         Image.new("RGB", (20, 20), name).save(tmp_path / name / "a.png")
-    batches = open_sources([ClassedPictures(str(tmp_path), "train", 4, (3, 20, 20), 2, mixes=(mix,))], Opening())
+    batches = open_sources([ClassedImages(str(tmp_path), "train", 4, (3, 20, 20), 2, mixes=(mix,))], Opening())
     found = [batches.at(index) for index in range(6)]
     shares = np.concatenate([each["truth"][:, 1] for each in found])
     np.testing.assert_allclose(shares, np.concatenate([each["data"].mean((1, 2, 3)) for each in found]), atol=1e-5)

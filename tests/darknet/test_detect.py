@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import rewarm
-from tests.darknet.nets import cfg, square_picture, write_net
+from tests.darknet.nets import cfg, square_image, write_net
 
 PLAIN = ("--device", "cpu", "--engine", "torch")
 
@@ -32,7 +32,7 @@ def net(tmp_path):
         yield opened
 
 
-def test_a_box_comes_in_the_picture_s_own_pixels(net):
+def test_a_box_comes_in_the_image_s_own_pixels(net):
     [found] = net.detect(spotted(48, 64, (40, 12)))
     assert (found.label, found.index) == ("spot", 1) and found.score > 0.99
     assert found.box == pytest.approx((28, 3, 52, 21))
@@ -45,11 +45,11 @@ def test_letterboxing_is_undone(net):
 
 
 def test_threshold_and_nms(net):
-    picture = spotted(16, 32, (4, 4), (12, 4))
-    assert [len(net.detect(picture, nms=nms)) for nms in (0.45, 0.1, 0)] == [2, 1, 2]
-    assert net.detect(picture, threshold=0.9999) == []
+    image = spotted(16, 32, (4, 4), (12, 4))
+    assert [len(net.detect(image, nms=nms)) for nms in (0.45, 0.1, 0)] == [2, 1, 2]
+    assert net.detect(image, threshold=0.9999) == []
     with pytest.raises(rewarm.RewarmError, match=r"give 0\.25"):
-        net.detect(picture, threshold=25)
+        net.detect(image, threshold=25)
 
 
 def test_names_for_another_net_are_refused(tmp_path):
@@ -103,14 +103,14 @@ def test_a_folder_gives_every_kind_of_output(cli, folder):
     assert np.asarray(Image.open("drawn/cell_0042.png"))[21, 40].any()
 
 
-def test_a_broken_picture_is_reported_and_the_others_are_done(cli, folder):
+def test_a_broken_image_is_reported_and_the_others_are_done(cli, folder):
     (folder / "in/broken.jpg").write_text("<html>")
     status, out, err = cli("detect", "net.cfg", "in", "--weights", "net.weights", "--json", *PLAIN)
     assert status == 1 and "broken.jpg is a saved web page" in err and len(json.loads(out)) == 2
 
 
 @pytest.mark.parametrize("option", ["--out", "--label-files"])
-def test_pictures_and_their_labels_are_never_overwritten(cli, folder, option):
+def test_images_and_their_labels_are_never_overwritten(cli, folder, option):
     (folder / "in/empty.txt").write_text("0 .5 .5 .1 .1")
     before = {each: each.read_bytes() for each in (folder / "in").iterdir()}
     status, _, err = cli("detect", "net.cfg", "in", "--weights", "net.weights", option, "in", *PLAIN)
@@ -122,7 +122,7 @@ def test_a_video_gives_the_boxes_of_its_frames(cli, tmp_path):
     av = pytest.importorskip("av")
     definition, weights = write_net(tmp_path)
     random = np.random.default_rng(0)
-    frames = [np.asarray(square_picture(random, (49, 41))[0]) for _ in range(8)]
+    frames = [np.asarray(square_image(random, (49, 41))[0]) for _ in range(8)]
     with av.open(tmp_path / "clip.mov", "w") as container:
         stream = container.add_stream("png", rate=10, width=49, height=41, pix_fmt="rgb24")
         for pixels in frames:

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 import torch
 
+from rewarm.compute.iou import Boxes, generalised_iou, iou_deltas
+from rewarm.compute.iou import iou as tensor_iou
 from rewarm.compute.noise import Noise
-from rewarm.compute.overlap import Boxes, generalised_iou, iou_deltas
-from rewarm.compute.overlap import iou as tensor_iou
 from rewarm.compute.registry import Call, Context, form_of
-from rewarm.model.ops.grids import GridOutputs, PyramidGridLoss, SingleGridLoss
+from rewarm.model.ops.yolo import YoloHead, YoloV2Loss, YoloV3Loss
 
-ROWS, COLUMNS, CLASSES, PICTURE = 3, 4, 3, (32, 24)
+ROWS, COLUMNS, CLASSES, IMAGE = 3, 4, 3, (32, 24)
 CELLS = np.array([COLUMNS, ROWS])
-# Two classes share an entry; the second picture's list ends at once, with rubbish after it.
+# Two classes share an entry; the second image's list ends at once, with rubbish after it.
 TRUTH = np.array(
     [
         [[0.3, 0.4, 0.3, 0.35, 0], [0.32, 0.45, 0.28, 0.3, 2], [0.8, 0.8, 0.35, 0.7, 1], [0, 0, 0, 0, 0]],
@@ -27,7 +27,7 @@ LOGITS = np.random.default_rng(0).normal(0, 0.6, (2, 2, 5 + CLASSES, ROWS, COLUM
 def computed(op, logits=LOGITS, seen=20_000):
     """Return the deltas and the cost."""
     leaf = torch.tensor(logits.reshape(2, -1, ROWS, COLUMNS), dtype=torch.float32, requires_grad=True)
-    inputs = [leaf, torch.tensor(TRUTH, dtype=torch.float32), torch.zeros(2, 3, PICTURE[1], PICTURE[0])]
+    inputs = [leaf, torch.tensor(TRUTH, dtype=torch.float32), torch.zeros(2, 3, IMAGE[1], IMAGE[0])]
     device = torch.device("cpu")
     objective, cost = form_of(op)(op, Call(inputs, [], Context(device, Noise(device), torch.tensor(float(seen))), 0))
     return -torch.autograd.grad(objective, leaf)[0].numpy().reshape(logits.shape), cost.item()
@@ -89,7 +89,7 @@ def test_single_grid_loss(seen, match_anchors, rescore):
     cost = (deltas**2).sum()
     deltas[:, :, [0, 1, 4]] *= (outputs * (1 - outputs))[:, :, [0, 1, 4]]
 
-    op = SingleGridLoss(GridOutputs(2, CLASSES, "softmax"), anchors, 0.3, 2, 5, 0.5, 3, match_anchors, rescore)
+    op = YoloV2Loss(YoloHead(2, CLASSES, "softmax"), anchors, 0.3, 2, 5, 0.5, 3, match_anchors, rescore)
     found, found_cost = computed(op, seen=seen)
     np.testing.assert_allclose(found, deltas, atol=1e-5)
     assert found_cost == pytest.approx(cost, rel=1e-5)
@@ -106,10 +106,8 @@ def test_single_grid_loss(seen, match_anchors, rescore):
 )
 def test_pyramid_grid_loss(squared, options):
     anchors = ((3.0, 3.0), (9.0, 8.0), (12.0, 16.0))
-    op = PyramidGridLoss(
-        GridOutputs(2, CLASSES, "none" if squared else "logistic"), anchors, (1, 2), "mse", 0.3, **options
-    )
-    shares, deltas = np.array(anchors) / PICTURE, np.zeros_like(LOGITS)
+    op = YoloV3Loss(YoloHead(2, CLASSES, "none" if squared else "logistic"), anchors, (1, 2), "mse", 0.3, **options)
+    shares, deltas = np.array(anchors) / IMAGE, np.zeros_like(LOGITS)
     outputs = 1 / (1 + np.exp(-LOGITS)) if squared else squashed()
     for sample, anchor, row, column in entries():
         output = outputs[sample, anchor, :, row, column]
@@ -169,7 +167,7 @@ def test_diou_draws_boxes_that_lie_apart_together():
 def test_box_deltas_are_clipped_and_survive_an_overflowing_size():
     logits = LOGITS.copy()
     logits[0, 0, 2] = 200
-    op = PyramidGridLoss(GridOutputs(2, CLASSES), ((9.0, 8.0), (12.0, 16.0)), (0, 1), "ciou", max_delta=0.25)
+    op = YoloV3Loss(YoloHead(2, CLASSES), ((9.0, 8.0), (12.0, 16.0)), (0, 1), "ciou", max_delta=0.25)
     deltas, _ = computed(op, logits)
     assert np.isfinite(deltas).all()
     assert np.abs(deltas[0, 1, :4]).max() == 0.25

@@ -53,8 +53,8 @@ def test_a_classifier_learns_through_darknet_s_commands(cli, squares, tmp_path):
     assert cli("darknet", "classifier", "train", squares, "net.cfg", "-seed", 1, *FLAGS)[0] == 0
     files = (squares, "net.cfg", squares.parent / "backup/net_final.weights")
     assert "top 1: 1.000000" in cli("darknet", "classifier", "valid", *files, *FLAGS)[1]
-    picture = next(squares.parent.glob("obj/valid_blue*.png"))
-    assert cli("darknet", "classifier", "predict", *files, picture, *FLAGS)[1].split("\n")[1].startswith("blue: ")
+    image = next(squares.parent.glob("obj/valid_blue*.png"))
+    assert cli("darknet", "classifier", "predict", *files, image, *FLAGS)[1].split("\n")[1].startswith("blue: ")
 
 
 def test_resuming_from_the_last_weights_is_exact_beside_their_snapshot(cli, squares, tmp_path):

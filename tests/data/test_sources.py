@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import rewarm
-from rewarm.data.batches import Opening, Order, open_sources
+from rewarm.data.loader import Opening, Sampler, open_sources
 from rewarm.model.record import Table
 from rewarm.model.sources.base import Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
 from tests.projects import samples, write_lmdb
 
-PICTURES, LABELS = samples(12)
-PICTURES, LABELS = PICTURES[np.argsort(LABELS, kind="stable")], np.sort(LABELS)
+IMAGES, LABELS = samples(12)
+IMAGES, LABELS = IMAGES[np.argsort(LABELS, kind="stable")], np.sort(LABELS)
 
 
 def as_idx(folder, split):
     prefix = "train" if split == "train" else "t10k"
-    for name, array in (("images-idx3", PICTURES[:, 0]), ("labels-idx1", LABELS.astype(np.uint8))):
+    for name, array in (("images-idx3", IMAGES[:, 0]), ("labels-idx1", LABELS.astype(np.uint8))):
         content = struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
         (folder / f"{prefix}-{name}-ubyte{'.gz' * (split == 'train')}").write_bytes(
             gzip.compress(content) if split == "train" else content
@@ -32,14 +32,14 @@ def as_idx(folder, split):
 
 
 def as_lmdb(folder, split):
-    write_lmdb(folder / f"digits_{split}_lmdb", PICTURES, LABELS)
+    write_lmdb(folder / f"digits_{split}_lmdb", IMAGES, LABELS)
 
 
 def as_folders(folder, split):
-    for number, (picture, label) in enumerate(zip(PICTURES, LABELS, strict=True)):
+    for number, (image, label) in enumerate(zip(IMAGES, LABELS, strict=True)):
         path = folder / split / ("apple", "pear", "plum")[label] / f"{number:02}.png"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture[0]).save(path)
+        Image.fromarray(image[0]).save(path)
 
 
 def as_lists(folder, split):
@@ -52,7 +52,7 @@ def as_lists(folder, split):
 
 
 def as_npz(folder, split):
-    np.savez(folder / f"{split}.npz", images=PICTURES[:, 0], labels=np.eye(3)[LABELS])
+    np.savez(folder / f"{split}.npz", images=IMAGES[:, 0], labels=np.eye(3)[LABELS])
 
 
 def batches_of(path, split=None, seed=0, **fields):
@@ -66,7 +66,7 @@ def test_every_kind_of_data_set_gives_the_same_batches(tmp_path, write):
         write(tmp_path, split)
     for split in ("train", "test"):
         batch = batches_of(tmp_path, split).at(0)
-        np.testing.assert_array_equal(batch["data"], PICTURES)
+        np.testing.assert_array_equal(batch["data"], IMAGES)
         np.testing.assert_array_equal(batch["label"], LABELS)
 
 
@@ -93,10 +93,10 @@ def test_a_cut_database_is_refused(tmp_path):
 
 
 def test_the_mean_comes_off_before_the_crop_and_batches_depend_on_seed_and_index_alone(tmp_path):
-    write_lmdb(tmp_path / "db", PICTURES, LABELS)
-    mean = PICTURES.mean(0)
+    write_lmdb(tmp_path / "db", IMAGES, LABELS)
+    mean = IMAGES.mean(0)
     transform = Transform(0.5, Table.of(mean), crop=5)
-    centred = (PICTURES - mean) * 0.5
+    centred = (IMAGES - mean) * 0.5
     np.testing.assert_allclose(
         batches_of(tmp_path / "db", transform=transform).at(0)["data"], centred[..., 1:6, 1:6], atol=1e-4
     )
@@ -116,7 +116,7 @@ def test_the_mean_comes_off_before_the_crop_and_batches_depend_on_seed_and_index
 
 @given(st.integers(1, 20), st.integers(1, 50), st.integers(0, 9))
 def test_each_epoch_shows_every_sample_once(size, batch, seed):
-    order = Order(size, True, seed)
+    order = Sampler(size, True, seed)
     stream = np.concatenate([order.take(first, batch) for first in range(0, 3 * size, batch)])[: 3 * size]
     assert (np.sort(stream.reshape(3, size)) == np.arange(size)).all()
 
@@ -128,7 +128,7 @@ def test_hdf5_rows_run_across_files(tmp_path, shuffle):
             file["x"], file["y"] = np.outer(rows, [1, 10]), list(rows)
     (tmp_path / "list.txt").write_text("a.h5\nstale/b.h5\n")
     batch = open_sources([Hdf5Rows(str(tmp_path / "list.txt"), ("x", "y"), 10, shuffle)], Opening()).at(0)
-    np.testing.assert_array_equal(batch["y"], Order(8, shuffle, 0).take(0, 10))
+    np.testing.assert_array_equal(batch["y"], Sampler(8, shuffle, 0).take(0, 10))
     np.testing.assert_array_equal(batch["x"], np.outer(batch["y"], [1, 10]))
 
 

@@ -42,14 +42,13 @@ def test_scikit_learns_estimator_checks(estimator):
 
 
 def test_digits_are_learned_through_a_pipeline():
-    pictures, digits = load_digits(return_X_y=True)
+    images, digits = load_digits(return_X_y=True)
     settings = {"learning_rate_rbm": 0.05, "learning_rate": 0.1, "n_epochs_rbm": 2, "n_iter_backprop": 8}
     classifier = SupervisedDBNClassification(
         **TINY | settings | {"hidden_layers_structure": [64]}, activation_function="relu"
     )
     assert (
-        make_pipeline(MinMaxScaler(), classifier).fit(pictures[::2], digits[::2]).score(pictures[1::2], digits[1::2])
-        > 0.85
+        make_pipeline(MinMaxScaler(), classifier).fit(images[::2], digits[::2]).score(images[1::2], digits[1::2]) > 0.85
     )
 
 

@@ -19,12 +19,12 @@ def convolution(name, bottom, filters, size=3, stride=1, pad=None, kind="Convolu
     return layer(name, kind, bottom, f"convolution_param {{ {geometry} }}")
 
 
-def picture_input(name, channels, side):
+def image_input(name, channels, side):
     return f'input: "{name}"\ninput_shape {{ dim: 1 dim: {channels} dim: {side} dim: {side} }}\n'
 
 
 def ssd(coding="CENTER_SIZE", suppression=""):
-    text = picture_input("data", 3, 48)
+    text = image_input("data", 3, 48)
     for name, bottom, size in (("near", "data", 10), ("far", "near", 24)):
         text += convolution(name, bottom, 8, stride=3) + layer(f"{name}/relu", "ReLU", name, top=name)
         for part, filters in (("loc", 12), ("conf", 12)):
@@ -55,7 +55,7 @@ def ssd(coding="CENTER_SIZE", suppression=""):
 def hed():
     pool = "pooling_param { pool: MAX kernel_size: 2 stride: 2 }"
     text = (
-        picture_input("data", 3, 32) + convolution("conv1", "data", 4, pad=5) + layer("pool1", "Pooling", "conv1", pool)
+        image_input("data", 3, 32) + convolution("conv1", "data", 4, pad=5) + layer("pool1", "Pooling", "conv1", pool)
     )
     text += convolution("conv2", "pool1", 6) + layer("relu2", "ReLU", "conv2", top="conv2")
     text += convolution("score1", "conv1", 1, 1) + layer("crop1", "Crop", "score1 data")
@@ -66,7 +66,7 @@ def hed():
 
 def colorization(trained_part=False):
     """The weights file has nothing for the last layers, which the script fills in."""
-    text = picture_input("data_l", 1, 24) + convolution("conv1", "data_l", 6, stride=2)
+    text = image_input("data_l", 1, 24) + convolution("conv1", "data_l", 6, stride=2)
     text += layer("norm1", "BatchNorm", "conv1") + convolution("conv8_313", "norm1", 313, 1)
     if trained_part:
         return text
@@ -76,7 +76,7 @@ def colorization(trained_part=False):
 
 
 def classifier():
-    text = picture_input("data", 3, 12) + convolution("conv/1", "data", 4, pad=0)
+    text = image_input("data", 3, 12) + convolution("conv/1", "data", 4, pad=0)
     text += layer("conv/1/norm", "BatchNorm", "conv/1", top="conv/1") + layer("relu", "ReLU", "conv/1", top="conv/1")
     text += layer("drop", "Dropout", "conv/1", top="conv/1")
     return (

@@ -127,7 +127,7 @@ def test_a_snapshot_goes_back_to_its_family_verified(convert, cli, tmp_path):
     assert not (tmp_path / "definition.cfg").exists()
 
 
-def test_a_fixed_shape_and_a_picture_to_compare_on(convert, tmp_path):
+def test_a_fixed_shape_and_an_image_to_compare_on(convert, tmp_path):
     Image.fromarray(nets.frame()).save(tmp_path / "frame.png")
     assert "1x3x64x64" in convert(nets.yolo(), "open.onnx", tmp_path / "frame.png")[1]
     assert convert(nets.yolo(), "net.onnx", "--shape", "2x3x32x96")[0] == 0

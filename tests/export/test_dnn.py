@@ -169,7 +169,7 @@ def test_a_registered_class_serves_an_unknown_type_with_its_parameters(tmp_path)
         def forward(self, inputs):
             return [inputs[0] * self.factor]
 
-    text = nets.picture_input("x", 1, 2) + nets.layer("y", "Times", "x", "times_param { factor: 1.5 axis: 1 axis: 2 }")
+    text = nets.image_input("x", 1, 2) + nets.layer("y", "Times", "x", "times_param { factor: 1.5 axis: 1 axis: 2 }")
     dnn.registerLayer("Times", Times)
     try:
         net = dnn.readNetFromCaffe(text.encode())

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.engines import onnxruntime_engine
-from rewarm.engines.onnxruntime_engine import OnnxRuntimeWorkspace, can_run
+from rewarm.engines.onnxruntime import workspace
+from rewarm.engines.onnxruntime.workspace import OnnxRuntimeWorkspace, can_run
 from rewarm.model.job import Spec, prediction_job
 from tests.export import nets
 
@@ -16,8 +16,8 @@ def model(tmp_path):
 
 
 def test_two_sessions_serve_any_number_of_sizes(model, monkeypatch):
-    opened, open_session = [], onnxruntime_engine.open_session
-    monkeypatch.setattr(onnxruntime_engine, "open_session", lambda *given: opened.append(1) or open_session(*given))
+    opened, open_session = [], workspace.open_session
+    monkeypatch.setattr(workspace, "open_session", lambda *given: opened.append(1) or open_session(*given))
     with model.on("cpu", "onnxruntime") as net, model.on("cpu", "torch") as reference:
         for size in [*range(1, 41), 1]:
             blob = nets.noise(1 + size % 2, 3, 16, 8 * size)

@@ -73,7 +73,7 @@ def test_dropout_acts_in_train_mode_alone_and_follows_the_seed(tmp_path):
 
 def test_wrong_arguments_are_explained(tmp_path):
     module, x = rewarm.load(*nets.write(tmp_path, nets.classifier())).to_torch(), torch.zeros(1, 3, 12, 12)
-    for call in (module, lambda: module(x, x), lambda: module(x, data=x), lambda: module(x, picture=x)):
+    for call in (module, lambda: module(x, x), lambda: module(x, data=x), lambda: module(x, image=x)):
         with pytest.raises(rewarm.RewarmError, match="takes data"):
             call()
     with pytest.raises(rewarm.RewarmError, match="no output probs"):

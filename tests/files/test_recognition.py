@@ -17,7 +17,7 @@ from rewarm.files.hdf5 import open_hdf5, read_array
         (b"\n\n<!DOCTYPE html>\n<html lang=en>", "a saved web page.*raw link"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer.*git lfs pull"),
         (b"", "is empty"),
-        (b"\x89PNG\r\n\x1a\n", "is a picture"),
+        (b"\x89PNG\r\n\x1a\n", "is an image"),
         (np.int32([0, 2, 0, 0, 0, 1, 2]).tobytes(), r"Darknet weights and holds no network.*\.cfg"),
         (b"\xff\xfe\xfd\x00\x01\x02\x03", "no known format"),
         (safetensors.numpy.save({"x": np.zeros(2)}), "not one that rewarm wrote"),

@@ -7,10 +7,11 @@ from functools import cache
 import numpy as np
 import pyopencl as cl
 
+from rewarm.compiler.kernels import routines
+from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, MatMulProblem, Routine
+from rewarm.compiler.kernels.sources import assemble
+from rewarm.compiler.target import Target
 from rewarm.engines.opencl.devices import driver_of
-from rewarm.engines.opencl.kernels import routines
-from rewarm.engines.opencl.kernels.contract import ConvolutionProblem, Epilogue, ProductProblem, Routine, Target
-from rewarm.engines.opencl.kernels.sources import assemble
 
 GUARD = 1024
 CPU = Target("cpu", 2, 8, 4096, (4096, 4096, 4096), 1 << 19)
@@ -158,5 +159,5 @@ def product_case(batch, rows, columns, depth, flip_a, flip_b, target, fused=Fals
     right = np.broadcast_to(right, (batch, depth, columns))
     strides = [tuple(step // 4 for step in each.strides) for each in (left, right)]
     epilogue, operands, expected = _finished(left @ right, fused)
-    routine = routines.product(ProductProblem(batch, rows, columns, depth, *strides, fixed), epilogue, target)
+    routine = routines.matmul(MatMulProblem(batch, rows, columns, depth, *strides, fixed), epilogue, target)
     return Case(routine, {"a": a, "b": b, **operands}, "c", expected)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from rewarm.engines.opencl.kernels import routines
-from rewarm.engines.opencl.kernels.contract import Epilogue
+from rewarm.compiler.kernels import routines
+from rewarm.compiler.kernels.contract import Epilogue
 from tests.kernels.rig import CPU, GPU, problem
 
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from rewarm.engines.opencl.kernels import routines
-from rewarm.engines.opencl.kernels.tuning import candidates
+from rewarm.compiler.kernels import routines
+from rewarm.compiler.kernels.tuning import candidates
 from tests.kernels.rig import CPU, GPU, WIDE_CPU, Bound, convolution_case, problem, product_case
 
 pytestmark = pytest.mark.usefixtures("opencl")

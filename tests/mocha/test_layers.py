@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 import rewarm
 from rewarm.compute.noise import Noise
 from rewarm.compute.registry import Call, Context, form_of
-from rewarm.model.ops.preparation import CropTo
+from rewarm.model.ops.selection import CropTo
 from tests.mocha.files import memory_data, write_hdf5
 
 X = np.random.default_rng(0).standard_normal((2, 5, 4, 7)).astype(np.float32)
@@ -185,13 +185,13 @@ def test_accuracies(script):
 
 
 def test_random_crops_are_windows_from_everywhere_and_some_are_mirrored():
-    pictures = torch.arange(200 * 2 * 4 * 5.0).reshape(200, 2, 4, 5)
+    images = torch.arange(200 * 2 * 4 * 5.0).reshape(200, 2, 4, 5)
     op, device = CropTo((3, 3), random=True, mirror=True), torch.device("cpu")
-    crops = form_of(op)(op, Call([pictures], [], Context(device, Noise(device)), 0))
+    crops = form_of(op)(op, Call([images], [], Context(device, Noise(device)), 0))
     seen = set()
-    for picture, crop in zip(pictures, crops, strict=True):
-        top, left = divmod(int(crop.min() - picture.min()), 5)
+    for image, crop in zip(images, crops, strict=True):
+        top, left = divmod(int(crop.min() - image.min()), 5)
         mirrored = bool(crop[0, 0, 0] > crop[0, 0, 1])
-        assert torch.equal(crop.flip(2) if mirrored else crop, picture[:, top : top + 3, left : left + 3])
+        assert torch.equal(crop.flip(2) if mirrored else crop, image[:, top : top + 3, left : left + 3])
         seen.add((top, left, mirrored))
     assert len(seen) == 2 * 3 * 2

@@ -10,7 +10,7 @@ from rewarm.formats.request import Request
 from tests.mocha.files import memory_data, write_hdf5, write_jld
 
 CLASSIFIER = """\
-# Größe: the data say how large a picture is.
+# Größe: the data say how large an image is.
 ENV["MOCHA_USE_NATIVE_EXT"] = "true"
 using Mocha
 srand(7)
@@ -49,8 +49,8 @@ def project(script, tmp_path):
     (tmp_path / "data").mkdir()
     for split in ("train", "test"):
         labels = np.arange(32) % 3
-        pictures = random.random((32, 3, 12, 12)) * 0.2 + np.eye(3)[labels, :, None, None]
-        write_hdf5(tmp_path / "data" / f"{split}.hdf5", {"data": pictures, "label": labels[:, None].astype("f4")})
+        images = random.random((32, 3, 12, 12)) * 0.2 + np.eye(3)[labels, :, None, None]
+        write_hdf5(tmp_path / "data" / f"{split}.hdf5", {"data": images, "label": labels[:, None].astype("f4")})
         (tmp_path / "data" / f"{split}.txt").write_text(f"data\\{split}.hdf5\r\n\r\n")
     return script(CLASSIFIER)
 

@@ -6,9 +6,9 @@ import dataclasses
 import numpy as np
 import torch
 
+from rewarm.compiler.pipeline import compile_trace
 from rewarm.compute.execute import UNOBSERVED
 from rewarm.compute.tracing import trace_step
-from rewarm.engines.opencl.compiler import compile_trace
 from rewarm.engines.opencl.devices import driver_of
 from rewarm.engines.opencl.driver import target_of
 from rewarm.engines.opencl.runtime import Runtime

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from tests.conftest import ROOT
 from tests.opencl.rig import assert_agree, check, eagerly, on_device
 
-PICTURE = (2, 11, 6, 7)
+IMAGE = (2, 11, 6, 7)
 EDGES = np.float32([np.nan, np.inf, -np.inf, 0, -0.5, 3, 88, -100, 89.5, -120] * 8)
 HOLED = np.where(np.arange(16 * 36).reshape(1, 16, 6, 6) % 23, np.arange(36).reshape(6, 6) % 5, np.nan)
 
@@ -51,30 +51,30 @@ ARITHMETIC = {
 }
 
 MOVEMENT = {
-    "views": (lambda x: channels_last(x).permute(0, 2, 1, 3).reshape(4, -1)[1::2, 5:].flip(1).t(), PICTURE),
-    "selected": (lambda x: [x[0, :, -1], x.unbind(2)[3].roll(2, 1), x[..., 0].repeat(2, 1, 2).tril()], PICTURE),
-    "joined": (lambda x, y: torch.cat([y.exp(), torch.cat([channels_last(x), y, y], 1), x], 1), PICTURE, (2, 5, 6, 7)),
+    "views": (lambda x: channels_last(x).permute(0, 2, 1, 3).reshape(4, -1)[1::2, 5:].flip(1).t(), IMAGE),
+    "selected": (lambda x: [x[0, :, -1], x.unbind(2)[3].roll(2, 1), x[..., 0].repeat(2, 1, 2).tril()], IMAGE),
+    "joined": (lambda x, y: torch.cat([y.exp(), torch.cat([channels_last(x), y, y], 1), x], 1), IMAGE, (2, 5, 6, 7)),
     "stacked": (lambda x: torch.stack([x, x * 2, x.flip(0)], -1).split([1, 3], 1), (3, 4)),
     "cut channels": (lambda x: channels_last(channels_last(x)[:, 8:] * 2), (1, 24, 5, 5)),
-    "padded": (lambda x: F.pad(channels_last(x), (1, -2, 0, 2, 3, 2), value=0.5), PICTURE),
-    "mirrored": (lambda x: F.pad(x, (2, 1, 0, 3), "reflect") + F.pad(x, (0, 3, 2, 1), "replicate"), PICTURE),
+    "padded": (lambda x: F.pad(channels_last(x), (1, -2, 0, 2, 3, 2), value=0.5), IMAGE),
+    "mirrored": (lambda x: F.pad(x, (2, 1, 0, 3), "reflect") + F.pad(x, (0, 3, 2, 1), "replicate"), IMAGE),
     "shuffled": (lambda x: F.pixel_unshuffle(F.pixel_shuffle(channels_last(x), 2)[..., 2:], 2), (1, 36, 3, 4)),
     "gathered": (lambda x, at: x.gather(1, below(at, 9)), (3, 9, 10), (3, 12, 10)),
     "gathered once": (lambda x, at: x.gather(-1, below(at, 9)), (17, 9), (17, 2)),
     "embedded": (lambda table, at: F.embedding(below(at, 6), table), (6, 19), (4, 5)),
-    "subscripted": (lambda x, at: [x[below(at, 2), :, below(at, 6) - 6], x[:, [3, 3, 0]]], PICTURE, (7,)),
+    "subscripted": (lambda x, at: [x[below(at, 2), :, below(at, 6) - 6], x[:, [3, 3, 0]]], IMAGE, (7,)),
     "sorted": (lambda x: [*x.sort(0), *x.topk(3), x.cumsum(1)], (6, 10)),
 }
 
 WINDOWS = {
-    "overlapping": (lambda x: F.max_pool2d(channels_last(x), 3, 2, 1, ceil_mode=True, return_indices=True), PICTURE),
-    "dilated": (lambda x: F.max_pool2d(x, (2, 3), (3, 1), dilation=2), PICTURE),
-    "tied": (lambda x: F.max_pool2d(channels_last(x).relu(), 2), PICTURE),
+    "overlapping": (lambda x: F.max_pool2d(channels_last(x), 3, 2, 1, ceil_mode=True, return_indices=True), IMAGE),
+    "dilated": (lambda x: F.max_pool2d(x, (2, 3), (3, 1), dilation=2), IMAGE),
+    "tied": (lambda x: F.max_pool2d(channels_last(x).relu(), 2), IMAGE),
     "holed": (lambda x: [F.max_pool2d(x.detach(), 2), F.max_pool2d(x.detach(), 3), x.detach().amax(1)], HOLED),
-    "averaged": (lambda x: F.avg_pool2d(channels_last(x), 3, 2, 1, True, False), PICTURE),
-    "adaptive": (lambda x: F.adaptive_avg_pool2d(x, (4, 3)), PICTURE),
-    "nearest": (lambda x: [F.interpolate(channels_last(x), scale_factor=2), F.interpolate(x, (4, 10))], PICTURE),
-    "bilinear": (lambda x: F.interpolate(channels_last(x), (9, 5), mode="bilinear"), PICTURE),
+    "averaged": (lambda x: F.avg_pool2d(channels_last(x), 3, 2, 1, True, False), IMAGE),
+    "adaptive": (lambda x: F.adaptive_avg_pool2d(x, (4, 3)), IMAGE),
+    "nearest": (lambda x: [F.interpolate(channels_last(x), scale_factor=2), F.interpolate(x, (4, 10))], IMAGE),
+    "bilinear": (lambda x: F.interpolate(channels_last(x), (9, 5), mode="bilinear"), IMAGE),
     "unfolded": (lambda x: [F.unfold(x, 2, padding=1, stride=2), x.unfold(1, 3, 2)], (1, 7, 4, 3)),
     "line": (lambda x, w: F.conv1d(x, w, stride=2, padding=1), (2, 3, 9), (4, 3, 3)),
     "volume": (

@@ -12,7 +12,7 @@ SHAPE = (2, 8, 4, 4)
 
 
 def tangle(seed, length=9):
-    """Return a function of a picture and weights. Every value keeps SHAPE, so any two can meet."""
+    """Return a function of an image and weights. Every value keeps SHAPE, so any two can meet."""
 
     def function(x, w):
         choose = random.Random(seed).choice

@@ -13,13 +13,13 @@ from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.building import binaries_from_helpers
 from rewarm.engines.opencl.driver import TALLY
 from rewarm.engines.opencl.workspace import OpenCLWorkspace, is_cached
-from rewarm.engines.torch_engine import TorchWorkspace
+from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import DeviceError, ModelError, OutOfMemoryError
 from rewarm.model.job import ROWS, WEIGHING, Spec, prediction_job, resident_name
 from rewarm.model.ops.pointwise import Affine
+from tests.compiler.nets import Net, dense_net, gradients, predicting, residual_net, updating
 from tests.conftest import ROOT
 from tests.opencl.rig import arrays_for, assert_agree
-from tests.plan.nets import Net, dense_net, gradients, predicting, residual_net, updating
 
 TRAINING = [gradients(residual_net()), updating(residual_net())]
 PREDICTING = predicting(residual_net(statistics="stored"))
@@ -88,7 +88,7 @@ def test_new_weights_reach_a_warm_prediction(workspace):
 def test_results_never_vary_with_more_threads_than_cores(opencl):
     script = f"""
 from tests.opencl.test_workspace import *
-from tests.plan.nets import Linear, Net
+from tests.compiler.nets import Linear, Net
 net = Net()
 graph = net.classify(net.layer("hidden", Linear(96), net.input("data", (128, 200))))
 jobs, workspace = [gradients(graph), updating(graph)], OpenCLWorkspace({opencl!r})
@@ -218,12 +218,12 @@ def test_a_cached_plan_runs_without_torch(workspace, opencl):
     script = f"""
 import sys, numpy as np
 from rewarm.engines.opencl.workspace import OpenCLWorkspace
-from tests.plan.nets import dense_net, predicting
+from tests.compiler.nets import dense_net, predicting
 job, workspace = predicting(dense_net()), OpenCLWorkspace({opencl!r})
 workspace.write({{name: np.ones(spec.shape, np.float32) for name, spec in job.state().items()}})
 program = workspace.prepare(job)
 workspace.run(program, {{"data": np.full((4, 6), 9, np.float32)}})
-print(workspace.fetch(program)["scores"][0, 0], "torch" in sys.modules, "rewarm.plan.nodes" in sys.modules)
+print(workspace.fetch(program)["scores"][0, 0], "torch" in sys.modules, "rewarm.compiler.ir.nodes" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split() == [
         "10.0",

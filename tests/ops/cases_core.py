@@ -8,9 +8,9 @@ from rewarm.model.ops.pointwise import (
     Activation,
     Affine,
     Clip,
-    Combine,
     Constant,
     Dropout,
+    Elementwise,
     Identity,
     PReLU,
     Scale,
@@ -25,23 +25,23 @@ ONE = ((1, 1), (1, 1))
 
 
 def cases(random):
-    def picture(channels=None):
+    def image(channels=None):
         return (2, channels or int(random.integers(2, 12)), int(random.integers(6, 11)), int(random.integers(6, 11)))
 
-    x = picture()
-    yield Case(Convolution(5, (3, 3), padding=ONE), [picture()])
-    yield Case(Convolution(6, (2, 3), (2, 1), ((0, 1), (2, 1)), (1, 2), groups=2, bias=False), [picture(4)])
+    x = image()
+    yield Case(Convolution(5, (3, 3), padding=ONE), [image()])
+    yield Case(Convolution(6, (2, 3), (2, 1), ((0, 1), (2, 1)), (1, 2), groups=2, bias=False), [image(4)])
     yield Case(Convolution(3, (2, 2, 2), (1, 2, 1), ((1, 1),) * 3, (1, 1, 1)), [(2, 2, 3, 4, 3)])
     yield Case(Convolution(2, (2,) * 4, (2, 1, 1, 1), ((0, 0),) * 4, (1,) * 4), [(1, 2, 4, 2, 3, 2)])
-    yield Case(TransposedConvolution(3, (4, 4), (2, 2), ONE, extra=(1, 0)), [picture()])
+    yield Case(TransposedConvolution(3, (4, 4), (2, 2), ONE, extra=(1, 0)), [image()])
     yield Case(TransposedConvolution(2, (2,) * 4, (2, 1, 1, 1), ((0, 0),) * 4, (1,) * 4), [(1, 2, 2, 2, 1, 2)])
     yield Case(Convolution(7, (1, 1), (2, 3)), [(2, 3, 16, 17)])
-    yield Case(Linear(7), [picture()])
-    yield Case(Linear(3, bias=False, axis=2, transposed=True), [picture()])
-    yield Case(Pool("max", (3, 3), (2, 2), rounding="up"), [picture()])
-    yield Case(Pool("max", (2, 2), (1, 1), ((0, 1), (0, 1))), [picture()])
+    yield Case(Linear(7), [image()])
+    yield Case(Linear(3, bias=False, axis=2, transposed=True), [image()])
+    yield Case(Pool("max", (3, 3), (2, 2), rounding="up"), [image()])
+    yield Case(Pool("max", (2, 2), (1, 1), ((0, 1), (0, 1))), [image()])
     yield Case(Pool("average", (3, 3), (2, 2), ONE, "up", "padded"), [(2, 3, 8, 7)])
-    yield Case(Pool("average", (3, 2), (1, 2), ((2, 2), (0, 0)), divisor="inside"), [picture()])
+    yield Case(Pool("average", (3, 2), (1, 2), ((2, 2), (0, 0)), divisor="inside"), [image()])
     yield Case(Reduce("mean", (2, 3)), [x])
     yield Case(Reduce("max", (2, 3), keep=False), [x])
     yield Case(BatchNorm(averaging="sums", affine=False), [x])
@@ -60,9 +60,9 @@ def cases(random):
     yield Case(Affine(2, -1, 2), [x])
     yield Case(PReLU(), [x])
     yield Case(Scale(), [x])
-    yield Case(Combine("sum", (1, -0.5)), [x, x])
-    yield Case(Combine("max"), [x, x, x])
-    yield Case(Combine("product"), [x, (*x[:2], 1, 1)])
+    yield Case(Elementwise("sum", (1, -0.5)), [x, x])
+    yield Case(Elementwise("max"), [x, x, x])
+    yield Case(Elementwise("product"), [x, (*x[:2], 1, 1)])
     yield Case(Dropout(0.4), [x])
     yield Case(Identity(), [x])
     yield Case(StopGradient(), [x])
@@ -75,7 +75,7 @@ def cases(random):
     yield Case(Pad(((1, -1), (0, 2)), value=0.5), [x])
     yield Case(Pad(((1, 2), (2, 0)), "reflect"), [x])
     yield Case(Pad(((1, 2), (2, 0)), "replicate"), [x])
-    yield Case(DepthToSpace(2), [picture(8)])
+    yield Case(DepthToSpace(2), [image(8)])
     yield Case(Resize("nearest", (2, 2)), [x])
     yield Case(Resize("bilinear", size=(5, 13)), [x])
     labels = random.integers(0, 4, (3, 2, 2)).astype(np.float32)

@@ -1,5 +1,6 @@
-from rewarm.model.ops.preparation import CropTo, OneHot
-from rewarm.model.ops.reconstruction import BorrowedLinear, ContrastiveDivergence, TransportLoss
+from rewarm.model.ops.convolution import BorrowedLinear
+from rewarm.model.ops.losses import ContrastiveDivergence, WassersteinLoss
+from rewarm.model.ops.selection import CropTo, OneHot
 from rewarm.model.record import Table
 from tests.ops.table import Case
 
@@ -11,4 +12,4 @@ def cases(random):
     yield Case(BorrowedLinear(5, transposed=True), [(3, 7)])
     yield Case(ContrastiveDivergence(5, rounds=2), [random.random((4, 6))], {0: random.normal(0, 0.5, (5, 6))})
     distributions = [random.dirichlet([2] * size, 3) for size in (4, 5)]
-    yield Case(TransportLoss(Table.of(random.random((4, 5))), 2.0, rounds=3), distributions)
+    yield Case(WassersteinLoss(Table.of(random.random((4, 5))), 2.0, rounds=3), distributions)

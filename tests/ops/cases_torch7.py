@@ -1,4 +1,5 @@
-from rewarm.model.ops.fitting import AdaptivePool, CentredConcat
+from rewarm.model.ops.layout import CentredConcat
+from rewarm.model.ops.pooling import AdaptivePool
 from tests.ops.table import Case
 
 

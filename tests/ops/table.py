@@ -51,7 +51,7 @@ def prediction_graph(case, seed=0):
 
 def training_graph(case, seed=0):
     """Like `prediction_graph`, with the inputs as parameters and a loss that weighs each output at random."""
-    from rewarm.model.ops.pointwise import Combine, Variable
+    from rewarm.model.ops.pointwise import Elementwise, Variable
 
     graph, inputs, weights = prediction_graph(case, seed)
     random, builder, feed = np.random.default_rng(seed + 1), GraphBuilder(), {}
@@ -66,5 +66,5 @@ def training_graph(case, seed=0):
     for output in builder.add("layer", case.op, values, graph.outputs, graph.nodes[0].parameters):
         feed[f"seed of {output}"] = np.asarray(random.standard_normal(builder.shapes[output]), np.float32)
         seed_value = builder.input(f"seed of {output}", builder.shapes[output])
-        builder.losses.append(Loss.plain(builder.apply("loss", Combine("product"), output, seed_value)))
+        builder.losses.append(Loss.plain(builder.apply("loss", Elementwise("product"), output, seed_value)))
     return builder.finish(graph.outputs), feed, weights

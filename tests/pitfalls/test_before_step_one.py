@@ -12,18 +12,18 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.data.samples import databases
+from rewarm.data.caffe import databases
 from tests.projects import NET, logged, samples, write_lmdb, write_project
 
 ON_TORCH = {"device": "cpu", "engine": "torch"}
-PICTURES, LABELS = samples(400)
+IMAGES, LABELS = samples(400)
 LABELS[[390, 395, 398]] = 3, 3, -1
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_wrong_labels_at_the_end_of_a_database(solver, split):
     shutil.rmtree(f"{split}_lmdb")
-    write_lmdb(f"{split}_lmdb", PICTURES, LABELS)
+    write_lmdb(f"{split}_lmdb", IMAGES, LABELS)
     with pytest.raises(rewarm.RewarmError, match=r"(?s)00000398.* label -1.*00000390.* label 3.*has 3 classes"):
         rewarm.train(solver, steps=1, **ON_TORCH)
 
@@ -39,7 +39,7 @@ def test_damaged_records_are_listed_together(solver):
 def test_a_label_between_the_records_tried_of_a_large_database_stops_its_batch(solver, monkeypatch):
     monkeypatch.setattr(databases, "_SURVEYED_VALUES", 4 * 512)
     shutil.rmtree("train_lmdb")
-    write_lmdb("train_lmdb", PICTURES, LABELS)
+    write_lmdb("train_lmdb", IMAGES, LABELS)
     rewarm.train(solver, steps=1, **ON_TORCH)
     write_project(Path("longer"), max_iter=60)
     with pytest.raises(rewarm.RewarmError, match="The data has the label 3"):
@@ -48,13 +48,13 @@ def test_a_label_between_the_records_tried_of_a_large_database_stops_its_batch(s
 
 def test_wrong_labels_in_arrays(solver):
     with pytest.raises(rewarm.RewarmError, match=r"data\['label'\], sample 390: .* label 3"):
-        rewarm.train(solver, data={"data": PICTURES, "label": LABELS}, steps=1, **ON_TORCH)
+        rewarm.train(solver, data={"data": IMAGES, "label": LABELS}, steps=1, **ON_TORCH)
 
 
 def test_wrong_labels_in_a_later_hdf5_file(solver):
     for name, rows in (("a.h5", slice(300)), ("b.h5", slice(300, None))):
         with h5py.File(name, "w") as file:
-            file["data"], file["label"] = PICTURES[rows], np.where(LABELS < 0, np.nan, LABELS)[rows]
+            file["data"], file["label"] = IMAGES[rows], np.where(LABELS < 0, np.nan, LABELS)[rows]
     Path("list.txt").write_text("a.h5\nb.h5\n")
     data = 'layer { type: "HDF5Data" top: "data" top: "label" hdf5_data_param { source: "list.txt" batch_size: 8 } }'
     Path("net.prototxt").write_text(data + NET[NET.index('layer { name: "conv"') :].replace("EXTRA", ""))

@@ -1,7 +1,7 @@
-from rewarm.data.picture_sets import PictureSet
+from rewarm.data.darknet.image_sets import ImageSet
 
 
 def test_numbered_class_folders_keep_their_numbers_for_darknet_too(tmp_path):
     for number in range(12):
         (tmp_path / "train" / str(number)).mkdir(parents=True)
-    assert PictureSet.open(tmp_path).class_keys() == tuple(map(str, range(12)))
+    assert ImageSet.open(tmp_path).class_keys() == tuple(map(str, range(12)))

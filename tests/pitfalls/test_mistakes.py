@@ -13,7 +13,7 @@ import rewarm
 from tests.darknet.nets import write_net
 
 SNAPSHOT = Path(__file__).parent.parent / "core" / "fixtures" / "version-1.safetensors"
-PICTURE = np.zeros((8, 8), np.uint8)
+IMAGE = np.zeros((8, 8), np.uint8)
 
 CALLS = {
     "empty string": lambda net: rewarm.load(""),
@@ -25,18 +25,18 @@ CALLS = {
     "mean is {}": lambda net: rewarm.load(SNAPSHOT, settings={"mean": {}}),
     "shapes is": lambda net: rewarm.load(SNAPSHOT).save("net.onnx", shapes=(1, 1, 8, 8)),
     "cannot be made an array": lambda net: net.predict([[1, 2], [3]]),
-    "was given 0": lambda net: net.predict({0: PICTURE}),
-    "outputs is": lambda net: net.predict(PICTURE, [3]),
-    "top is '3'": lambda net: net.classify(PICTURE, "3"),
+    "was given 0": lambda net: net.predict({0: IMAGE}),
+    "outputs is": lambda net: net.predict(IMAGE, [3]),
+    "top is '3'": lambda net: net.classify(IMAGE, "3"),
     "is a folder": lambda net: net.classify("."),
     "holds numbers": lambda net: net.classify(np.array([["a"]])),
     "steps is 2.0": lambda net: rewarm.train(resume=SNAPSHOT, steps=2.0, out="new"),
     "batches is 'all'": lambda net: rewarm.evaluate(SNAPSHOT, batches="all"),
-    "data is a tuple": lambda net: rewarm.train(SNAPSHOT, data=(PICTURE, PICTURE)),
+    "data is a tuple": lambda net: rewarm.train(SNAPSHOT, data=(IMAGE, IMAGE)),
     "Name its solver": lambda net: rewarm.train(resume="x.npy"),
     "holds no native snapshot": lambda net: rewarm.train(resume="."),
     "Pass N x C x H x W": lambda net: net.predict(np.zeros((2, 8, 8, 1))),
-    "nms is None": lambda net: net.detect(PICTURE, nms=None),
+    "nms is None": lambda net: net.detect(IMAGE, nms=None),
 }
 
 
@@ -60,7 +60,7 @@ def test_labels_by_number_are_put_in_order():
 
 def test_a_detector_is_no_classifier(tmp_path):
     with rewarm.load(*write_net(tmp_path)).on("cpu", "torch") as net, pytest.raises(rewarm.RewarmError, match="detect"):
-        net.classify(PICTURE)
+        net.classify(IMAGE)
 
 
 @pytest.mark.parametrize("command", [("convert", "run"), ("predict", "run", "x.npy")])
@@ -88,7 +88,7 @@ def test_a_misspelt_field_is_named_before_the_error_that_it_causes(solver, cli, 
 
 def test_results_replace_earlier_results_and_nothing_else(cli, tmp_path):
     definition, weights = write_net(tmp_path)
-    Image.fromarray(PICTURE).save("a.png")
+    Image.fromarray(IMAGE).save("a.png")
     Path("a.txt").write_text("0 0.5 0.5 0.2 0.2\n")
     command = ("darknet", "detect", definition, weights, "a.png", "-engine", "torch", "-out")
     assert [cli(*command, out)[0] for out in ("found.json", "found.json", "a.txt")] == [0, 0, 1]

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import rewarm
-from rewarm.data.batches import Opening, open_sources
+from rewarm.data.loader import Opening, open_sources
 from rewarm.model.sources.labelled import LabelledSamples
 from tests.darknet.nets import write_net
 from tests.projects import NET, logged, samples, write_project
@@ -25,11 +25,11 @@ UNTIDY = {
 
 @pytest.fixture
 def listed(tmp_path, monkeypatch):
-    """A project that trains and tests on the twelve pictures of train.txt."""
+    """A project that trains and tests on the twelve images of train.txt."""
     monkeypatch.chdir(tmp_path)
-    pictures, labels = samples(12)
-    for number, picture in enumerate(pictures):
-        Image.fromarray(picture[0]).save(f"é {number}.png")
+    images, labels = samples(12)
+    for number, image in enumerate(images):
+        Image.fromarray(image[0]).save(f"é {number}.png")
     Path("train.txt").write_text("".join(f"é {at}.png {label}\n" for at, label in enumerate(labels)), "utf-8")
     net = NET.replace('"Data"', '"ImageData"').replace("data_param", "image_data_param").replace("backend: LMDB", "")
     return write_project(tmp_path, net.replace("train_lmdb", "train.txt").replace("test_lmdb", "train.txt"))
@@ -44,7 +44,7 @@ def test_class_names_however_they_were_saved(tmp_path, save):
     assert rewarm.load(definition, weights, labels=tmp_path / "other.txt").labels == ("café", "tea cup")
 
 
-def test_a_picture_list_however_it_was_saved(listed):
+def test_an_image_list_however_it_was_saved(listed):
     def batch():
         return open_sources([LabelledSamples("train.txt", ("data", "label"), 12)], Opening()).at(0)
 
@@ -62,7 +62,7 @@ def test_a_backslash_that_reads_as_an_escape_is_still_a_slash(solver):
     assert len(rewarm.train(solver, steps=1, **TORCH).losses) == 1
 
 
-def test_missing_and_broken_pictures_of_a_caffe_list_are_reported_together(listed):
+def test_missing_and_broken_images_of_a_caffe_list_are_reported_together(listed):
     Path("é 9.png").unlink()
     Path("é 11.png").write_bytes(Path("é 11.png").read_bytes()[:60])
     with pytest.raises(rewarm.RewarmError, match=r"(?s)train.txt:10: cannot find.*train.txt:12: .*11.png"):
@@ -83,8 +83,8 @@ def test_test_data_that_is_missing_stops_a_run_before_step_one(solver):
     assert not list(Path().glob("run/*.safetensors"))
 
 
-def test_training_and_prediction_turn_a_picture_the_same_way(tmp_path):
-    from rewarm.files.pictures import open_picture
+def test_training_and_prediction_turn_an_image_the_same_way(tmp_path):
+    from rewarm.files.images import open_image
 
     exif = Image.Exif()
     exif[0x0112] = 6
@@ -93,7 +93,7 @@ def test_training_and_prediction_turn_a_picture_the_same_way(tmp_path):
     (tmp_path / "list.txt").write_text("a.png 0")
     batch = open_sources([LabelledSamples(str(tmp_path / "list.txt"), ("data",), 1)], Opening()).at(0)
     np.testing.assert_array_equal(batch["data"][0, 0], np.rot90(stored, -1))
-    np.testing.assert_array_equal(open_picture(tmp_path / "a.png").pixels[..., 0], np.rot90(stored, -1))
+    np.testing.assert_array_equal(open_image(tmp_path / "a.png").pixels[..., 0], np.rot90(stored, -1))
 
 
 def test_a_solver_state_says_what_it_lacks_and_is_no_solver(solver):

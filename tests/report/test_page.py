@@ -50,7 +50,7 @@ class Page(HTMLParser):
     def handle_data(self, text):
         self.texts.append(text.strip())
 
-    def pictures(self):
+    def images(self):
         images = [each for tag, each in self.tags if tag == "img"]
         return [(each["alt"], Image.open(io.BytesIO(base64.b64decode(each["src"].split(",")[1])))) for each in images]
 
@@ -61,7 +61,7 @@ def logged_run(folder):
     return folder
 
 
-def write_pictures(folder, side):
+def write_images(folder, side):
     folder.mkdir()
     for number in range(4):
         pixels = np.random.default_rng(number).integers(256, size=(side, side, 3), dtype=np.uint8)
@@ -108,27 +108,27 @@ def test_a_resumed_run_logs_each_loss_once(write_solver, arrays, tmp_path):
 
 def test_a_detector_is_shown_at_work_while_its_data_lasts(tmp_path, cli):
     (tmp_path / "net.cfg").write_text(DETECTOR)
-    data, run = write_pictures(tmp_path / "data", 40), tmp_path / "run"
+    data, run = write_images(tmp_path / "data", 40), tmp_path / "run"
     eager = rewarm.load(tmp_path / "net.cfg", allow_missing=True)
     eager.weights["layer0/biases"][4:] = 3  # a new head finds nothing, and two steps would not change that
     rewarm.train(eager, data=data, seed=1, engine="torch", out=run, quiet=True)
     assert cli("report", run)[0] == 0
-    pictures = Page(run / "report.html").pictures()
-    assert sum(int(caption.removesuffix(" found")) for caption, _ in pictures) > 0
+    images = Page(run / "report.html").images()
+    assert sum(int(caption.removesuffix(" found")) for caption, _ in images) > 0
     assert cli("report", run, "--picture", data / "0.png")[0] == 0
-    assert [image.size for _, image in Page(run / "report.html").pictures()] == [(40, 40)]
+    assert [image.size for _, image in Page(run / "report.html").images()] == [(40, 40)]
     shutil.rmtree(data)
     status, _, error = cli("report", run)
     assert status == 0 and "no samples" in error and "None could be made" in Page(run / "report.html").text
 
 
 def test_an_upscaler_is_shown_before_and_after(tmp_path, cli):
-    data, run = write_pictures(tmp_path / "data", 96), tmp_path / "run"
+    data, run = write_images(tmp_path / "data", 96), tmp_path / "run"
     settings = {"method": "scale", "crop_size": 40, "batch_size": 2, "patches": 2, "validation_crops": 2}
     rewarm.train("waifu2x:upconv_7", data=data, steps=1, engine="torch", out=run, quiet=True, settings=settings)
     assert cli("report", run)[0] == 0
-    pictures = Page(run / "report.html").pictures()[:3]
-    assert [(caption, image.size) for caption, image in pictures] == [
+    images = Page(run / "report.html").images()[:3]
+    assert [(caption, image.size) for caption, image in images] == [
         (caption, (12, 12)) for caption in ("before", "after", "original")
     ]
 

@@ -66,7 +66,7 @@ def test_on_torch_each_layer_gets_its_own_time(write_solver, monkeypatch):
 
     registry.import_all("rewarm.compute.ops")
     monkeypatch.setitem(registry._FORMS, Activation, lambda op, call: Slow.apply(call.x))
-    monkeypatch.setattr("rewarm.profiling.measuring.peak_flops", lambda site, seen: 1e9)
+    monkeypatch.setattr("rewarm.profiling.measuring.peak_flops", lambda choice, seen: 1e9)
     monkeypatch.setattr(time, "perf_counter", lambda: now[0])
     profile = rewarm.profile(write_solver(), train=True, runs=2, device="cpu", engine="torch")
     spent = {(row.layers, row.phase): row.device_time for row in profile.rows if row.device_time}
@@ -75,7 +75,7 @@ def test_on_torch_each_layer_gets_its_own_time(write_solver, monkeypatch):
 
 
 def test_on_cuda_the_device_and_the_host_have_their_own_clocks():
-    from rewarm.engines.torch_timing import _Cut, _times
+    from rewarm.engines.torch.timing import _Cut, _times
 
     class Stamp(float):
         def elapsed_time(self, later):
@@ -147,11 +147,11 @@ def test_a_trace_never_replaces_the_definition(write_solver, cli):
 def test_the_peak_is_measured_once_unless_real_work_beats_it(tmp_path, monkeypatch):
     trials, product = [], peak._matrix_product
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path))
-    monkeypatch.setattr(peak, "_matrix_product", lambda site: trials.append(site) or product(site))
-    site = choose("cpu", "torch", Preference("torch", ""))
-    first = peak.peak_flops(site)
-    assert peak.peak_flops(site) == first > 0 and len(trials) == 1
-    assert peak.peak_flops(site, seen=2 * first) >= first and len(trials) == 2
+    monkeypatch.setattr(peak, "_matrix_product", lambda choice: trials.append(choice) or product(choice))
+    choice = choose("cpu", "torch", Preference("torch", ""))
+    first = peak.peak_flops(choice)
+    assert peak.peak_flops(choice) == first > 0 and len(trials) == 1
+    assert peak.peak_flops(choice, seen=2 * first) >= first and len(trials) == 2
 
 
 def test_places_and_differences():

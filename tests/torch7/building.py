@@ -87,14 +87,14 @@ def predicted(path, inputs):
 
 
 def scene(height, width, channels=3, seed=0):
-    """A picture with smooth parts and edges."""
+    """An image with smooth parts and edges."""
     random, (rows, columns) = np.random.default_rng(seed), np.mgrid[:height, :width]
     waves = [np.sin(rows / a + np.cos(columns / b) * 2 + a) for a, b in random.uniform(3, 12, (channels, 2))]
     blocks = ((rows // 13 + columns // 9) % 2)[..., None]
     return (110 + 70 * np.stack(waves, axis=2) + 50 * blocks).astype(np.uint8)
 
 
-def picture_folder(folder, count, side=96):
+def image_folder(folder, count, side=96):
     folder.mkdir()
     for number in range(count):
         Image.fromarray(scene(side, side, seed=number)).save(folder / f"{number}.png")

@@ -224,8 +224,8 @@ def test_a_built_in_is_the_recorded_network(corpus, name, case):
 
 @pytest.mark.parametrize("name", architectures.ARCHITECTURES)
 def test_a_built_in_declares_its_true_border(name):
-    from rewarm.model.tasks.upscaling import Geometry, geometry_of
+    from rewarm.model.tasks.upscaling import UpscaleGeometry, geometry_of
 
     fields = architectures.built_in(name, 1).fields
     graph = rewarm.load(f"waifu2x:{name}", settings={"color": "y"})._data.graph
-    assert geometry_of(graph) == Geometry(1, fields["w2nn_scale_factor"], fields["w2nn_offset"])
+    assert geometry_of(graph) == UpscaleGeometry(1, fields["w2nn_scale_factor"], fields["w2nn_offset"])

@@ -5,17 +5,17 @@ import pytest
 from PIL import Image
 
 import rewarm
-from rewarm.data import patches
-from rewarm.data.batches import Opening, open_sources
-from rewarm.data.degrading import FILTERS, qualities, shrink
-from rewarm.data.pair_pictures import list_pictures
+from rewarm.data.loader import Opening, open_sources
+from rewarm.data.waifu2x import patches
+from rewarm.data.waifu2x.degrading import FILTERS, qualities, shrink
+from rewarm.data.waifu2x.pair_images import list_images
 from rewarm.model.sources.pairs import Degradation, Pairs, Variation
-from tests.torch7.building import picture_folder, scene
+from tests.torch7.building import image_folder, scene
 
 
 @pytest.fixture
 def source(tmp_path):
-    folder = str(picture_folder(tmp_path / "pictures", 5))
+    folder = str(image_folder(tmp_path / "images", 5))
     box = Degradation(2, ("Box",))
     return Pairs(folder, "train", ("data", "target"), 4, 16, 2, 3, True, box, Variation(), patches=6, passes=2)
 
@@ -73,13 +73,13 @@ def test_active_cropping_finds_detail(source, tmp_path):
     for number in range(5):
         pixels = np.full((96, 96, 3), 128, np.uint8)
         pixels[:, 60:] = np.random.default_rng(number).integers(256, size=(96, 36, 3))
-        Image.fromarray(pixels).save(tmp_path / f"pictures/{number}.png")
+        Image.fromarray(pixels).save(tmp_path / f"images/{number}.png")
     chance, active = (opened(replace(source, batch=24, detail_rate=rate)).at(0)["target"].var() for rate in (0, 1))
     assert active > 2 * chance
 
 
 def test_the_held_back_split_is_apart_and_the_same_for_every_seed(source):
-    listing, test = list_pictures(source), replace(source, split="test")
+    listing, test = list_images(source), replace(source, split="test")
     assert (len(listing.train), len(listing.test)) == (4, 1) and not set(listing.train) & set(listing.test)
     np.testing.assert_equal(opened(test, 1).at(0), opened(test, 2).at(0))
 
@@ -94,23 +94,23 @@ def test_jpeg_qualities_follow_level_and_style():
 
 
 def test_filters_agree_with_pillow_and_keep_flat_colour():
-    picture = scene(20, 24)
+    image = scene(20, 24)
     for name, theirs in (("Box", "BOX"), ("Triangle", "BILINEAR"), ("Catrom", "BICUBIC"), ("Lanczos", "LANCZOS")):
-        expected = Image.fromarray(picture).resize((12, 10), Image.Resampling[theirs])
-        np.testing.assert_allclose(shrink(picture, 2, name), np.asarray(expected, int), atol=1)
+        expected = Image.fromarray(image).resize((12, 10), Image.Resampling[theirs])
+        np.testing.assert_allclose(shrink(image, 2, name), np.asarray(expected, int), atol=1)
     assert all((shrink(np.full((8, 8, 3), 77, np.uint8), 2, name, 0.95) == 77).all() for name in FILTERS)
 
 
 def test_a_list_names_every_bad_line_before_any_work(source, tmp_path):
-    listing = tmp_path / "pictures/image_list.txt"
-    Image.fromarray(scene(20, 20)).save(tmp_path / "pictures/small.png")
+    listing = tmp_path / "images/image_list.txt"
+    Image.fromarray(scene(20, 20)).save(tmp_path / "images/small.png")
     good = ["old\\place\\0.png", '1.png,"{""filters"":[""Box""]}"', "", "2.png  ", "small.png"]
     listing.write_text("\r\n".join(good), "utf-16")
-    found = list_pictures(source)
+    found = list_images(source)
     assert found.too_small == 1 and sorted(each.filters for each in found.train + found.test) == [(), (), ("Box",)]
 
-    (tmp_path / "pictures/3.png").write_bytes((tmp_path / "pictures/3.png").read_bytes()[:900])
+    (tmp_path / "images/3.png").write_bytes((tmp_path / "images/3.png").read_bytes()[:900])
     listing.write_text("\n".join([*good, "gone.png", "3.png", '4.png,"{""x"":1}"']))
-    with pytest.raises(rewarm.RewarmError, match="3 picture") as refusal:
-        list_pictures(source)
+    with pytest.raises(rewarm.RewarmError, match="3 image") as refusal:
+        list_images(source)
     assert all(f"image_list.txt:{line}" in str(refusal.value) for line in (6, 7, 8))

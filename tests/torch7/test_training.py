@@ -16,14 +16,14 @@ from rewarm.formats.torch7.losses import Criterion
 from rewarm.formats.torch7.objects import module
 from rewarm.formats.torch7.tree import Module
 from rewarm.model.builder import GraphBuilder
+from rewarm.model.fillers import PatternFiller
 from rewarm.model.job import Job, Spec, gradient_name, prediction_job
 from rewarm.model.ops.pointwise import Variable
-from rewarm.model.pattern_filler import PatternFiller
 from tests.torch7.building import (
     convolution,
+    image_folder,
     linear,
     numbers,
-    picture_folder,
     saved,
     scene,
     sequence,
@@ -141,7 +141,7 @@ def test_a_cunet_is_the_same_programs_whatever_classes_saved_it(tmp_path):
 
 
 def test_training_on_a_folder_raises_psnr_and_resumes_exactly(tmp_path):
-    network, folder = saved(tmp_path / "net.t7", smoother(scale=2)), picture_folder(tmp_path / "pictures", 4)
+    network, folder = saved(tmp_path / "net.t7", smoother(scale=2)), image_folder(tmp_path / "images", 4)
     settings = SMALL | {"method": "noise_scale", "learning_rate": 0.002}
     given = {"data": folder, "settings": settings, **ON_CPU}
     before = rewarm.evaluate(network, **given)
@@ -171,7 +171,7 @@ def test_a_classifier_learns_from_arrays(tmp_path):
 
 
 def test_defaults_follow_the_network_and_its_name(tmp_path):
-    folder = picture_folder(tmp_path / "pictures", 3, side=160)
+    folder = image_folder(tmp_path / "images", 3, side=160)
 
     def stage(definition, **settings):
         return torch7.read(
@@ -201,6 +201,6 @@ def test_defaults_follow_the_network_and_its_name(tmp_path):
     ],
 )
 def test_bad_settings_are_refused(tmp_path, settings, cause):
-    request = Request(Path("waifu2x:cunet"), purpose="fine-tune", data=picture_folder(tmp_path / "pictures", 2))
+    request = Request(Path("waifu2x:cunet"), purpose="fine-tune", data=image_folder(tmp_path / "images", 2))
     with pytest.raises(rewarm.RewarmError, match=cause):
         torch7.read(replace(request, settings=settings))

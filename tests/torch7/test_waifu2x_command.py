@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import rewarm
-from rewarm.files.pictures import open_picture
-from tests.torch7.building import picture_folder, saved, scene, smoother
+from rewarm.files.images import open_image
+from tests.torch7.building import image_folder, saved, scene, smoother
 
 ON_CPU = ("-device", "cpu", "-engine", "torch")
 SMALL = ("-crop_size", 24, "-patches", 8, "-batch_size", 4, "-inner_epoch", 1, "-validation_crops", 8)
@@ -15,7 +15,7 @@ SMALL = ("-crop_size", 24, "-patches", 8, "-batch_size", 4, "-inner_epoch", 1, "
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    picture_folder(tmp_path / "data", 3, side=72)
+    image_folder(tmp_path / "data", 3, side=72)
     (tmp_path / "list.txt").write_text("data/0.png\r\ndata\\1.png\r\n")
     (tmp_path / "models").mkdir()
     saved(tmp_path / "models/noise1_model.t7", smoother(), text=True)
@@ -23,9 +23,9 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
-def upscaled(model, picture, **options):
+def upscaled(model, image, **options):
     with rewarm.load(f"models/{model}_model.t7").on("cpu", "torch") as net:
-        return net.upscale(picture, **options)
+        return net.upscale(image, **options)
 
 
 def test_a_list_is_denoised_and_then_enlarged(project, cli):
@@ -42,9 +42,9 @@ def test_a_list_is_denoised_and_then_enlarged(project, cli):
         *ON_CPU,
     )
     assert cli(*command, "-depth", 16, "-crop_size", 20, "-tta", 1, "-tta_level", 2)[0] == 0
-    deep = open_picture("data/1.png").pixels.astype(np.uint16) * 257
+    deep = open_image("data/1.png").pixels.astype(np.uint16) * 257
     expected = upscaled("scale2.0x", upscaled("noise1", deep, tta=2), tta=2)
-    np.testing.assert_allclose(open_picture("out/002_1.png").pixels.astype(int), expected, atol=2)
+    np.testing.assert_allclose(open_image("out/002_1.png").pixels.astype(int), expected, atol=2)
 
     (project / "out/001_0.png").unlink()
     status, output, _ = cli(*command, "-resume", 1)
@@ -55,7 +55,7 @@ def test_a_combined_model_is_preferred_and_alpha_goes_through_the_plain_one(proj
     saved(project / "models/noise2_scale2.0x_model.t7", smoother(scale=2, depth=3))
     Image.fromarray(scene(12, 12, 4)).save("a.png")
     assert cli("waifu2x", "-i", "a.png", "-noise_level", 2, "-model_dir", "models", "-q", 1, *ON_CPU) == (0, "", "")
-    found = open_picture("a_noise_scale.png").pixels
+    found = open_image("a_noise_scale.png").pixels
     np.testing.assert_array_equal(found[..., :3], upscaled("noise2_scale2.0x", "a.png")[..., :3])
     np.testing.assert_array_equal(found[..., 3], upscaled("scale2.0x", "a.png")[..., 3])
 
@@ -86,7 +86,7 @@ def test_training_publishes_the_best_model_and_keeps_the_one_it_replaces(project
     assert (project / "models/noise1_model.t7").read_bytes() != before
     best = rewarm.load("models/noise1_run/best.safetensors").weights
     np.testing.assert_equal(dict(rewarm.load("models/noise1_model.t7").weights), dict(best))
-    preview = open_picture("models/noise1_best.png").pixels.astype(int)
+    preview = open_image("models/noise1_best.png").pixels.astype(int)
     np.testing.assert_allclose(preview, upscaled("noise1", "data/0.png"), atol=1)
 
 
@@ -98,7 +98,7 @@ def test_a_built_in_trains_from_nothing(project, cli):
     assert upscaled("noise0_scale2.0x", scene(9, 8)).shape == (18, 16, 3)
 
 
-def test_a_list_may_be_piped_but_not_empty_or_a_picture(project, cli):
+def test_a_list_may_be_piped_but_not_empty_or_an_image(project, cli):
     def convert(listing):
         return cli("waifu2x", "-m", "noise", "-model_dir", "models", "-l", listing, "-o", "out/%s.png", *ON_CPU)
 
@@ -106,6 +106,6 @@ def test_a_list_may_be_piped_but_not_empty_or_a_picture(project, cli):
     os.write(writer, b"data/2.png\n")
     os.close(writer)
     assert convert(f"/dev/fd/{reader}")[0] == 0 and (project / "out/2.png").exists()
-    assert "lists no picture" in convert(f"/dev/fd/{reader}")[2]
+    assert "lists no image" in convert(f"/dev/fd/{reader}")[2]
     os.close(reader)
     assert "is not a text file" in convert("data/0.png")[2]

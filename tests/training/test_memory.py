@@ -8,9 +8,9 @@ import pytest
 
 import rewarm
 from benchmarks import caffe_nets
-from rewarm.engines.torch_engine import TorchWorkspace
+from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import OutOfMemoryError
-from rewarm.training.budget import parse_size
+from rewarm.training.memory.planner import parse_size
 from tests.projects import BATCH_NORM, logged, write_project
 
 

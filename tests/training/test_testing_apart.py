@@ -8,7 +8,7 @@ import pytest
 import rewarm
 from rewarm.api.training import prepare_training
 from rewarm.training import sweep
-from rewarm.training.bench import Bench
+from rewarm.training.evaluation.evaluator import Evaluator
 from rewarm.training.run import run_training
 from tests.projects import logged, write_project
 
@@ -23,8 +23,8 @@ def test_scoring_a_folder_gives_the_runs_own_numbers(solver, cli, monkeypatch):
     rewarm.train(solver, out="run", **TORCH)
     for step in (10, 20, 30):
         rewarm.load(f"run/step-00000{step}.safetensors").save(f"foreign/net_iter_{step}.caffemodel")
-    opened, start = [], Bench.__init__
-    monkeypatch.setattr(Bench, "__init__", lambda *arguments: opened.append(start(*arguments)))
+    opened, start = [], Evaluator.__init__
+    monkeypatch.setattr(Evaluator, "__init__", lambda *arguments: opened.append(start(*arguments)))
     for arguments in (["run"], [solver, "--weights", "foreign"]):
         status, out, _ = cli("test", *arguments, "--json", "--engine", "torch")
         assert status == 0
@@ -36,8 +36,8 @@ def test_scoring_a_folder_gives_the_runs_own_numbers(solver, cli, monkeypatch):
 
 def test_following_keeps_up_with_a_live_run_and_ends_with_it(solver, cli, monkeypatch):
     monkeypatch.setattr(sweep, "_POLL_SECONDS", 0.01)
-    started, scored, score = threading.Event(), threading.Semaphore(0), Bench.score
-    monkeypatch.setattr(Bench, "score", lambda *arguments: (score(*arguments), scored.release())[0])
+    started, scored, score = threading.Event(), threading.Semaphore(0), Evaluator.score
+    monkeypatch.setattr(Evaluator, "score", lambda *arguments: (score(*arguments), scored.release())[0])
     kept_up = []
 
     def wait_for_follower(event):
@@ -59,7 +59,7 @@ def test_following_keeps_up_with_a_live_run_and_ends_with_it(solver, cli, monkey
 
 def test_training_advances_while_another_device_tests(solver, opencl, monkeypatch):
     inside = rewarm.train(solver, out="inside", **TORCH)
-    advanced, score, waits = threading.Event(), Bench.score, []
+    advanced, score, waits = threading.Event(), Evaluator.score, []
 
     def score_once_training_has_gone_on(self, model):
         if model.progress.step == 10:
@@ -70,7 +70,7 @@ def test_training_advances_while_another_device_tests(solver, opencl, monkeypatc
         if event.kind == "steps" and event["step"] > 10:
             advanced.set()
 
-    monkeypatch.setattr(Bench, "score", score_once_training_has_gone_on)
+    monkeypatch.setattr(Evaluator, "score", score_once_training_has_gone_on)
     model, options = prepare_training(solver, out="apart")
     outcome = run_training(
         model, replace(options, device="cpu", engine="torch", test_device=opencl, listeners=[listen])

@@ -89,7 +89,7 @@ def test_a_killed_worker_stops_the_run_and_it_resumes(solver):
     alone = rewarm.train(solver, device="cpu", out="alone", **TORCH)
 
     def workers():
-        return [each for each in psutil.Process().children() if "rewarm.training.worker" in each.cmdline()]
+        return [each for each in psutil.Process().children() if "rewarm.training.distributed.worker" in each.cmdline()]
 
     def kill(event):
         if event.kind == "snapshot" and not event["best"]:

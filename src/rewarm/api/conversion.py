@@ -15,16 +15,16 @@ from rewarm.files.atomic import PARTIAL
 from rewarm.files.paths import require_distinct
 from rewarm.formats import dispatch, onnx
 from rewarm.formats.request import Request
-from rewarm.model import boxes
+from rewarm.model import boxes, yolo_decoding
 from rewarm.model.description import shape_text
 from rewarm.model.graph import Graph
-from rewarm.model.grid_rows import grid_rows
 from rewarm.model.model import ModelData
 from rewarm.model.op import HostOp
-from rewarm.model.tasks.grid import GridDetections
+from rewarm.model.tasks.yolo import YoloDetections
+from rewarm.model.yolo_decoding import yolo_rows
 
 TOLERANCE = 2e-4
-_LEAST_SCALE = 0.1  # outputs that are nearly zero are held to an absolute difference
+_MIN_SCALE = 0.1  # outputs that are nearly zero are held to an absolute difference
 _DEFINITION_SUFFIXES = {"caffe": ".prototxt", "darknet": ".cfg"}
 
 Arrays = Mapping[str, np.ndarray]
@@ -99,7 +99,7 @@ def _verified(
         raise ModelError(
             f"{path.name} was not written: for an input of {worst.inputs} its output {worst.output!r} differs "
             f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its range; {tolerance:g} is allowed. "
-            "If the model is unstable on noise, give a real picture or array as an input, or raise --tolerance."
+            "If the model is unstable on noise, give a real image or array as an input, or raise --tolerance."
         )
     return differences
 
@@ -131,7 +131,7 @@ def _predict(model: ModelData, inputs: Arrays, outputs: list[str] | None = None)
 
 
 def _random_inputs(model: ModelData, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    """The first input is noise in the range of a picture, if it takes one. The rest lie in 0..1."""
+    """The first input is noise in the range of an image, if it takes one. The rest lie in 0..1."""
     random = np.random.default_rng(0)
     inputs = {name: np.asarray(random.random(shape, np.float32)) for name, shape in shapes.items()}
     first = next(iter(inputs), None)
@@ -149,7 +149,7 @@ def _differences(inputs: Arrays, found: Arrays, expected: Arrays) -> Iterator[Di
             differs = (found[name] != wanted) & ~(np.isnan(found[name]) & np.isnan(wanted))
             gaps = np.abs(found[name][differs].astype(np.float64) - wanted[differs])
             absolute = float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
-        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=_LEAST_SCALE))
+        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=_MIN_SCALE))
         yield Difference(name, sizes, absolute, absolute / scale)
 
 
@@ -188,7 +188,7 @@ def _session(message: Any, path: Path, inner: list[str]) -> Any:
     """Open the file, or a twin of it with the `inner` values as further outputs."""
     import onnxruntime
 
-    from rewarm.engines.onnxruntime_engine import session_options
+    from rewarm.engines.onnxruntime.workspace import session_options
 
     if further := [name for name in inner if name not in {each.name for each in message.graph.output}]:
         for name in further:
@@ -244,21 +244,21 @@ def _host_stage(graph: Graph, present: set[str]) -> tuple[list[str], Finish]:
 
 def _grid_stage(model: ModelData, options: onnx.Options) -> tuple[list[str], Finish]:
     """Like `_host_stage`, for the decoding and suppression that were added."""
-    task, picture = model.task, next(iter(model.graph.inputs))
-    assert isinstance(task, GridDetections)
+    task, image = model.task, next(iter(model.graph.inputs))
+    assert isinstance(task, YoloDetections)
     heads = [head.output for head in task.heads]
 
     def finish(found: Arrays) -> dict[str, np.ndarray]:
-        size = found[picture].shape
+        size = found[image].shape
         if options.nms is None:
-            rows = np.concatenate([grid_rows(head, found[head.output], size) for head in task.heads], 1)
+            rows = np.concatenate([yolo_rows(head, found[head.output], size) for head in task.heads], 1)
             return {
                 "boxes": boxes.corners(rows.reshape(-1, rows.shape[2])).reshape(len(rows), -1, 4),
                 "scores": rows[..., 5:],
             }
         tables = []
         for at in range(size[0]):
-            decoded = boxes.decode(task, {name: found[name][at] for name in heads}, size, options.threshold)
+            decoded = yolo_decoding.decode(task, {name: found[name][at] for name in heads}, size, options.threshold)
             kept = boxes.suppress(decoded, options.nms, task.distance_power)
             tables.append(np.column_stack([np.full(len(kept.scores), at), kept.classes, kept.scores, kept.boxes]))
         return {"detections": _in_order_of(np.concatenate(tables), found["detections"])}

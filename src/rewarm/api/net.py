@@ -11,7 +11,7 @@ from rewarm.engines.device import Placement
 from rewarm.tasks.predictor import Predictor
 
 if TYPE_CHECKING:
-    from rewarm.files.pictures import PictureLike
+    from rewarm.files.images import ImageLike
     from rewarm.tasks.classify import ClassScore
     from rewarm.tasks.detect import Detection
 
@@ -48,7 +48,7 @@ class Net:
             require_names(outputs)
         return self._predictor.predict(as_inputs(inputs), outputs)
 
-    def classify(self, image: "PictureLike", top: int = 5) -> "list[ClassScore]":
+    def classify(self, image: "ImageLike", top: int = 5) -> "list[ClassScore]":
         """Return the likeliest classes, best first, each with its `label`, `score` and `index`."""
         from rewarm.tasks.classify import classify
 
@@ -58,7 +58,7 @@ class Net:
 
     def detect(
         self,
-        image: "PictureLike",
+        image: "ImageLike",
         threshold: float = 0.25,
         nms: float = 0.45,
         resize: str | None = None,
@@ -70,8 +70,8 @@ class Net:
         require_numbers(threshold=threshold, nms=nms)
         return detect(self._predictor, image, threshold, nms, resize, clip)
 
-    def upscale(self, image: "PictureLike", tile: int | None = None, tta: int = 1) -> np.ndarray:
-        """Return the denoised or enlarged picture, as an H x W [x C] integer array."""
+    def upscale(self, image: "ImageLike", tile: int | None = None, tta: int = 1) -> np.ndarray:
+        """Return the denoised or enlarged image, as an H x W [x C] integer array."""
         from rewarm.tasks.upscale import upscale
 
         return upscale(self._predictor, image, tile, tta)

@@ -11,7 +11,7 @@ from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
 from rewarm.formats import dispatch
 from rewarm.model.model import ModelData
-from rewarm.profiling.measuring import Task, measure
+from rewarm.profiling.measuring import ProfiledTask, measure
 from rewarm.profiling.subjects import Resizing, has_loss
 from rewarm.report.profile import Profile
 
@@ -38,8 +38,8 @@ def profile(
     if isinstance(source, Model) and (weights is not None or settings):
         raise ModelError("This Model is loaded already. Pass its definition's path to use other weights or settings.")
     model = source if isinstance(source, Model) else load(source, weights, settings=settings)
-    task = Task(profiled(model, train), train, Resizing(batch, size), precision, fused, runs)
-    return measure(task, task.site(device, engine))[0]
+    task = ProfiledTask(profiled(model, train), train, Resizing(batch, size), precision, fused, runs)
+    return measure(task, task.choice(device, engine))[0]
 
 
 def profiled(model: Model, train: bool) -> ModelData:

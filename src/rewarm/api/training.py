@@ -11,7 +11,7 @@ from typing import Any
 from rewarm.api.arguments import require_whole
 from rewarm.api.model import Model, as_path
 from rewarm.data.sources.arrays import as_arrays
-from rewarm.engines import effort
+from rewarm.engines import cost_model
 from rewarm.engines.choice import choose, numerics_of
 from rewarm.engines.device import Placement
 from rewarm.errors import DataError, TrainingError
@@ -22,10 +22,10 @@ from rewarm.formats.request import Purpose, Request
 from rewarm.model.model import ModelData
 from rewarm.model.weights import adopt
 from rewarm.report.console import console
-from rewarm.training.bench import Bench, tests_of
-from rewarm.training.budget import parse_size
-from rewarm.training.evaluation import merged
+from rewarm.training.evaluation.evaluator import Evaluator, tests_of
+from rewarm.training.evaluation.tester import merged
 from rewarm.training.folder import home_of
+from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import RunOptions
 from rewarm.training.run import run_training
 from rewarm.training.substitution import with_arrays, with_data
@@ -186,8 +186,8 @@ def evaluate(
 ) -> dict[str, Any]:
     """Run a model's tests, and return their outputs by name. `batches` overrides how many; 0 is all the data."""
     model, arrays = read_with_data(source, weights, "test", data, settings)
-    with open_bench(model, arrays, batches, device, engine, memory_limit, precision, quiet) as bench:
-        return merged(bench.score(model))
+    with open_bench(model, arrays, batches, device, engine, memory_limit, precision, quiet) as evaluator:
+        return merged(evaluator.score(model))
 
 
 def open_bench(
@@ -199,14 +199,14 @@ def open_bench(
     memory_limit: int | str | None = None,
     precision: str = "default",
     quiet: bool = False,
-) -> Bench:
+) -> Evaluator:
     require_whole(batches=batches)
     if batches is not None and batches < 0:
         raise TrainingError(f"batches={batches} is negative. Give a number of batches, or 0 for all the data.")
     tests = [test if batches is None else replace(test, batches=batches) for test in tests_of(model)]
-    site = choose(device, engine, effort.for_testing(tests))
-    bench = Bench(model, tests, site, numerics_of(precision, site), arrays, parse_size(memory_limit))
-    notes = [f"Testing on {bench.placement}", *(note for tester in bench.testers for note in tester.coverage())]
+    choice = choose(device, engine, cost_model.for_testing(tests))
+    evaluator = Evaluator(model, tests, choice, numerics_of(precision, choice), arrays, parse_size(memory_limit))
+    notes = [f"Testing on {evaluator.placement}", *(note for tester in evaluator.testers for note in tester.coverage())]
     if not quiet:
         print(printable("\n".join(notes)), file=sys.stderr)
-    return bench
+    return evaluator

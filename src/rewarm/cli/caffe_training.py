@@ -15,8 +15,8 @@ from rewarm.cli.caffe_log import Log, SolverLog
 from rewarm.formats import caffe
 from rewarm.model.model import ModelData
 from rewarm.model.schedules import Fixed
-from rewarm.training.budget import parse_size
 from rewarm.training.loop import due
+from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import Outcome, RunOptions
 from rewarm.training.run import recipe_of, run_training
 
@@ -47,8 +47,8 @@ def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None,
     if stage.tests and 0 < step < stage.steps and due(step, stage.test_every):
         with open_bench(
             model, None, None, options.device.split(",")[0], options.engine, flags.memory_limit, quiet=True
-        ) as bench:
-            for index, result in enumerate(bench.score(model)):
+        ) as evaluator:
+            for index, result in enumerate(evaluator.score(model)):
                 listener.test(step, index, result.metrics)
     try:
         outcome = _run_through_signals(model, options, flags, listener, snapshots)

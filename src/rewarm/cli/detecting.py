@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rewarm.cli.output import say
 from rewarm.errors import DataError, RewarmError
-from rewarm.files import pictures
+from rewarm.files import images
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing, find
 from rewarm.files.text import read_lines
@@ -24,7 +24,7 @@ _ENDLESS = 10**6  # frames to expect of a stream
 
 @dataclass(frozen=True)
 class Input:
-    """A picture or a video. `name` is the relative path that its results are saved under."""
+    """An image or a video. `name` is the relative path that its results are saved under."""
 
     source: str
     name: Path
@@ -32,7 +32,7 @@ class Input:
 
 
 def inputs_of(arguments: Sequence[str]) -> list[Input]:
-    """Each argument is a picture, a video, a folder, a text file that lists pictures, a URL or camera:N."""
+    """Each argument is an image, a video, a folder, a text file that lists images, a URL or camera:N."""
     return [each for argument in arguments for each in _inputs_of(argument)]
 
 
@@ -41,22 +41,22 @@ def _inputs_of(argument: str) -> list[Input]:
         return [Input(argument, Path("stream"), is_video=True)]
     path = existing(argument)
     if path.is_dir():
-        found = [Input(str(each), each.relative_to(path)) for each in pictures.pictures_in(path)]
+        found = [Input(str(each), each.relative_to(path)) for each in images.images_in(path)]
         if not found:
-            raise DataError(f"{path} holds no pictures. Check the path; name videos one by one.")
+            raise DataError(f"{path} holds no images. Check the path; name videos one by one.")
         return found
-    if path.suffix.lower() in pictures.SUFFIXES or (kind := recognise(path)) is Kind.PICTURE:
+    if path.suffix.lower() in images.SUFFIXES or (kind := recognise(path)) is Kind.IMAGE:
         return [Input(str(path), Path(path.name))]
     if path.suffix.lower() in (".txt", ".list"):
         listed = [find(line, path, f"{path}:{number}") for number, line in read_lines(path)]
         return [Input(str(each), Path(each.name)) for each in listed]
     if kind in (Kind.DARKNET_WEIGHTS, Kind.SNAPSHOT, Kind.PROTOBUF) and path.suffix.lower() not in video.SUFFIXES:
-        raise DataError(f"{path} is {kind.value}, not a picture or a video. Pass weights as --weights FILE.")
+        raise DataError(f"{path} is {kind.value}, not an image or a video. Pass weights as --weights FILE.")
     return [Input(str(path), Path(path.name), is_video=True)]
 
 
 def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink]) -> int:
-    """Return the number of pictures that could not be read. Each is reported, and the others go on."""
+    """Return the number of images that could not be read. Each is reported, and the others go on."""
     unreadable: list[str] = []
     total, live = sum(map(_length, inputs)), any(video.is_live(each.source) for each in inputs)
     detector.expect(total)
@@ -84,7 +84,7 @@ def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink
 
 def require_all_read(unreadable: int) -> None:
     if unreadable:
-        raise DataError(f"{unreadable} picture(s) could not be read, as listed above. The others are done.")
+        raise DataError(f"{unreadable} image(s) could not be read, as listed above. The others are done.")
 
 
 def _length(given: Input) -> int:
@@ -101,10 +101,10 @@ def _frames(inputs: Sequence[Input], unreadable: list[str]) -> Generator[Frame, 
         if given.is_video:
             with contextlib.closing(video.Video(given.source)) as opened:
                 for number, pixels in enumerate(opened):
-                    yield Frame(given.source, given.name, pictures.Picture(pixels), number, opened.rate)
+                    yield Frame(given.source, given.name, images.DecodedImage(pixels), number, opened.rate)
             continue
         try:
-            yield Frame(given.source, given.name, pictures.open_picture(given.source))
+            yield Frame(given.source, given.name, images.open_image(given.source))
         except RewarmError as error:
             if len(inputs) == 1:
                 raise

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 from rewarm.cli.detecting import Input, Sink
 from rewarm.cli.output import show
 from rewarm.errors import RewarmError
-from rewarm.files import pictures
+from rewarm.files import images
 from rewarm.files.atomic import replacing, write_bytes
 from rewarm.files.compression import read_head
 from rewarm.tasks import video
@@ -52,13 +52,13 @@ def json_list(path: Path | None, entries: Entries) -> Iterator[Sink]:
 
 
 def plain_entries(_: int, frame: Frame, found: list[Detection]) -> list[dict[str, Any]]:
-    height, width = frame.picture.pixels.shape[:2]
+    height, width = frame.image.pixels.shape[:2]
     place = {"input": frame.source} | ({} if frame.number is None else {"frame": frame.number})
     return [place | {"width": width, "height": height, "detections": [vars(each) for each in found]}]
 
 
 def coco_entries(category_ids: Sequence[int]) -> Entries:
-    """A picture's id is the number that its name ends with, and otherwise its place in the run, from 0."""
+    """An image's id is the number that its name ends with, and otherwise its place in the run, from 0."""
 
     def entries(count: int, frame: Frame, found: list[Detection]) -> list[dict[str, Any]]:
         digits = re.search(r"[0-9]{1,18}$", frame.name.stem) if frame.number is None else None
@@ -83,14 +83,14 @@ def category_ids(labels: Sequence[str]) -> Sequence[int]:
 
 
 def shares(frame: Frame, detection: Detection) -> tuple[float, float, float, float]:
-    """Return the centre and size, as shares of the picture."""
-    (height, width), (x0, y0, x1, y1) = frame.picture.pixels.shape[:2], detection.box
+    """Return the centre and size, as shares of the image."""
+    (height, width), (x0, y0, x1, y1) = frame.image.pixels.shape[:2], detection.box
     return (x0 + x1) / 2 / width, (y0 + y1) / 2 / height, (x1 - x0) / width, (y1 - y0) / height
 
 
 def label_files(folder: Path | None, inputs: Sequence[Input]) -> Sink:
-    """Write Darknet label files under `folder`, or beside the pictures. A picture's own labels are never replaced."""
-    from rewarm.data.picture_lists import label_file
+    """Write Darknet label files under `folder`, or beside the images. An image's own labels are never replaced."""
+    from rewarm.data.darknet.image_lists import label_file
 
     def target(source: str, name: Path) -> Path:
         return (folder / name if folder else Path(source)).with_suffix(".txt")
@@ -112,7 +112,7 @@ def label_files(folder: Path | None, inputs: Sequence[Input]) -> Sink:
 
 @contextlib.contextmanager
 def annotated_files(out: Path, inputs: Sequence[Input]) -> Iterator[Sink]:
-    """`out` is a picture or a video for one input, or a folder."""
+    """`out` is an image or a video for one input, or a folder."""
     from rewarm.tasks.annotation import annotated
 
     targets = dict(zip((each.source for each in inputs), _annotated_targets(out, inputs), strict=True))
@@ -121,9 +121,9 @@ def annotated_files(out: Path, inputs: Sequence[Input]) -> Iterator[Sink]:
 
         def write(frame: Frame, found: list[Detection]) -> None:
             nonlocal append
-            pixels = annotated(frame.picture.plain(), found)
+            pixels = annotated(frame.image.plain(), found)
             if frame.number is None:
-                return pictures.save_picture(targets[frame.source], pictures.Picture(pixels))
+                return images.save_image(targets[frame.source], images.DecodedImage(pixels))
             if frame.number == 0:
                 open_video.close()
                 append = open_video.enter_context(video.video_writer(targets[frame.source], frame.rate))
@@ -134,11 +134,11 @@ def annotated_files(out: Path, inputs: Sequence[Input]) -> Iterator[Sink]:
 
 def _annotated_targets(out: Path, inputs: Sequence[Input]) -> list[Path]:
     suffix = "" if out.is_dir() else out.suffix.lower()
-    if suffix in pictures.SUFFIXES | video.SUFFIXES:
+    if suffix in images.SUFFIXES | video.SUFFIXES:
         if len(inputs) != 1:
             raise RewarmError(f"{out} is one file, and there are {len(inputs)} inputs. Give a folder.")
         if inputs[0].is_video != (suffix in video.SUFFIXES):
-            kind, fitting = ("video", ".mp4") if inputs[0].is_video else ("picture", ".jpg")
+            kind, fitting = ("video", ".mp4") if inputs[0].is_video else ("image", ".jpg")
             raise RewarmError(f"{inputs[0].source} is a {kind}, and {out} is not. Name a {fitting} file or a folder.")
         targets = [out]
     else:
@@ -150,7 +150,7 @@ def _annotated_targets(out: Path, inputs: Sequence[Input]) -> list[Path]:
 def _writable_name(given: Input) -> Path:
     if given.is_video:
         return given.name.with_suffix(".mp4")
-    return given.name if given.name.suffix.lower() in pictures.SUFFIXES else given.name.with_suffix(".png")
+    return given.name if given.name.suffix.lower() in images.SUFFIXES else given.name.with_suffix(".png")
 
 
 def _require_apart(inputs: Sequence[Input], targets: Sequence[Path]) -> None:

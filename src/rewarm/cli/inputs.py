@@ -9,11 +9,11 @@ from rewarm.files.arrays import open_npz, read_npy
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing
 from rewarm.model.model import ModelData
-from rewarm.tasks.pictures import input_from
+from rewarm.tasks.images import input_from
 
 
 def read_inputs(model: ModelData, paths: list[Path]) -> dict[str, np.ndarray]:
-    """An .npz names its inputs. An .npy feeds the next free one, and a picture the one that takes pictures."""
+    """An .npz names its inputs. An .npy feeds the next free one, and an image the one that takes images."""
     arrays: dict[str, np.ndarray] = {}
     for path in map(existing, paths):
         kind, free = recognise(path), [name for name in model.graph.inputs if name not in arrays]

@@ -40,7 +40,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def load_for_pictures(
+def load_for_images(
     definition: Path,
     weights: Path | None,
     labels: Path | None = None,
@@ -51,6 +51,6 @@ def load_for_pictures(
 ) -> "ModelData":
     from rewarm.api.model import load
 
-    picture = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
-    given = parse_settings(settings) | {key: value for key, value in picture.items() if value is not None}
+    image = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
+    given = parse_settings(settings) | {key: value for key, value in image.items() if value is not None}
     return load(definition, weights, labels=labels, settings=given)._data

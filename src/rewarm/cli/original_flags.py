@@ -7,7 +7,7 @@ import typer
 
 from rewarm.errors import RewarmError
 
-_MOST_DIGITS = 9
+_MAX_DIGITS = 9
 
 
 def register_unparsed(app: typer.Typer, command: Callable[[typer.Context], None]) -> None:
@@ -35,4 +35,4 @@ def value_of(flag: str, remaining: Iterator[str]) -> str:
 
 
 def is_whole(text: str) -> bool:
-    return text.isdecimal() and len(text) <= _MOST_DIGITS
+    return text.isdecimal() and len(text) <= _MAX_DIGITS

@@ -1,4 +1,4 @@
-"""Convert many pictures, for `rewarm upscale` and `rewarm waifu2x`."""
+"""Convert many images, for `rewarm upscale` and `rewarm waifu2x`."""
 
 import time
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rewarm.cli.output import say, show
 from rewarm.errors import DataError, RewarmError, warn
-from rewarm.files.pictures import SUFFIXES, open_picture, save_picture
-from rewarm.report.watch import Watch
+from rewarm.files.images import SUFFIXES, open_image, save_image
+from rewarm.report.monitor import Monitor
 from rewarm.tasks.upscale import Upscaler, convert
 
 Conversion = tuple[Path, Path]  # from, to
@@ -19,7 +19,7 @@ def require_safe(conversions: Sequence[Conversion], *others: Path | None) -> Non
     taken: dict[object, Path] = {}
     for source, target in conversions:
         if target.suffix.lower() not in SUFFIXES:
-            raise RewarmError(f"{target}: cannot write a picture of this kind. Use {', '.join(sorted(SUFFIXES))}.")
+            raise RewarmError(f"{target}: cannot write an image of this kind. Use {', '.join(sorted(SUFFIXES))}.")
         if identity(target) in inputs:
             raise RewarmError(f"{target} is also an input, and would be lost. Choose another output path.")
         if identity(first := taken.setdefault(identity(target), source)) != identity(source):
@@ -41,13 +41,13 @@ def convert_all(
     for_alpha: Upscaler | None = None,
     quiet: bool = False,
 ) -> None:
-    """A picture that cannot be read is reported and passed over, and fails the command at the end."""
-    failed, watch = 0, Watch(warn, "megapixel")
+    """An image that cannot be read is reported and passed over, and fails the command at the end."""
+    failed, monitor = 0, Monitor(warn, "megapixel")
     placements: set[str] = set()
     for number, (source, target) in enumerate(conversions):
         start = time.perf_counter()
         try:
-            picture = open_picture(source)
+            image = open_image(source)
         except RewarmError as error:
             if len(conversions) == 1:
                 raise
@@ -56,13 +56,13 @@ def convert_all(
             continue
         if number == failed:
             for stage in stages:
-                stage.expect(picture.pixels.shape[0], picture.pixels.shape[1], len(conversions) - number - 1)
+                stage.expect(image.pixels.shape[0], image.pixels.shape[1], len(conversions) - number - 1)
         opened = time.perf_counter()
-        result = convert(picture, stages, depth, for_alpha)
+        result = convert(image, stages, depth, for_alpha)
         converted = time.perf_counter()
-        save_picture(target, result)
+        save_image(target, result)
         seconds = {"data": opened - start, "compute": converted - opened, "output": time.perf_counter() - converted}
-        watch.add(picture.pixels[..., 0].size / 1e6, seconds)
+        monitor.add(image.pixels[..., 0].size / 1e6, seconds)
         for placement in {str(stage.predictor.placement) for stage in stages} - placements:
             placements.add(placement)
             if not quiet:
@@ -71,4 +71,4 @@ def convert_all(
             height, width, _ = result.pixels.shape
             show(f"{target}: {width} x {height}, {sum(seconds.values()):.2f} s")
     if failed:
-        raise DataError(f"{failed} of {len(conversions)} pictures could not be read. The others were converted.")
+        raise DataError(f"{failed} of {len(conversions)} images could not be read. The others were converted.")

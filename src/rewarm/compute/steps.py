@@ -9,8 +9,8 @@ from torch import Tensor
 
 from rewarm.compute.execute import UNOBSERVED, Executor, Observer
 from rewarm.compute.noise import Noise
+from rewarm.compute.optimizers import UpdateStep
 from rewarm.compute.registry import Context
-from rewarm.compute.update import UpdateStep
 from rewarm.model.job import COUNTERS, LOSS_RING, LOSSES, ROWS, WEIGHING, Job, gradient_name, resident_name
 
 State = MutableMapping[str, Tensor]

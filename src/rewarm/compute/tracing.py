@@ -15,14 +15,14 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rewarm.compiler.ir.arithmetic import cast
+from rewarm.compiler.ir.movement import constant, full
+from rewarm.compiler.ir.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
+from rewarm.compiler.lowering.table import lowering_of
 from rewarm.compute.execute import Observer
 from rewarm.compute.steps import Step, step_of
 from rewarm.errors import DeviceError
 from rewarm.model.job import Job, Spec
-from rewarm.plan.arithmetic import cast
-from rewarm.plan.lowering.table import lowering_of
-from rewarm.plan.movement import constant, full
-from rewarm.plan.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
 
 _HOST = torch.device("cpu")
 _PLACEMENT = ("device", "layout", "memory_format", "pin_memory")

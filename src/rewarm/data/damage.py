@@ -1,4 +1,4 @@
-"""Find a data set's broken pictures before step 1."""
+"""Find a data set's broken images before step 1."""
 
 import functools
 import os
@@ -7,16 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rewarm.errors import RewarmError
-from rewarm.files.pictures import open_picture
+from rewarm.files.images import open_image
 
 _ALL_DECODED_BYTES = 2**26
 _ENDINGS = {b"\xff\xd8\xff": b"\xff\xd9", b"\x89PN": b"IEND\xaeB`\x82"}
 
 
-def damage_among(pictures: Sequence[Path]) -> dict[Path, str]:
-    """Return what is wrong with each picture that cannot be decoded."""
-    thorough = sum(each.stat().st_size for each in pictures) <= _ALL_DECODED_BYTES
-    doubtful = pictures if thorough else [each for each in pictures if not _looks_whole(each)]
+def damage_among(images: Sequence[Path]) -> dict[Path, str]:
+    """Return what is wrong with each image that cannot be decoded."""
+    thorough = sum(each.stat().st_size for each in images) <= _ALL_DECODED_BYTES
+    doubtful = images if thorough else [each for each in images if not _looks_whole(each)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         causes = pool.map(lambda path: _damage(path, path.stat().st_mtime_ns, path.stat().st_size), doubtful)
         return {path: cause for path, cause in zip(doubtful, causes, strict=True) if cause}
@@ -37,7 +37,7 @@ def _looks_whole(path: Path) -> bool:
 def _damage(path: Path, modified: int, size: int) -> str:
     """A run opens its data several times, but decodes it once."""
     try:
-        open_picture(path)
+        open_image(path)
     except RewarmError as error:
         return str(error)
     return ""

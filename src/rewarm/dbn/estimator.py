@@ -10,20 +10,20 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rewarm.api.model import Model, as_path
-from rewarm.data.batches import dense
+from rewarm.data.loader import dense
 from rewarm.dbn import fitting
 from rewarm.errors import FormatError, warn
 from rewarm.files.paths import PathLike
 from rewarm.formats import dispatch, native
 from rewarm.formats.dbn import graphs, network_of
-from rewarm.formats.dbn.network import Network, checked_settings
+from rewarm.formats.dbn.network import BeliefNetwork, checked_settings
 from rewarm.formats.request import Request
 from rewarm.model.recipe import Stage
 from rewarm.tasks.predictor import Predictor
 
 UNIT_SCALE = 10  # features or targets beyond this were probably never scaled
 
-_FEWEST_ROWS, _MOST_ROWS = 32, 2048
+_MIN_ROWS, _MAX_ROWS = 32, 2048
 _ELEMENTS_AT_ONCE = 2**22
 
 
@@ -32,7 +32,7 @@ def alias(name: str) -> Any:
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
 
 
-def read_network(path: PathLike) -> Network:
+def read_network(path: PathLike) -> BeliefNetwork:
     return network_of(dispatch.read(Request(as_path(path))), str(path))
 
 
@@ -73,29 +73,29 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         )
 
     @classmethod
-    def _of(cls, network: Network) -> Self:
+    def _of(cls, network: BeliefNetwork) -> Self:
         estimator = cls(**network.settings)
         estimator._adopt(network)
         return estimator
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         """Take a network's arrays as the fitted attributes."""
         self.n_features_in_ = network.features
         self._n_features_out = network.widths[-1]
         if network.feature_names:
             self.feature_names_in_ = np.array(network.feature_names, object)
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         """Return the network that the fitted attributes make, as they are now."""
         raise NotImplementedError
 
-    def _fitted_network(self) -> Network:
+    def _fitted_network(self) -> BeliefNetwork:
         check_is_fitted(self)
         return self._network()
 
-    def _blank(self, features: int) -> Network:
+    def _blank(self, features: int) -> BeliefNetwork:
         names = tuple(getattr(self, "feature_names_in_", ()))
-        return Network(
+        return BeliefNetwork(
             self._kind, checked_settings(self._kind, self.get_params(deep=False)), features, feature_names=names
         )
 
@@ -115,7 +115,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     def _train(
         self,
-        network: Network,
+        network: BeliefNetwork,
         stages: tuple[Stage, ...],
         arrays: dict[str, Any],
         out: PathLike | None,
@@ -133,8 +133,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         samples = validate_data(self, X, accept_sparse="csr", reset=False)
         count = samples.shape[0]
         # Whole powers of two keep down the number of shapes that a device compiles for.
-        most = min(_MOST_ROWS, max(1, _ELEMENTS_AT_ONCE // max(network.widths)))
-        rows = 1 << (min(max(count, _FEWEST_ROWS), most) - 1).bit_length()
+        most = min(_MAX_ROWS, max(1, _ELEMENTS_AT_ONCE // max(network.widths)))
+        rows = 1 << (min(max(count, _MIN_ROWS), most) - 1).bit_length()
         result = np.empty((count, network.widths[-1] if output == graphs.FEATURES else network.outputs))
         predictor = Predictor(graphs.model_of(network), self.device)
         try:

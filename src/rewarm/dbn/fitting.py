@@ -11,7 +11,7 @@ from rewarm.errors import TrainingError
 from rewarm.files.paths import PathLike, existing
 from rewarm.formats import dispatch
 from rewarm.formats.dbn import graphs, network_of
-from rewarm.formats.dbn.network import REGRESSOR, Network
+from rewarm.formats.dbn.network import REGRESSOR, BeliefNetwork
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
@@ -24,14 +24,14 @@ _SNAPSHOTS_PER_STAGE = 10
 
 
 def fit(
-    network: Network,
+    network: BeliefNetwork,
     stages: tuple[Stage, ...],
     arrays: Mapping[str, Any],
     device: str,
     seed: int,
     out: PathLike | None,
     resume: PathLike | None,
-) -> tuple[Network, Placement]:
+) -> tuple[BeliefNetwork, Placement]:
     folder, start = None if out is None else Path(out), None if resume is None else existing(resume)
     if start and not folder:
         folder = home_of(start)
@@ -46,7 +46,7 @@ def fit(
     return replace(network, weights=outcome.model.weights), outcome.placement
 
 
-def _resumed(model: ModelData, network: Network, path: Path) -> ModelData:
+def _resumed(model: ModelData, network: BeliefNetwork, path: Path) -> ModelData:
     """Go on under the estimator's present settings, which may ask for more epochs than the run had."""
     snapshot = dispatch.read(Request(path))
     earlier = network_of(snapshot, str(path))
@@ -71,7 +71,7 @@ def _resumed(model: ModelData, network: Network, path: Path) -> ModelData:
 
 
 class _Printer:
-    def __init__(self, network: Network, samples: int) -> None:
+    def __init__(self, network: BeliefNetwork, samples: int) -> None:
         batch = network.settings["batch_size"]
         self.epoch = math.ceil(samples / batch)
         # A step's loss is divided by a whole batch, and a squared error is halved.

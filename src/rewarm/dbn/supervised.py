@@ -10,7 +10,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.multiclass import check_classification_targets
 
-from rewarm.data.batches import dense
+from rewarm.data.loader import dense
 from rewarm.dbn.estimator import UNIT_SCALE, Estimator, alias
 from rewarm.dbn.unsupervised import UnsupervisedDBN
 from rewarm.errors import ModelError, warn
@@ -23,7 +23,7 @@ from rewarm.formats.dbn.network import (
     OUTPUT_WEIGHTS,
     REGRESSOR,
     UNSUPERVISED,
-    Network,
+    BeliefNetwork,
     SettingError,
 )
 
@@ -90,10 +90,10 @@ class _FineTuned(Estimator):
         stages = (*(graphs.pre_training(network, count) if pre_train else ()), graphs.fine_tuning(network, count))
         return self._train(network, stages, {graphs.DATA: samples, graphs.TARGET: targets}, out, resume)
 
-    def _with_targets(self, network: Network, y: Any) -> tuple[Network, np.ndarray]:
+    def _with_targets(self, network: BeliefNetwork, y: Any) -> tuple[BeliefNetwork, np.ndarray]:
         raise NotImplementedError
 
-    def _pre_trained(self, features: int) -> Network:
+    def _pre_trained(self, features: int) -> BeliefNetwork:
         if not hasattr(self, "unsupervised_dbn_"):
             raise NotFittedError(
                 "There are no hidden layers to go on from. Call pre_train, or fit with pre_train=True."
@@ -104,13 +104,13 @@ class _FineTuned(Estimator):
             raise SettingError(f"X has {features} features, but pre-training had {network.features}. Pre-train again.")
         return network
 
-    def _hidden_layers(self) -> Network:
+    def _hidden_layers(self) -> BeliefNetwork:
         stack = self.unsupervised_dbn_._fitted_network()
         blank = self._blank(stack.features)
         fitted = {name: stack.settings[name] for name in ("hidden_layers_structure", "activation_function")}
         return replace(blank, settings={**blank.settings, **fitted}, weights=stack.weights)
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         super()._adopt(network)
         settings = {name: network.settings[name] for name in DEFAULTS[UNSUPERVISED]}
         stack = replace(network, kind=UNSUPERVISED, settings=settings | {"device": self.device})
@@ -121,7 +121,7 @@ class _FineTuned(Estimator):
             elif hasattr(self, name):
                 delattr(self, name)
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         network = self._hidden_layers()
         if not hasattr(self, "output_weights_"):
             return network
@@ -168,22 +168,22 @@ class SupervisedDBNClassification(ClassifierMixin, _FineTuned):
     def predict_proba_dict(self, X: Any) -> list[dict[Any, float]]:
         return [dict(zip(self.classes_.tolist(), row, strict=True)) for row in self.predict_proba(X).tolist()]
 
-    def _with_targets(self, network: Network, y: Any) -> tuple[Network, np.ndarray]:
+    def _with_targets(self, network: BeliefNetwork, y: Any) -> tuple[BeliefNetwork, np.ndarray]:
         check_classification_targets(y)
         classes, numbers = np.unique(y, return_inverse=True)
         return _with_classes(replace(network, outputs=len(classes)), classes), numbers.astype(np.float32)
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         super()._adopt(network)
         if network.outputs:
             self.classes_: np.ndarray = np.array(network.classes, network.class_type or None)
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         network = super()._network()
         return _with_classes(network, self.classes_) if network.outputs else network
 
 
-def _with_classes(network: Network, classes: np.ndarray) -> Network:
+def _with_classes(network: BeliefNetwork, classes: np.ndarray) -> BeliefNetwork:
     plain = classes.astype(str) if classes.dtype.kind in "MmS" else classes
     values = tuple(each.item() if isinstance(each, np.generic) else each for each in plain)
     return replace(network, classes=values, class_type=classes.dtype.str)
@@ -205,15 +205,15 @@ class SupervisedDBNRegression(RegressorMixin, _FineTuned):
         predictions = self._outputs(X)
         return predictions[:, 0] if self._flat_targets else predictions
 
-    def _with_targets(self, network: Network, y: Any) -> tuple[Network, np.ndarray]:
+    def _with_targets(self, network: BeliefNetwork, y: Any) -> tuple[BeliefNetwork, np.ndarray]:
         targets = dense(y).reshape(y.shape[0], -1)
         if (size := float(np.sqrt(np.square(targets, dtype=float).mean(axis=0)).max())) > UNIT_SCALE:
             warn(f"The targets are about {size:.3g} in size, and may not be learned. Standardise them first.")
         return replace(network, outputs=targets.shape[1], flat_targets=y.ndim == 1), targets
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         super()._adopt(network)
         self._flat_targets = network.flat_targets
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         return replace(super()._network(), flat_targets=getattr(self, "_flat_targets", False))

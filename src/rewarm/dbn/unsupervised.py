@@ -9,7 +9,7 @@ import numpy as np
 from rewarm.dbn.estimator import Estimator, alias
 from rewarm.errors import ModelError
 from rewarm.files.paths import PathLike
-from rewarm.formats.dbn.network import DEFAULTS, RBM, UNSUPERVISED, Network, hidden_keys
+from rewarm.formats.dbn.network import DEFAULTS, RBM, UNSUPERVISED, BeliefNetwork, hidden_keys
 
 
 class _PreTrained(Estimator):
@@ -49,12 +49,12 @@ class BinaryRBM(_PreTrained):
         self.device = device
         self.random_state = random_state
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         super()._adopt(network)
         self.W, self.c, self.b = (np.require(network.weights[key], requirements="W") for key in hidden_keys(1))
         self._activation = network.settings["activation_function"]
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         matrix, hidden, visible = arrays = [np.asarray(each, np.float32) for each in (self.W, self.c, self.b)]
         if matrix.ndim != 2 or matrix.shape != (*hidden.shape, *visible.shape):
             raise ModelError(
@@ -107,16 +107,18 @@ class UnsupervisedDBN(_PreTrained):
     def rbm_layers(self, layers: list[BinaryRBM]) -> None:
         self.rbm_layers_ = layers
 
-    def _adopt(self, network: Network) -> None:
+    def _adopt(self, network: BeliefNetwork) -> None:
         super()._adopt(network)
         self.rbm_layers_ = []
         for layer, width in enumerate(network.widths[1:], 1):
             settings = {name: network.settings.get(f"{name}_rbm", network.settings.get(name)) for name in DEFAULTS[RBM]}
             weights = {own: network.weights[key] for own, key in zip(hidden_keys(1), hidden_keys(layer), strict=True)}
-            machine = Network(RBM, settings | {"n_hidden_units": width}, network.widths[layer - 1], weights=weights)
+            machine = BeliefNetwork(
+                RBM, settings | {"n_hidden_units": width}, network.widths[layer - 1], weights=weights
+            )
             self.rbm_layers_.append(BinaryRBM._of(machine).set_params(device=self.device))
 
-    def _network(self) -> Network:
+    def _network(self) -> BeliefNetwork:
         machines = [each._fitted_network() for each in self.rbm_layers_]
         widths = [each.widths[1] for each in machines]
         activations = {each.settings["activation_function"] for each in machines}

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from rewarm import host
 from rewarm.engines import devices
 from rewarm.engines.device import Device, Placement
 from rewarm.engines.self_check import known_problem
@@ -25,7 +26,7 @@ class Preference:
 
 
 @dataclass(frozen=True)
-class Site:
+class EngineChoice:
     """A placement, with the engine's own name for the device."""
 
     placement: Placement
@@ -37,10 +38,10 @@ class Site:
 
             return OpenCLWorkspace(self.device.name)
         if self.placement.engine == "onnxruntime":
-            from rewarm.engines.onnxruntime_engine import OnnxRuntimeWorkspace
+            from rewarm.engines.onnxruntime.workspace import OnnxRuntimeWorkspace
 
             return OnnxRuntimeWorkspace()
-        from rewarm.engines.torch_engine import TorchWorkspace
+        from rewarm.engines.torch.workspace import TorchWorkspace
 
         return TorchWorkspace(self.device.name)
 
@@ -50,18 +51,18 @@ class Site:
 
             return int(torch.cuda.mem_get_info(self.device.name)[0])
         # OpenCL has no portable way to ask a GPU what is free, so a tenth is left for others.
-        return devices.free_host_memory() if self.device.kind == "cpu" else self.device.memory * 9 // 10
+        return host.free_memory() if self.device.kind == "cpu" else self.device.memory * 9 // 10
 
 
-def numerics_of(precision: str, site: Site | None = None) -> Numerics:
+def numerics_of(precision: str, choice: EngineChoice | None = None) -> Numerics:
     if precision not in PRECISIONS:
         raise DeviceError(f"There is no precision {precision!r}. Use {', '.join(PRECISIONS)}.")
-    if precision == "mixed" and site and not site.device.name.startswith("cuda"):
-        raise DeviceError(f"Mixed precision needs a CUDA device, and this is {site.placement.device}. Leave it off.")
+    if precision == "mixed" and choice and not choice.device.name.startswith("cuda"):
+        raise DeviceError(f"Mixed precision needs a CUDA device, and this is {choice.placement.device}. Leave it off.")
     return PRECISIONS[precision]
 
 
-def choose(device: str, engine: str | None, preference: Preference, training: bool = False) -> Site:
+def choose(device: str, engine: str | None, preference: Preference, training: bool = False) -> EngineChoice:
     match = re.fullmatch(r"(auto|cpu|mps)|(cuda|opencl)(?::(\d+))?", str(device).strip().lower())
     if not match:
         hint = " Several devices can only train." if "," in str(device) else ""
@@ -78,11 +79,11 @@ def choose(device: str, engine: str | None, preference: Preference, training: bo
     found = _named(kind, match[3])
     if engine not in (None, *found.engines):
         raise DeviceError(f"The {engine} engine cannot run on {found.name}. Use {found.engines[0]}, or another device.")
-    return _site(found, "the device was asked for")
+    return _choice(found, "the device was asked for")
 
 
-def _site(device: Device, reason: str) -> Site:
-    return Site(Placement(device.name, device.engines[0], device.description, reason), device)
+def _choice(device: Device, reason: str) -> EngineChoice:
+    return EngineChoice(Placement(device.name, device.engines[0], device.description, reason), device)
 
 
 def _named(kind: str, index: str | None) -> Device:
@@ -103,25 +104,25 @@ def _named(kind: str, index: str | None) -> Device:
     return found
 
 
-def _automatic(engine: str | None, preference: Preference) -> Site:
+def _automatic(engine: str | None, preference: Preference) -> EngineChoice:
     passed_over: list[str] = []
     if engine in (None, "torch"):
         gpus = devices.torch_gpus()
-        if site := _first_sound(gpus, passed_over, "auto takes CUDA or MPS first"):
-            return site
+        if choice := _first_sound(gpus, passed_over, "auto takes CUDA or MPS first"):
+            return choice
         passed_over += [f"no CUDA ({devices.why_no_cuda()})"] * (not gpus)
     if engine in (None, "opencl"):
         gpus = [each for each in devices.opencl_devices() if each.kind == "gpu"]
-        if site := _first_sound(gpus, passed_over, "auto takes an OpenCL GPU next"):
-            return site
+        if choice := _first_sound(gpus, passed_over, "auto takes an OpenCL GPU next"):
+            return choice
         passed_over += ["no OpenCL GPU"] * (not gpus)
     return _on_cpu(engine, preference, ", ".join(passed_over) or "this engine runs on the CPU alone")
 
 
-def _first_sound(gpus: list[Device], passed_over: list[str], reason: str) -> Site | None:
+def _first_sound(gpus: list[Device], passed_over: list[str], reason: str) -> EngineChoice | None:
     for gpu in gpus:
         if not (problem := known_problem(gpu)):
-            return _site(gpu, "; ".join([*passed_over, reason]))
+            return _choice(gpu, "; ".join([*passed_over, reason]))
         passed_over.append(f"not {gpu.name} ({problem})")
     return None
 
@@ -137,7 +138,7 @@ def opencl_cpu() -> tuple[Device | None, str]:
     return None, " ".join(problems or devices.why_no_opencl()).rstrip(".") or "no OpenCL driver serves the CPU"
 
 
-def _on_cpu(engine: str | None, preference: Preference, reason: str) -> Site:
+def _on_cpu(engine: str | None, preference: Preference, reason: str) -> EngineChoice:
     cpu = device = devices.cpu_device()
     chosen, why = (engine, "the engine was asked for") if engine else (preference.engine, preference.reason)
     if chosen == "opencl":
@@ -148,4 +149,4 @@ def _on_cpu(engine: str | None, preference: Preference, reason: str) -> Site:
             raise DeviceError(f"The opencl engine cannot run on the CPU: {problem}. Or use the torch engine.")
         else:
             chosen, why = preference.otherwise, f"OpenCL would be faster, but {problem}"
-    return Site(Placement("cpu", chosen, cpu.description, f"{reason}; {why}"), device)
+    return EngineChoice(Placement("cpu", chosen, cpu.description, f"{reason}; {why}"), device)

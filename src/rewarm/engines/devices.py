@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from rewarm.engines.device import Device
+from rewarm.host import cores, processor_name
 
 
 def all_devices() -> list[Device]:
@@ -20,33 +21,7 @@ def all_devices() -> list[Device]:
 
 
 def cpu_device(engines: tuple[str, ...] = ("torch", "onnxruntime")) -> Device:
-    return Device("cpu", "cpu", f"{_processor()}, {cores()} cores", psutil.virtual_memory().total, engines)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def free_host_memory() -> int:
-    """A container's limit counts too, since the kernel enforces it by killing."""
-    free = int(psutil.virtual_memory().available)
-    try:
-        return min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
-    except (OSError, ValueError):
-        return free
-
-
-def processor_fact(name: str) -> str:
-    """Return one of Linux's facts about the first core, or nothing on another system."""
-    try:
-        with Path("/proc/cpuinfo").open(encoding="ascii", errors="replace") as file:
-            return next((line.partition(":")[2].strip() for line in file if line.startswith(name)), "")
-    except OSError:
-        return ""
-
-
-def _processor() -> str:
-    return processor_fact("model name") or platform.processor() or platform.machine()
+    return Device("cpu", "cpu", f"{processor_name()}, {cores()} cores", psutil.virtual_memory().total, engines)
 
 
 def opencl_devices() -> list[Device]:
@@ -69,7 +44,7 @@ def torch_gpus() -> list[Device]:
     import torch
 
     if torch.backends.mps.is_available():
-        return [Device("mps", "gpu", f"Apple {_processor()}", torch.mps.recommended_max_memory(), ("torch",))]
+        return [Device("mps", "gpu", f"Apple {processor_name()}", torch.mps.recommended_max_memory(), ("torch",))]
     cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count() if torch.cuda.is_available() else 0))
     return [Device(f"cuda:{at}", "gpu", card.name, card.total_memory, ("torch",)) for at, card in enumerate(cards)]
 

@@ -8,7 +8,7 @@ from importlib import resources
 
 import numpy as np
 
-from rewarm.engines.choice import Site
+from rewarm.engines.choice import EngineChoice
 from rewarm.files import cache
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.job import Spec, prediction_job
@@ -22,13 +22,13 @@ _CHAINS = 12
 Trial = tuple[Callable[[], float], int]  # runs once and returns its seconds; its floating-point operations
 
 
-def peak_flops(site: Site, seen: float = 0.0) -> float:
+def peak_flops(choice: EngineChoice, seen: float = 0.0) -> float:
     """A cached figure that real work has beaten (`seen`) may come from a busy moment, and is measured again."""
     threads = [os.environ.get(name, "") for name in _THREAD_SETTINGS]
-    key = cache.key_of(site.device.name, site.device.description, site.placement.engine, *threads)
+    key = cache.key_of(choice.device.name, choice.device.description, choice.placement.engine, *threads)
     best = float(cache.get(_SECTION, key) or 0)
     if best <= seen:
-        with (_multiply_adds if site.placement.engine == "opencl" else _matrix_product)(site) as (run, flops):
+        with (_multiply_adds if choice.placement.engine == "opencl" else _matrix_product)(choice) as (run, flops):
             run()
             deadline, times = time.perf_counter() + _SECONDS, [run()]
             while time.perf_counter() < deadline:
@@ -39,11 +39,11 @@ def peak_flops(site: Site, seen: float = 0.0) -> float:
 
 
 @contextlib.contextmanager
-def _multiply_adds(site: Site) -> Iterator[Trial]:
+def _multiply_adds(choice: EngineChoice) -> Iterator[Trial]:
     from rewarm.engines.opencl.devices import driver_of
 
-    driver = driver_of(site.device.name)
-    on_cpu, units = site.device.kind == "cpu", driver.device.max_compute_units
+    driver = driver_of(choice.device.name)
+    on_cpu, units = choice.device.kind == "cpu", driver.device.max_compute_units
     width = driver.device.native_vector_width_float if on_cpu else 1
     items, rounds = (8 * units, 2**16) if on_cpu else (2**13 * units, 2**12)
     source = resources.files("rewarm.engines.opencl").joinpath("peak.cl").read_text()
@@ -63,16 +63,16 @@ def _multiply_adds(site: Site) -> Iterator[Trial]:
 
 
 @contextlib.contextmanager
-def _matrix_product(site: Site) -> Iterator[Trial]:
+def _matrix_product(choice: EngineChoice) -> Iterator[Trial]:
     """The other engines take no kernel of ours. Their libraries come within a few percent of the hardware."""
     # A product that takes a few milliseconds can slip between the turns of other processes.
-    side = min(256 * (os.cpu_count() or 1), 2048) if site.device.kind == "cpu" else 4096
+    side = min(256 * (os.cpu_count() or 1), 2048) if choice.device.kind == "cpu" else 4096
     builder = GraphBuilder()
     given = builder.input("x", (side, side))
     builder.apply("product", Linear(side, bias=False), given, name="y", parameters=["w"])
     job = prediction_job(builder.finish(["y"]), {"x": Spec((side, side))})
     matrix = np.random.default_rng(0).random((side, side), np.float32)
-    with contextlib.closing(site.open()) as workspace:
+    with contextlib.closing(choice.open()) as workspace:
         workspace.write({"w": matrix})
         yield (
             lambda: max(each.device_time for each in workspace.timings(job, {"x": matrix}) if each.layers),

@@ -43,7 +43,7 @@ def _key(device: Device) -> str:
 
 
 def _check_torch(name: str) -> str:
-    from rewarm.engines.torch_engine import TorchWorkspace
+    from rewarm.engines.torch.workspace import TorchWorkspace
 
     random, builder = np.random.default_rng(0), GraphBuilder()
     x, weights = random.standard_normal((2, 16, 12, 12), np.float32), random.standard_normal((8, 16, 3, 3), np.float32)

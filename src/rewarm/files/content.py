@@ -21,7 +21,7 @@ class Kind(enum.Enum):
     LFS_POINTER = "a Git LFS pointer"
     ZIP = "a zip archive"
     TAR = "a tar archive"
-    PICTURE = "a picture"
+    IMAGE = "an image"
     NUMPY = "a NumPy array"
     ONNX = "an ONNX model"
     SNAPSHOT = "a safetensors file"
@@ -54,9 +54,9 @@ _MAGIC = {
     b"version https://git-lfs": Kind.LFS_POINTER,
     b"PK\x03\x04": Kind.ZIP,
     b"\x93NUMPY": Kind.NUMPY,
-    b"\x89PNG": Kind.PICTURE,
-    b"\xff\xd8\xff": Kind.PICTURE,
-    b"GIF8": Kind.PICTURE,
+    b"\x89PNG": Kind.IMAGE,
+    b"\xff\xd8\xff": Kind.IMAGE,
+    b"GIF8": Kind.IMAGE,
 }
 _TEXT_PATTERNS = {
     Kind.WEB_PAGE: r"(?is)\A\s*(<\?xml.*?>\s*)?<(!doctype|html|head|body|!--)",

@@ -12,8 +12,8 @@ from rewarm.model.op import require
 from rewarm.model.recipe import Progress, Stage
 from rewarm.model.record import TAG_OF_CLASS, Table
 from rewarm.model.sources.base import Source
+from rewarm.model.sources.images import BoxedImages, ClassedImages
 from rewarm.model.sources.labelled import LabelledSamples
-from rewarm.model.sources.pictures import BoxedPictures, ClassedPictures
 
 _LARGEST_COUNT = 2**63
 
@@ -68,10 +68,10 @@ def _check_source(source: Source, graph: Graph) -> None:
         elif name in ("batch", "crop", "channels", "classes") and isinstance(value, int):
             fits = (name == "batch") <= value <= limits.TENSOR_ELEMENTS and not isinstance(value, bool)
             require(fits, f"a data source's {name} is {value}")
-    if isinstance(source, BoxedPictures | ClassedPictures):
-        require(len(source.size) == 3 and limits.checked_size(source.size, "a picture"), "its pictures have no size")
+    if isinstance(source, BoxedImages | ClassedImages):
+        require(len(source.size) == 3 and limits.checked_size(source.size, "an image"), "its images have no size")
     elif isinstance(source, LabelledSamples) and source.size:
-        require(len(source.size) == 2 and limits.checked_size(source.size, "a picture"), "its pictures have no size")
+        require(len(source.size) == 2 and limits.checked_size(source.size, "an image"), "its images have no size")
     for shape in graph.inputs.values():
         limits.checked_size((getattr(source, "batch", 1), *shape[1:]), "a batch")
 

@@ -1,4 +1,4 @@
-"""The settings that say how pictures become inputs. Every family takes them."""
+"""The settings that say how images become inputs. Every family takes them."""
 
 import os
 from collections.abc import Mapping
@@ -12,23 +12,23 @@ from rewarm.files.arrays import read_npy
 from rewarm.files.content import Kind, require_kind
 from rewarm.files.paths import existing
 from rewarm.model.record import Table
-from rewarm.model.tasks.base import PictureInput
+from rewarm.model.tasks.base import ImageInput
 
 SETTINGS = ("mean", "input_scale", "channel_order")
 
 
-def adjusted(picture: PictureInput, settings: Mapping[str, Any]) -> PictureInput:
+def adjusted(image: ImageInput, settings: Mapping[str, Any]) -> ImageInput:
     if "mean" in settings:
-        picture = replace(picture, mean=Table.of(_mean(settings["mean"])))
+        image = replace(image, mean=Table.of(_mean(settings["mean"])))
     if "input_scale" in settings:
         if not (isinstance(settings["input_scale"], int | float) and np.isfinite(settings["input_scale"])):
             raise FormatError(f"input_scale is {settings['input_scale']!r}. Give a number, such as 0.00390625.")
-        picture = replace(picture, scale=float(settings["input_scale"]))
+        image = replace(image, scale=float(settings["input_scale"]))
     if "channel_order" in settings:
         if settings["channel_order"] not in ("rgb", "bgr"):
             raise FormatError(f"There is no channel order {settings['channel_order']!r}. Use rgb or bgr.")
-        picture = replace(picture, order=settings["channel_order"])
-    return picture
+        image = replace(image, order=settings["channel_order"])
+    return image
 
 
 def _no_mean(given: Any) -> FormatError:
@@ -42,7 +42,7 @@ def _mean(given: Any) -> np.ndarray:
         if not isinstance(given, str | os.PathLike):
             raise _no_mean(given) from None
         path = existing(given)
-        if require_kind(path, "a mean picture", Kind.NUMPY, Kind.PROTOBUF) is Kind.NUMPY:
+        if require_kind(path, "a mean image", Kind.NUMPY, Kind.PROTOBUF) is Kind.NUMPY:
             mean = read_npy(path)
         else:
             from rewarm.formats.caffe import read_blob

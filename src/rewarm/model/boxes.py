@@ -1,28 +1,24 @@
-"""From a grid detector's outputs to boxes, on the host. Boxes are rows of (x0, y0, x1, y1)."""
+"""Boxes, as rows of (x0, y0, x1, y1): IoU and NMS on the host."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from rewarm.model.record import Shape
-from rewarm.model.tasks.grid import GridDetections, GridHead
-
 _BLOCK = 192  # boxes compared all with all; beyond that the square costs more than the calls it saves
 
 
-class Found(NamedTuple):
-    """Boxes in shares of a picture, each with a score and a class number."""
+class Detections(NamedTuple):
+    """Boxes in shares of an image, each with a score and a class number."""
 
     boxes: np.ndarray
     scores: np.ndarray
     classes: np.ndarray
 
-    def take(self, rows: np.ndarray) -> "Found":
-        return Found(self.boxes[rows], self.scores[rows], self.classes[rows])
+    def take(self, rows: np.ndarray) -> "Detections":
+        return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
 
-    def within(self, frame: np.ndarray) -> "Found":
-        """Turn shares of the input into shares of the picture that lies at the box `frame` in it."""
+    def within(self, frame: np.ndarray) -> "Detections":
+        """Turn shares of the input into shares of the image that lies at the box `frame` in it."""
         origin, size = frame[[0, 1, 0, 1]], frame[[2, 3, 2, 3]] - frame[[0, 1, 0, 1]]
         return self._replace(boxes=(self.boxes - origin) / size)
 
@@ -37,27 +33,7 @@ def centred(boxes: np.ndarray) -> np.ndarray:
     return np.concatenate([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]], 1)
 
 
-def decode(task: GridDetections, outputs: Mapping[str, np.ndarray], size: Shape, threshold: float) -> Found:
-    """Return what scores above `threshold` in one sample's outputs. `size` ends in the input's H and W."""
-    parts = [_decode_head(head, outputs[head.output], size, threshold) for head in task.heads]
-    return Found(*(np.concatenate(each) for each in zip(*parts, strict=True)))
-
-
-def _decode_head(head: GridHead, output: np.ndarray, size: Shape, threshold: float) -> Found:
-    height, width = output.shape[-2:]
-    grid = output.reshape(len(head.anchors), -1, height, width)
-    # A score cannot exceed its objectness, so that one plane rules nearly every entry out.
-    anchor, row, column = (grid[:, 4] > threshold).nonzero()
-    entries = grid[anchor, :, row, column]
-    scores = entries[:, 5:] * entries[:, 4:5]
-    growth = head.growth(entries[:, 2:4])
-    halves = growth * (np.array(head.anchors) / head.anchor_basis(output.shape, size) / 2)[anchor]
-    centres = (entries[:, :2] + np.stack([column, row], 1)) / (width, height)
-    entry, classes = (scores > threshold).nonzero()
-    return Found(np.concatenate([centres - halves, centres + halves], 1)[entry], scores[entry, classes], classes)
-
-
-def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the IoU of each of the `first` boxes with each of the `second`."""
     (x0, y0, x1, y1), (u0, v0, u1, v1) = first.T[..., None], np.ascontiguousarray(second.T)
     common = np.maximum(np.minimum(x1, u1) - np.maximum(x0, u0), 0)
@@ -65,13 +41,13 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return common / np.maximum((x1 - x0) * (y1 - y0) + (u1 - u0) * (v1 - v0) - common, 1e-30)
 
 
-def suppress(found: Found, nms: float, distance_power: float | None = None, most: int | None = None) -> Found:
+def suppress(found: Detections, nms: float, distance_power: float | None = None, most: int | None = None) -> Detections:
     """Greedy suppression within each class, keeping the `most` best of each. The best score comes first."""
     return found.take(surviving_rows(found, nms, distance_power, most))
 
 
 def surviving_rows(
-    found: Found, nms: float, distance_power: float | None = None, most: int | None = None
+    found: Detections, nms: float, distance_power: float | None = None, most: int | None = None
 ) -> np.ndarray:
     order = np.argsort(-found.scores, kind="stable")
     found, count = found.take(order), len(order)
@@ -97,7 +73,7 @@ def _survivors(boxes: np.ndarray, nms: float, distance_power: float | None, most
 
 
 def _clashes(first: np.ndarray, second: np.ndarray, nms: float, distance_power: float | None) -> np.ndarray:
-    overlap = overlaps(first, second)
+    overlap = iou(first, second)
     clashes = overlap > nms
     if distance_power is not None:
         # Distance only lowers the measure, so it matters for the few pairs that clash without it.

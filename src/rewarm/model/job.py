@@ -9,10 +9,10 @@ from typing import Literal
 
 from rewarm.model.graph import Graph
 from rewarm.model.model import slot_name
+from rewarm.model.optimizers import Update
 from rewarm.model.record import Shape, record
-from rewarm.model.rules import Update
 from rewarm.model.schema import encode
-from rewarm.model.thinning import thinned
+from rewarm.model.stride_propagation import propagate_strides
 
 # State and feeds that are not the model's own start with "$".
 LOSSES = "$losses"  # state: a ring of recent losses, so that the host need not wait for each
@@ -120,5 +120,5 @@ def prediction_job(
     needed = graph.needed_for(values.values(), given=inputs)
     used = {value for node in needed.nodes for value in node.inputs}.union(values.values())
     fed = {name: spec for name, spec in inputs.items() if name in used}
-    needed = thinned(needed, {name: spec.shape for name, spec in fed.items()}, values.values())
+    needed = propagate_strides(needed, {name: spec.shape for name, spec in fed.items()}, values.values())
     return Job("predict", needed, fed, values, numerics=numerics)

@@ -8,9 +8,9 @@ import numpy as np
 from rewarm.model.graph import Graph, Parameter
 from rewarm.model.recipe import Progress, Recipe
 from rewarm.model.record import record
-from rewarm.model.tasks.base import PictureInput, Task
+from rewarm.model.tasks.base import ImageInput, Task
 
-PLAIN_PICTURES = PictureInput()
+PLAIN_IMAGES = ImageInput()
 
 
 @record("origin")
@@ -36,7 +36,7 @@ class ModelData:
     origin: Origin
     weights: Mapping[str, np.ndarray] = field(default_factory=dict)
     task: Task | None = None
-    picture: PictureInput = PLAIN_PICTURES
+    picture: ImageInput = PLAIN_IMAGES
     labels: tuple[str, ...] = ()
     recipe: Recipe | None = None
     progress: Progress | None = None

@@ -1,14 +1,14 @@
 """How a model is trained and tested."""
 
 from rewarm.model.graph import Graph
+from rewarm.model.optimizers import Update
 from rewarm.model.record import record
-from rewarm.model.rules import Update
 from rewarm.model.schedules import Fixed, Schedule
 from rewarm.model.sources.base import Source
 
 
 class Scoring:
-    """How a test's outputs become numbers. `rewarm.training.scores` has one scorer for each kind."""
+    """How a test's outputs become numbers. `rewarm.training.evaluation.scores` has one scorer for each kind."""
 
 
 @record("mean_outputs")

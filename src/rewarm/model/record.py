@@ -34,7 +34,7 @@ def record(tag: str) -> Callable[[type[T]], type[T]]:
 
 @record("table")
 class Table:
-    """A constant float32 array inside a record, such as a mean picture."""
+    """A constant float32 array inside a record, such as a mean image."""
 
     shape: Shape
     content: bytes

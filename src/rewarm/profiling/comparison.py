@@ -11,7 +11,7 @@ from rewarm.errors import DeviceError
 
 
 @dataclass(frozen=True)
-class Difference:
+class DeviceDifference:
     """Where two results differ most. `relative` is `absolute` over the largest value of that output."""
 
     output: str
@@ -37,15 +37,15 @@ def places_in(text: str) -> list[tuple[str, str | None]]:
     return places
 
 
-def largest_difference(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> Difference:
+def largest_difference(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) -> DeviceDifference:
     """Results that differ in shape, or in where they are finite, are infinitely far apart."""
     differences = []
     for name, one in first.items():
         other, finite = second[name], np.isfinite(one)
         if one.shape != other.shape or not np.array_equal(finite, np.isfinite(other)):
-            return Difference(name, np.inf, np.inf)
+            return DeviceDifference(name, np.inf, np.inf)
         one, other = one[finite].astype(np.float64), other[finite]
         absolute = float(np.abs(one - other).max(initial=0))
         scale = float(max(np.abs(one).max(initial=0), np.abs(other).max(initial=0)))
-        differences.append(Difference(name, absolute, absolute and absolute / scale))
+        differences.append(DeviceDifference(name, absolute, absolute and absolute / scale))
     return max(differences, key=lambda each: each.absolute)

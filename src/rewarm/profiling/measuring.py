@@ -9,9 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from rewarm.engines import effort
-from rewarm.engines.choice import Preference, Site, choose
-from rewarm.engines.onnxruntime_engine import can_run
+from rewarm.engines import cost_model
+from rewarm.engines.choice import EngineChoice, Preference, choose
+from rewarm.engines.onnxruntime.workspace import can_run
 from rewarm.engines.peak import peak_flops
 from rewarm.engines.workspace import CompileProgress, Timing
 from rewarm.errors import ModelError
@@ -30,7 +30,7 @@ _SUSTAINED = "sustained work runs on compiled kernels"
 
 
 @dataclass(frozen=True)
-class Task:
+class ProfiledTask:
     """What to profile, wherever it runs. Without `runs` there are as many as fit in a few seconds."""
 
     model: ModelData
@@ -48,32 +48,34 @@ class Task:
             if number is not None and not (isinstance(number, int | np.integer) and number > 0):
                 raise ModelError(f"{name} has the value {number!r}. Give a whole number above 0.")
 
-    def site(self, device: str, engine: str | None) -> Site:
+    def choice(self, device: str, engine: str | None) -> EngineChoice:
         """Left to choose, take the engine that a whole run or a long stream would get."""
         model = self.model
         if self.train and model.recipe and has_loss(model) and model.recipe.stages[-1].steps:
-            preference = effort.for_training(model.recipe, None)
+            preference = cost_model.for_training(model.recipe, None)
         else:
             uncompiled = "onnxruntime" if not self.train and can_run(model.graph) else "torch"
             preference = Preference("opencl", _SUSTAINED, uncompiled)
         return choose(device, engine, preference, training=self.train)
 
 
-def measure(task: Task, site: Site, on_compile: CompileProgress | None = None) -> tuple[Profile, dict[str, np.ndarray]]:
+def measure(
+    task: ProfiledTask, choice: EngineChoice, on_compile: CompileProgress | None = None
+) -> tuple[Profile, dict[str, np.ndarray]]:
     """Return the profile, and the numbers that the work gave."""
-    with contextlib.closing(site.open()) as workspace:
+    with contextlib.closing(choice.open()) as workspace:
         workspace.on_compile = on_compile
         kind = TrainingStep if task.train else Prediction
-        subject = kind(task.model, task.resizing, site, workspace, task.precision)
+        subject = kind(task.model, task.resizing, choice, workspace, task.precision)
         results = subject.results()
         wholes, timelines = _alternate(subject, task)
     work = work_of((job for job, _ in subject.jobs), subject.host_nodes)
     undisturbed = _faster_half(timelines, duration)
-    peak = peak_flops(site, seen=max(row.gflops for row in rows_of(undisturbed, work, 1.0)) * 1e9)
+    peak = peak_flops(choice, seen=max(row.gflops for row in rows_of(undisturbed, work, 1.0)) * 1e9)
     profile = Profile(
         name=task.model.origin.name,
         train=task.train,
-        placement=replace(site.placement, host_layers=tuple(node.layer for node in subject.host_nodes)),
+        placement=replace(choice.placement, host_layers=tuple(node.layer for node in subject.host_nodes)),
         inputs=subject.inputs,
         seconds=statistics.fmean(_faster_half(wholes, float)),
         runs=tuple(wholes),
@@ -86,7 +88,7 @@ def measure(task: Task, site: Site, on_compile: CompileProgress | None = None) -
     return profile, results
 
 
-def _alternate(subject: Subject, task: Task) -> tuple[list[float], list[list[Timing]]]:
+def _alternate(subject: Subject, task: ProfiledTask) -> tuple[list[float], list[list[Timing]]]:
     """Whole runs and timed ones take turns, so that both meet the same load on the machine."""
     subject.timings(task.fused)
     wholes: list[float] = []
@@ -108,7 +110,7 @@ def _faster_half(runs: Sequence[Measured], seconds: Callable[[Measured], float])
     return sorted(runs, key=seconds)[: (len(runs) + 1) // 2]
 
 
-def _notes(task: Task, subject: Subject) -> list[str]:
+def _notes(task: ProfiledTask, subject: Subject) -> list[str]:
     notes = []
     if not task.model.weights and any(job.graph.parameters for job, _ in subject.jobs):
         notes.append("No weights were given, so they are filled as for a new run.")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.engines.choice import Site, numerics_of
+from rewarm.engines.choice import EngineChoice, numerics_of
 from rewarm.engines.runner import GraphRunner, host_layers, specs_of
 from rewarm.engines.workspace import Arrays, Timing, Workspace
 from rewarm.errors import ModelError, OutOfMemoryError
@@ -17,16 +17,16 @@ from rewarm.model.job import LOSSES, Job, Spec, gradient_name
 from rewarm.model.model import ModelData
 from rewarm.model.op import HostOp
 from rewarm.model.ops.losses import LabelledOp
+from rewarm.model.optimizers import Momentum, Update
 from rewarm.model.recipe import Progress, Stage
 from rewarm.model.record import Shape
-from rewarm.model.rules import Momentum, Update
 from rewarm.model.schedules import Fixed
 from rewarm.model.sources.base import Generated
-from rewarm.model.sources.pictures import BoxedPictures
+from rewarm.model.sources.images import BoxedImages
 from rewarm.model.weights import filled, listed
 from rewarm.report.units import size_text
-from rewarm.training.budget import bytes_of
-from rewarm.training.group import Group
+from rewarm.training.distributed.group import Group
+from rewarm.training.memory.planner import bytes_of
 from rewarm.training.options import RunOptions
 from rewarm.training.stepping import Stepper
 
@@ -37,7 +37,7 @@ _STANDING_STILL = Progress(rate_scale=0.0)
 
 @dataclass(frozen=True)
 class Resizing:
-    """`batch` replaces the first axis of every input, and `size` the height and width of pictures."""
+    """`batch` replaces the first axis of every input, and `size` the height and width of images."""
 
     batch: int | None = None
     size: Sequence[int] | None = None
@@ -77,19 +77,19 @@ class Subject:
 
 class Prediction(Subject):
     def __init__(
-        self, model: ModelData, resizing: Resizing, site: Site, workspace: Workspace[Any], precision: str
+        self, model: ModelData, resizing: Resizing, choice: EngineChoice, workspace: Workspace[Any], precision: str
     ) -> None:
         self.workspace = workspace
-        self.runner = runner = GraphRunner(model.graph, model.graph.outputs, numerics_of(precision, site))
+        self.runner = runner = GraphRunner(model.graph, model.graph.outputs, numerics_of(precision, choice))
         self.inputs = resizing.shapes(runner.graph)
         runner.graph.shapes(self.inputs)
         self.host_nodes = [node for _, nodes in runner.rounds for node in nodes]
         first = runner.job({name: Spec(shape) for name, shape in self.inputs.items()})
         self.memory = bytes_of(first.state().values()) + workspace.need(first)
-        if self.memory > site.free_memory():
+        if self.memory > choice.free_memory():
             raise OutOfMemoryError(
-                f"This prediction needs {size_text(self.memory)}, and {site.placement.device} has "
-                f"{size_text(site.free_memory())} free. Use a smaller batch or size."
+                f"This prediction needs {size_text(self.memory)}, and {choice.placement.device} has "
+                f"{size_text(choice.free_memory())} free. Use a smaller batch or size."
             )
         workspace.write(filled(runner.graph.parameters, model.weights))
         random = np.random.default_rng(0)
@@ -140,18 +140,18 @@ class Prediction(Subject):
 
 class TrainingStep(Subject):
     def __init__(
-        self, model: ModelData, resizing: Resizing, site: Site, workspace: Workspace[Any], precision: str
+        self, model: ModelData, resizing: Resizing, choice: EngineChoice, workspace: Workspace[Any], precision: str
     ) -> None:
         self.workspace, stage = workspace, stage_of(model)
         self.inputs = resizing.shapes(stage.graph)
-        if any(isinstance(each, BoxedPictures) for each in stage.sources):
-            # A real run has as many rows as its fullest picture needs, and the loss pays for each.
+        if any(isinstance(each, BoxedImages) for each in stage.sources):
+            # A real run has as many rows as its fullest image needs, and the loss pays for each.
             batch, rows, numbers = self.inputs["truth"]
             self.inputs["truth"] = (batch, min(rows, _BOXES), numbers)
         stage.graph.shapes(self.inputs)
         source = Generated(self.inputs, _fillers(stage.graph))
         stage = replace(stage, sources=(source,), parts=1 if resizing.batch else stage.parts)
-        self.stepper = stepper = Stepper(stage, 0, site, workspace, Group(), RunOptions(precision=precision))
+        self.stepper = stepper = Stepper(stage, 0, choice, workspace, Group(), RunOptions(precision=precision))
         stepper.plan()
         self.memory = stepper.reserved + stepper.largest.need
         weights = filled(stage.graph.parameters, model.weights)
@@ -192,6 +192,6 @@ def stage_of(model: ModelData) -> Stage:
 
 
 def _fillers(graph: Graph) -> dict[str, Filler]:
-    """Numbers in 0..1 suit pictures, boxes and targets alike. Class labels must be whole."""
+    """Numbers in 0..1 suit images, boxes and targets alike. Class labels must be whole."""
     labels = {node.inputs[1] for node in graph.nodes if isinstance(node.op, LabelledOp)}
     return {name: ZEROS if name in labels else UniformFiller(0.0, 1.0) for name in graph.inputs}

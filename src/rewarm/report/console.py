@@ -13,8 +13,8 @@ from typing import Any
 from rewarm.engines.device import Placement
 from rewarm.report.displays import Display, open_display
 from rewarm.report.events import Event, Listener
+from rewarm.report.monitor import TimeSplit
 from rewarm.report.units import rate_text, size_text, time_text, value_text
-from rewarm.report.watch import TimeSplit
 
 _PACE_SECONDS = 30.0
 _PACE_EVENTS = 400

@@ -19,7 +19,7 @@ from rewarm.files.atomic import write_bytes
 from rewarm.files.text import printable
 
 COLOURS = ("#0b6fb8", "#d9621c", "#12876a", "#a3489c", "#b08900", "#c23b4b", "#4aa3c7", "#6b7280")
-MOST_METRICS = 12
+MAX_METRICS = 12
 _POINTS = 150
 _FEW_POINTS = 40
 _CHART_INCHES = (5.0, 2.7)
@@ -77,7 +77,7 @@ def svg_of(charts: Sequence[Chart], columns: int = 1) -> str:
 def write_scores(path: Path, rows: Sequence[tuple[int, Mapping[str, float]]]) -> None:
     """Draw each metric over the steps at which it was taken."""
     charts = []
-    for name in list(dict.fromkeys(name for _, metrics in rows for name in metrics))[:MOST_METRICS]:
+    for name in list(dict.fromkeys(name for _, metrics in rows for name in metrics))[:MAX_METRICS]:
         steps, values = zip(*sorted((step, each[name]) for step, each in rows if name in each), strict=True)
         charts.append(Chart(name, [Line(name, steps, values)]))
     charts = charts or [Chart("No scores", [])]

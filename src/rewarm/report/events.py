@@ -1,4 +1,4 @@
-"""The event stream of a run. The log, the progress bar, the watch and the report are all views of it.
+"""The event stream of a run. The log, the progress bar, the monitor and the report are all views of it.
 
 Kinds and their fields:
 

@@ -12,7 +12,7 @@ from rewarm.errors import FormatError
 from rewarm.formats import folders
 from rewarm.report.events import Event
 from rewarm.report.log import read_events
-from rewarm.report.watch import TimeSplit
+from rewarm.report.monitor import TimeSplit
 
 STEP_ACTIVITIES = ("data", "copy", "compute")
 
@@ -33,7 +33,7 @@ class Series:
 
 
 @dataclass
-class Session:
+class TrainingCall:
     """One call that worked on the run. Without an end in the log, it is running still or was killed."""
 
     started: float
@@ -70,7 +70,7 @@ class History:
         self.loss, self.rate, self.memory, self.step_time = Series(), Series(), Series(), Series()
         self.activities = {name: Series() for name in STEP_ACTIVITIES}
         self.tests: dict[str, Series] = defaultdict(Series)
-        self.sessions: list[Session] = []
+        self.sessions: list[TrainingCall] = []
         self.stages: dict[int, StageSummary] = {}
         self.remarks: list[Remark] = []
         self.split = TimeSplit()
@@ -94,7 +94,7 @@ class History:
     def on_start(self, event: Event) -> None:
         placement = f"{event['device']} ({event['description']}), {event['engine']} engine"
         self.name, self.family, self.seed = str(event["name"]), str(event["family"]), int(event["seed"])
-        self.sessions.append(Session(event.time, placement, str(event["reason"]), bool(event["resumed"])))
+        self.sessions.append(TrainingCall(event.time, placement, str(event["reason"]), bool(event["resumed"])))
 
     def on_stage(self, event: Event) -> None:
         index, session = int(event["index"]), self.sessions[-1]

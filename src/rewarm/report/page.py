@@ -16,12 +16,12 @@ from PIL import Image
 
 from rewarm.files.atomic import write_bytes
 from rewarm.files.text import printable
-from rewarm.report.curves import COLOURS, MOST_METRICS, Chart, Line, svg_of
+from rewarm.report.curves import COLOURS, MAX_METRICS, Chart, Line, svg_of
 from rewarm.report.history import History, Series
 from rewarm.report.units import size_text, time_text, value_text
 
 NAME = "report.html"
-_MOST_MARKS = 12
+_MAX_MARKS = 12
 _RECENT_STEPS = 50
 _HEADLINE_METRICS = 3
 _LOSSLESS_PIXELS = 2**17
@@ -30,13 +30,13 @@ _ACTIVITIES = {"compute": "#0b6fb8", "data": "#d9621c", "copy": "#12876a", "test
 
 @dataclass(frozen=True)
 class Sample:
-    """Pictures to show side by side, by caption. They are H x W x 3 bytes."""
+    """Images to show side by side, by caption. They are H x W x 3 bytes."""
 
-    pictures: dict[str, np.ndarray]
+    images: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Entry:
+class ReportedRun:
     """A run in a report. `remark` says where its samples come from, or why there are none."""
 
     history: History
@@ -44,7 +44,7 @@ class Entry:
     remark: str = ""
 
 
-def write_report(path: Path, entries: Sequence[Entry]) -> None:
+def write_report(path: Path, entries: Sequence[ReportedRun]) -> None:
     histories = [each.history for each in entries]
     titles = _titles([each.folder for each in histories])
     environment = jinja2.Environment(
@@ -73,7 +73,7 @@ def _date(seconds: float) -> str:
 
 
 def _inlined(pixels: np.ndarray) -> str:
-    """Small pictures stay exact, since their finest detail may be the point."""
+    """Small images stay exact, since their finest detail may be the point."""
     content, kind = io.BytesIO(), "png" if pixels[..., 0].size <= _LOSSLESS_PIXELS else "jpeg"
     Image.fromarray(pixels).save(content, kind, quality=92, subsampling=0)
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
@@ -108,7 +108,7 @@ def _charts(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
 
     alone = histories[0] if len(histories) == 1 else None
     marks = _marks(alone) if alone else ()
-    metrics = list(dict.fromkeys(name for each in histories for name in each.tests))[:MOST_METRICS]
+    metrics = list(dict.fromkeys(name for each in histories for name in each.tests))[:MAX_METRICS]
     times = overlaid(lambda each: each.step_time)
     if alone and times:
         times = [Line(name, each.steps, each.values, _ACTIVITIES[name]) for name, each in alone.activities.items()]
@@ -130,4 +130,4 @@ def _charts(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
 def _marks(history: History) -> list[tuple[int, str]]:
     marks = {each.first: "resumed" for each in history.sessions[1:] if each.first is not None and each.resumed}
     marks |= {each.first: each.name for each in history.stages.values() if each.first}
-    return [(step, word if len(marks) <= _MOST_MARKS else "") for step, word in sorted(marks.items())]
+    return [(step, word if len(marks) <= _MAX_MARKS else "") for step, word in sorted(marks.items())]

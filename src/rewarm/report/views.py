@@ -7,12 +7,12 @@ from rewarm import errors
 from rewarm.formats import folders
 from rewarm.report.events import Stream
 from rewarm.report.log import EventLog
+from rewarm.report.monitor import RunMonitor
 from rewarm.report.tensorboard import TensorBoard
-from rewarm.report.watch import RunWatch
 
 
 def attach_views(events: Stream, folder: Path | None, tensorboard: bool, stack: contextlib.ExitStack) -> None:
-    """Add the watch and, given a folder, the event log and perhaps TensorBoard's. `stack` closes them."""
+    """Add the monitor and, given a folder, the event log and perhaps TensorBoard's. `stack` closes them."""
     is_shown = bool(events.listeners)
 
     def warn(text: str) -> None:
@@ -28,4 +28,4 @@ def attach_views(events: Stream, folder: Path | None, tensorboard: bool, stack: 
         if tensorboard:
             events.listeners.append(stack.enter_context(contextlib.closing(TensorBoard(folder))))
         events.listeners.append(stack.enter_context(contextlib.closing(EventLog(folder / folders.LOG, warn))))
-    events.listeners.append(RunWatch(warn))
+    events.listeners.append(RunMonitor(warn))

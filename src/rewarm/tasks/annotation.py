@@ -1,4 +1,4 @@
-"""Draw detections on a picture."""
+"""Draw detections on an image."""
 
 import colorsys
 import functools

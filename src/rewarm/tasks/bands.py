@@ -1,4 +1,4 @@
-"""Pictures that are computed a band of rows at a time, so that none is ever whole in floating point."""
+"""Images that are computed a band of rows at a time, so that none is ever whole in floating point."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from rewarm.model.tasks.upscaling import Geometry
+from rewarm.model.tasks.upscaling import UpscaleGeometry
 
 LANCZOS_REACH = 3
 
@@ -99,7 +99,7 @@ class Orientation:
 
 
 class Tiling:
-    """Run a network over overlapping tiles, the picture's edge repeated outwards to fill them.
+    """Run a network over overlapping tiles, the image's edge repeated outwards to fill them.
 
     The grid starts at the corner that the orientation puts first. Finished rows of tiles are kept until
     the reader is `slack` rows past them.
@@ -109,7 +109,7 @@ class Tiling:
         self,
         source: Bands,
         network: Callable[[np.ndarray], np.ndarray],
-        geometry: Geometry,
+        geometry: UpscaleGeometry,
         tile: int,
         orientation: Orientation,
         slack: int,

@@ -1,14 +1,14 @@
-"""Name what a picture shows."""
+"""Name what an image shows."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from rewarm.errors import ModelError
-from rewarm.files.pictures import PictureLike
+from rewarm.files.images import ImageLike
 from rewarm.model.model import ModelData
 from rewarm.model.tasks.base import Classification
-from rewarm.tasks.pictures import input_from, picture_input
+from rewarm.tasks.images import image_input, input_from
 from rewarm.tasks.predictor import Predictor
 
 
@@ -28,12 +28,12 @@ def _task_of(model: ModelData) -> Classification:
     return task
 
 
-def expect(predictor: Predictor, pictures: int) -> None:
-    name, shape = picture_input(predictor.model)
-    predictor.expect(pictures, {name: (1, *shape[1:])}, [_task_of(predictor.model).output])
+def expect(predictor: Predictor, images: int) -> None:
+    name, shape = image_input(predictor.model)
+    predictor.expect(images, {name: (1, *shape[1:])}, [_task_of(predictor.model).output])
 
 
-def classify(predictor: Predictor, image: PictureLike, top: int = 5) -> list[ClassScore]:
+def classify(predictor: Predictor, image: ImageLike, top: int = 5) -> list[ClassScore]:
     model = predictor.model
     if top < 1:
         raise ModelError(f"top={top} asks for no class. Use 1 or more.")

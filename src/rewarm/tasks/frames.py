@@ -1,4 +1,4 @@
-"""Run a detector over pictures or video, decoding and resizing the next frames while the network works."""
+"""Run a detector over images or video, decoding and resizing the next frames while the network works."""
 
 import contextlib
 import itertools
@@ -12,8 +12,8 @@ import numpy as np
 
 from rewarm.data.prefetch import prefetched
 from rewarm.errors import warn
-from rewarm.files.pictures import Picture
-from rewarm.report.watch import Watch
+from rewarm.files.images import DecodedImage
+from rewarm.report.monitor import Monitor
 from rewarm.tasks.detect import Detection, Detector
 
 STAGES = ("decode", "resize", "network", "boxes")
@@ -25,7 +25,7 @@ class Frame:
 
     source: str
     name: Path
-    picture: Picture
+    image: DecodedImage
     number: int | None = None
     rate: Fraction = Fraction(1)
 
@@ -71,18 +71,18 @@ def detections_in(
         decoded = time.perf_counter()
         if frame is None:
             return None
-        return frame, detector.prepare(frame.picture), decoded - start, time.perf_counter() - decoded
+        return frame, detector.prepare(frame.image), decoded - start, time.perf_counter() - decoded
 
-    watch, asked = Watch(warn, "frame", live), time.perf_counter()
+    monitor, asked = Monitor(warn, "frame", live), time.perf_counter()
     with contextlib.closing(prefetched(prepare, itertools.count())) as queue:
         while item := next(queue):
             frame, prepared, *seconds = item
             start = time.perf_counter()
             outputs = detector.run(prepared)
             computed = time.perf_counter()
-            found = detector.boxes(outputs, frame.picture.pixels.shape)
+            found = detector.boxes(outputs, frame.image.pixels.shape)
             pace.count([*seconds, computed - start, time.perf_counter() - computed])
             yield frame, found
             done = time.perf_counter()
-            watch.add(1, {"data": start - asked, "compute": computed - start, "output": done - computed})
+            monitor.add(1, {"data": start - asked, "compute": computed - start, "output": done - computed})
             asked = done

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.engines import effort
-from rewarm.engines.choice import Preference, Site, choose, numerics_of, opencl_cpu
+from rewarm.engines import cost_model
+from rewarm.engines.choice import EngineChoice, Preference, choose, numerics_of, opencl_cpu
 from rewarm.engines.device import Placement
 from rewarm.engines.runner import GraphRunner, host_layers, specs_of
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, CompileProgress, Workspace
@@ -38,10 +38,10 @@ class Predictor:
         self.model = model
         self._weights = for_prediction(model)
         self._request = (device, engine)
-        self._site = choose(device, engine, Preference(engine, "") if engine else _uncompiled(model.graph))
-        self._numerics = numerics_of(precision, self._site)
+        self._choice = choose(device, engine, Preference(engine, "") if engine else _uncompiled(model.graph))
+        self._numerics = numerics_of(precision, self._choice)
         carries = any(each.role == "carried" for each in model.graph.parameters.values())
-        self._may_compile = engine is None and self._site.placement.device == "cpu" and not carries
+        self._may_compile = engine is None and self._choice.placement.device == "cpu" and not carries
         self._seconds_forgone = 0.0
         self._estimates: dict[str, tuple[float, float]] = {}
         self._runners: dict[tuple[int, tuple[str, ...]], tuple[Graph, GraphRunner]] = {}
@@ -51,7 +51,7 @@ class Predictor:
 
     @property
     def placement(self) -> Placement:
-        return replace(self._site.placement, host_layers=host_layers(self.model.graph))
+        return replace(self._choice.placement, host_layers=host_layers(self.model.graph))
 
     def expect(
         self, calls: int, inputs: Mapping[str, Shape] | None = None, outputs: Sequence[str] | None = None
@@ -77,7 +77,7 @@ class Predictor:
         if self._closed:
             raise RewarmError("This net is closed. Use it inside its `with model.on(...)` block, or open another.")
         if self._workspace is None:
-            workspace = self._site.open()
+            workspace = self._choice.open()
             workspace.write(self._weights)
             self._workspace = workspace
         self._workspace.on_compile = self.on_compile
@@ -86,12 +86,12 @@ class Predictor:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            self._move_to(self._site)
+            self._move_to(self._choice)
 
-    def _move_to(self, site: Site) -> None:
+    def _move_to(self, choice: EngineChoice) -> None:
         if self._workspace:
             self._workspace.close()
-        self._site, self._workspace = site, None
+        self._choice, self._workspace = choice, None
 
     def _runner(self, graph: Graph, outputs: Sequence[str] | None) -> GraphRunner:
         names = (outputs,) if isinstance(outputs, str) else tuple(outputs or graph.outputs)
@@ -114,22 +114,22 @@ class Predictor:
         if job.digest not in self._estimates:
             # Kernels are compiled for one shape, so only repeats of the same job count towards them.
             shapes = {name: spec.shape for name, spec in job.inputs.items()}
-            cost = 0.0 if _is_compiled(job) else effort.seconds_to_compile(job.graph)
-            self._estimates = {job.digest: (effort.seconds_saved(job.graph, shapes), cost)}
+            cost = 0.0 if _is_compiled(job) else cost_model.seconds_to_compile(job.graph)
+            self._estimates = {job.digest: (cost_model.seconds_saved(job.graph, shapes), cost)}
             self._seconds_forgone = 0.0
         saved, cost = self._estimates[job.digest]
         self._seconds_forgone += saved * calls
         if self._seconds_forgone >= cost:
             self._may_compile = False
             preference = _COMPILED if cost else Preference("opencl", "its compiled kernels are cached")
-            site = choose(*self._request, replace(preference, otherwise=self._site.placement.engine))
-            if site.placement.engine == "opencl":
-                self._move_to(site)
-            self._site = site
+            choice = choose(*self._request, replace(preference, otherwise=self._choice.placement.engine))
+            if choice.placement.engine == "opencl":
+                self._move_to(choice)
+            self._choice = choice
 
 
 def _uncompiled(graph: Graph) -> Preference:
-    from rewarm.engines.onnxruntime_engine import can_run
+    from rewarm.engines.onnxruntime.workspace import can_run
 
     return Preference("onnxruntime" if can_run(graph) else "torch", "the work so far would not repay compiling kernels")
 

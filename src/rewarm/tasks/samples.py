@@ -1,4 +1,4 @@
-"""Pictures of what a run's model does, for its report."""
+"""Images of what a run's model does, for its report."""
 
 import contextlib
 import itertools
@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from rewarm.data.batches import Opening, open_sources
+from rewarm.data.loader import Opening, open_sources
 from rewarm.errors import RewarmError
-from rewarm.files.pictures import Picture
+from rewarm.files.images import DecodedImage
 from rewarm.formats import folders, native
 from rewarm.model.model import ModelData
 from rewarm.model.sources.base import Source
+from rewarm.model.sources.images import BoxedImages
 from rewarm.model.sources.pairs import Pairs
-from rewarm.model.sources.pictures import BoxedPictures
 from rewarm.model.tasks.base import ListedDetections
-from rewarm.model.tasks.grid import GridDetections
 from rewarm.model.tasks.upscaling import Upscaling
+from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.report.page import Sample
 from rewarm.tasks.annotation import annotated
 from rewarm.tasks.classify import classify
@@ -28,46 +28,46 @@ from rewarm.tasks.upscale import upscale
 
 _DETECTIONS, _PATCHES = 6, 4
 _LARGEST_SIDE = 640
-_CROP = 192  # of a picture to upscale, whose detail would be lost if it were shrunk
-_MOST_BOXES = 50
+_CROP = 192  # of an image to upscale, whose detail would be lost if it were shrunk
+_MAX_BOXES = 50
 
 
-def samples_of(folder: Path, pictures: Sequence[Picture] = ()) -> tuple[list[Sample], str]:
-    """Show the best snapshot on `pictures`, or else on its test data. Also return a remark on the result.
+def samples_of(folder: Path, images: Sequence[DecodedImage] = ()) -> tuple[list[Sample], str]:
+    """Show the best snapshot on `images`, or else on its test data. Also return a remark on the result.
 
     It runs on the CPU, since the run may be using its device still.
     """
     paths = [each for each in (folder / folders.BEST, *folders.native_snapshots(folder)[-1:]) if each.exists()]
     if not paths:
-        return [], "There is no snapshot yet." if pictures else ""
+        return [], "There is no snapshot yet." if images else ""
     try:
         model = native.read(paths[0])
-        source = _picture_source(model)
-        if not (pictures or source):
+        source = _image_source(model)
+        if not (images or source):
             return [], ""
         with contextlib.closing(Predictor(model, "cpu")) as predictor:
-            if pictures or not source:
-                return [_applied(predictor, each) for each in pictures], f"by {paths[0].name}"
+            if images or not source:
+                return [_applied(predictor, each) for each in images], f"by {paths[0].name}"
             return list(_from_data(predictor, source)), f"by {paths[0].name}, on {source.split} data"
     except RewarmError as error:
         return [], f"None could be made. {error}"
 
 
-def _picture_source(model: ModelData) -> Pairs | BoxedPictures | None:
-    """Without a test split, a detector is shown its training pictures as it trained on them."""
+def _image_source(model: ModelData) -> Pairs | BoxedImages | None:
+    """Without a test split, a detector is shown its training images as it trained on them."""
     if not (model.recipe and model.recipe.stages):
         return None
     stage = model.recipe.stages[-1]
     sources: list[Source] = [*(source for test in stage.tests for source in test.sources), *stage.sources]
-    return next((each for each in sources if isinstance(each, Pairs | BoxedPictures)), None)
+    return next((each for each in sources if isinstance(each, Pairs | BoxedImages)), None)
 
 
-def _from_data(predictor: Predictor, source: Pairs | BoxedPictures) -> Iterator[Sample]:
+def _from_data(predictor: Predictor, source: Pairs | BoxedImages) -> Iterator[Sample]:
     with contextlib.closing(open_sources([source], Opening())) as batches:
-        if isinstance(source, BoxedPictures):
+        if isinstance(source, BoxedImages):
             planes = (each for index in itertools.count() for each in batches.at(index)["data"])
             for each in itertools.islice(planes, min(batches.size, _DETECTIONS)):
-                yield _applied(predictor, Picture(_pixels(each)))
+                yield _applied(predictor, DecodedImage(_pixels(each)))
             return
         count = max(batches.size // batches.batch, 1)
         for index in range(0, count, -(-count // _PATCHES)):
@@ -82,8 +82,8 @@ def _from_data(predictor: Predictor, source: Pairs | BoxedPictures) -> Iterator[
             yield Sample({"before": _pixels(before), "after": _pixels(made), "original": _pixels(target)})
 
 
-def _applied(predictor: Predictor, picture: Picture) -> Sample:
-    task, pixels = predictor.model.task, picture.plain(3)
+def _applied(predictor: Predictor, image: DecodedImage) -> Sample:
+    task, pixels = predictor.model.task, image.plain(3)
     if isinstance(task, Upscaling):
         top, left = (max(side - _CROP, 0) // 2 for side in pixels.shape[:2])
         before = np.ascontiguousarray(pixels[top : top + _CROP, left : left + _CROP])
@@ -93,11 +93,11 @@ def _applied(predictor: Predictor, picture: Picture) -> Sample:
     shrunk = Image.fromarray(pixels)
     shrunk.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     pixels = np.asarray(shrunk)
-    if isinstance(task, GridDetections | ListedDetections):
+    if isinstance(task, YoloDetections | ListedDetections):
         found = detect(predictor, pixels)
-        return Sample({f"{len(found)} found": annotated(pixels, found[:_MOST_BOXES])})
+        return Sample({f"{len(found)} found": annotated(pixels, found[:_MAX_BOXES])})
     return Sample(
-        {", ".join(f"{each.label} {each.score:.0%}" for each in classify(predictor, picture.pixels, 3)): pixels}
+        {", ".join(f"{each.label} {each.score:.0%}" for each in classify(predictor, image.pixels, 3)): pixels}
     )
 
 

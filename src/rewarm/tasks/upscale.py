@@ -1,4 +1,4 @@
-"""Denoise and enlarge pictures as waifu2x does."""
+"""Denoise and enlarge images as waifu2x does."""
 
 import math
 import re
@@ -8,12 +8,12 @@ import numpy as np
 
 from rewarm import limits
 from rewarm.errors import ModelError, RewarmError, warn
-from rewarm.files.pictures import Picture, PictureLike, open_picture
+from rewarm.files.images import DecodedImage, ImageLike, open_image
 from rewarm.model.graph import Graph
 from rewarm.model.op import Op
 from rewarm.model.ops.convolution import Convolution, TransposedConvolution
 from rewarm.model.ops.layout import Pad, Reshape
-from rewarm.model.ops.pointwise import Activation, Clip, Combine, Identity, PReLU
+from rewarm.model.ops.pointwise import Activation, Clip, Elementwise, Identity, PReLU
 from rewarm.model.ops.selection import CropLike
 from rewarm.model.tasks.upscaling import LUMA, Upscaling, geometry_of, output_side, standardised
 from rewarm.tasks.bands import Bands, Orientation, Tiling, bled, lanczos, mixed, nearest
@@ -33,9 +33,9 @@ ORIENTATIONS = tuple(Orientation(bool(n & 4), bool(n & 2), bool(n & 1)) for n in
 TTA_LEVELS = (1, 2, 4, 8)
 
 
-def upscale(predictor: Predictor, image: PictureLike, tile: int | None = None, tta: int = 1) -> np.ndarray:
-    """Return H x W [x C] integers, with the channels and the depth of the picture given."""
-    pixels = convert(open_picture(image), [Upscaler(predictor, tile, tta)]).pixels
+def upscale(predictor: Predictor, image: ImageLike, tile: int | None = None, tta: int = 1) -> np.ndarray:
+    """Return H x W [x C] integers, with the channels and the depth of the image given."""
+    pixels = convert(open_image(image), [Upscaler(predictor, tile, tta)]).pixels
     return pixels[..., 0] if pixels.shape[2] == 1 else pixels
 
 
@@ -49,7 +49,7 @@ class Upscaler:
         geometry = geometry_of(model.graph)
         if geometry is None:
             raise ModelError(
-                f"{self.name} does not turn grey or RGB pictures of any size into pictures, so it cannot upscale. "
+                f"{self.name} does not turn grey or RGB images of any size into images, so it cannot upscale. "
                 "Use a waifu2x model, or call predict."
             )
         if tta not in TTA_LEVELS:
@@ -65,7 +65,7 @@ class Upscaler:
         self.is_free = tile is None and not (self.task.tiles or self.task.standardise) and is_local(self.graph)
 
     def total_scale(self, asked: int | None) -> int:
-        """A network that keeps the size may have learnt to sharpen enlarged pictures. Only its name tells."""
+        """A network that keeps the size may have learnt to sharpen enlarged images. Only its name tells."""
         inner = self.geometry.scale
         if asked is not None and not (0 < asked <= 8 and inner in (1, asked)):
             raise ModelError(f"{self.name} enlarges by {inner} and cannot give a scale of {asked}. Use another model.")
@@ -87,13 +87,11 @@ class Upscaler:
         tiles = [tile for tile in FREE_TILES if tile > 2 * self.margin] if self.is_free else []
         return min(tiles, key=lambda tile: self.tile_count(height, width, tile) * tile**2, default=self.tile)
 
-    def expect(self, height: int, width: int, pictures: int = 1) -> None:
+    def expect(self, height: int, width: int, images: int = 1) -> None:
         """Tell the predictor how much work lies ahead, so that it can choose its engine at the start."""
         tile = self.tile_for(height, width)
         shapes = dict.fromkeys(self.graph.inputs, (1, self.geometry.channels, tile, tile))
-        self.predictor.expect(
-            pictures * self.tta * self.tile_count(height, width, tile), shapes, self.graph.outputs[:1]
-        )
+        self.predictor.expect(images * self.tta * self.tile_count(height, width, tile), shapes, self.graph.outputs[:1])
 
     def network(self, tile: np.ndarray) -> np.ndarray:
         batch = np.ascontiguousarray(tile[None])
@@ -112,7 +110,7 @@ class Upscaler:
         return views[0] if len(views) == 1 else views[0].map(lambda *each: np.mean(each, axis=0), *views[1:])
 
     def opacity(self, alpha: Bands) -> Bands:
-        """waifu2x enlarges it as a grey picture, with tiles of its own and no augmentation."""
+        """waifu2x enlarges it as a grey image, with tiles of its own and no augmentation."""
         tile = self.tile_for(alpha.height, alpha.width) if self.is_free else self.nearest_tile(ALPHA_TILE)
         return self.view(alpha.map(as_rgb), tile, ORIENTATIONS[0], 0).map(as_grey)
 
@@ -124,15 +122,15 @@ class Upscaler:
 
 
 def convert(
-    picture: Picture, stages: Sequence[Upscaler], depth: int | None = None, for_alpha: Upscaler | None = None
-) -> Picture:
+    image: DecodedImage, stages: Sequence[Upscaler], depth: int | None = None, for_alpha: Upscaler | None = None
+) -> DecodedImage:
     """Run the stages in turn, of which only the last may enlarge. `for_alpha` replaces it for opacity."""
-    last, pixels = stages[-1], picture.pixels
+    last, pixels = stages[-1], image.pixels
     height, width, channels = pixels.shape[0] * last.scale, pixels.shape[1] * last.scale, pixels.shape[2]
-    limits.require_within(height * width, 4 * limits.PICTURE_PIXELS, "The number of pixels in the result")
+    limits.require_within(height * width, 4 * limits.IMAGE_PIXELS, "The number of pixels in the result")
     colour = Bands.of(pixels[..., : 1 if channels < 3 else 3]).map(as_rgb)
     planes = []
-    if picture.has_alpha:
+    if image.has_alpha:
         alpha = Bands.of(pixels[..., -1:])
         if last.scale == 1:
             colour = colour.map(lambda rgb, opacity: np.where(opacity > 0, rgb, np.float32(HIDDEN_COLOUR)), alpha)
@@ -149,7 +147,7 @@ def convert(
     for top in range(0, height, BAND_ROWS):
         band = np.concatenate([each.rows(top, min(top + BAND_ROWS, height)) for each in planes])
         result[top : top + BAND_ROWS] = np.rint(band.clip(0, 1) * np.iinfo(result.dtype).max).transpose(1, 2, 0)
-    return Picture(result, picture.profile)
+    return DecodedImage(result, image.profile)
 
 
 def as_rgb(planes: np.ndarray) -> np.ndarray:
@@ -179,4 +177,4 @@ def is_local_op(op: Op) -> bool:
             return max(op.stride) == 1 and not any(map(any, op.padding))
         case Pad():
             return max(map(max, op.amounts)) <= 0
-    return isinstance(op, Activation | Clip | Combine | CropLike | Identity | PReLU | Reshape)
+    return isinstance(op, Activation | Clip | Elementwise | CropLike | Identity | PReLU | Reshape)

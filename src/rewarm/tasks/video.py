@@ -49,7 +49,7 @@ class Video:
                 self.container = av.open(f"file:{source}", options={"protocol_whitelist": "file"})
         if not self.container.streams.video:
             self.close()
-            raise DataError(f"{source} holds no video. Pass a picture, a folder or a video.")
+            raise DataError(f"{source} holds no video. Pass an image, a folder or a video.")
         self.stream = self.container.streams.video[0]
         self.rate = Fraction(self.stream.average_rate or _USUAL_RATE)
         # Some containers state only a duration.
@@ -59,9 +59,7 @@ class Video:
         converter = _av().video.reformatter.VideoReformatter()  # a frame's own would be set up anew each time
         with self._damage_reported():
             for frame in self.container.decode(self.stream):
-                limits.require_within(
-                    frame.width * frame.height, limits.PICTURE_PIXELS, f"{self.source}: a frame's size"
-                )
+                limits.require_within(frame.width * frame.height, limits.IMAGE_PIXELS, f"{self.source}: a frame's size")
                 pixels = converter.reformat(frame, format="rgb24").to_ndarray()
                 yield np.ascontiguousarray(np.rot90(pixels, round(getattr(frame, "rotation", 0) / 90)))
 
@@ -74,9 +72,7 @@ class Video:
             yield
         except (_av().FFmpegError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise DataError(
-                f"{self.source} cannot be read as a picture or a video: {cause}. Check the file."
-            ) from error
+            raise DataError(f"{self.source} cannot be read as an image or a video: {cause}. Check the file.") from error
 
 
 @contextlib.contextmanager

@@ -4,16 +4,16 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Labels, Specs
+from rewarm.data.loader import Batch, DataLoader, Labels, Specs
 from rewarm.data.samples.base import refuse_all
 from rewarm.errors import DataError, ModelError
 from rewarm.model.graph import Graph
 from rewarm.model.ops.losses import LabelledOp
 
-_MOST_LISTED = 1000
+_MAX_LISTED = 1000
 
 
-def fed_specs(graph: Graph, batches: Batches) -> list[Specs]:
+def fed_specs(graph: Graph, batches: DataLoader) -> list[Specs]:
     """Return the source's shape variants, cut down to what the graph takes."""
     variants = []
     for specs in batches.specs():
@@ -34,7 +34,7 @@ def fed_specs(graph: Graph, batches: Batches) -> list[Specs]:
 class LabelCheck:
     """A class number out of range would match no class on the device, and silently teach nothing."""
 
-    def __init__(self, graph: Graph, specs: Specs, batches: Batches) -> None:
+    def __init__(self, graph: Graph, specs: Specs, batches: DataLoader) -> None:
         shapes = graph.shapes({name: spec.shape for name, spec in specs.items()})
         self.ranges = {
             node.inputs[1]: (node.layer, shapes[node.inputs[0]][node.op.axis], node.op.ignore)
@@ -69,8 +69,8 @@ def _places_of_wrong(pieces: Iterable[Labels], classes: int, ignore: float | Non
     for values, place in pieces:
         wrong = _is_wrong(values, classes, ignore)
         labels, firsts = np.unique(values[wrong], return_index=True)
-        for label, row in zip(labels[:_MOST_LISTED], np.nonzero(wrong)[0][firsts], strict=False):
+        for label, row in zip(labels[:_MAX_LISTED], np.nonzero(wrong)[0][firsts], strict=False):
             places.setdefault(f"{label:g}", place(int(row)))
-        if len(places) >= _MOST_LISTED:
+        if len(places) >= _MAX_LISTED:
             break
     return places

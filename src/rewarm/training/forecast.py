@@ -3,7 +3,7 @@
 import contextlib
 from dataclasses import dataclass, replace
 
-from rewarm.engines import effort
+from rewarm.engines import cost_model
 from rewarm.engines.choice import Preference, choose
 from rewarm.engines.device import Placement
 from rewarm.engines.runner import GraphRunner
@@ -13,8 +13,8 @@ from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import MEAN_OUTPUTS, Stage
 from rewarm.model.sources.base import Generated, Source
-from rewarm.training.budget import bytes_of
-from rewarm.training.group import Group
+from rewarm.training.distributed.group import Group
+from rewarm.training.memory.planner import bytes_of
 from rewarm.training.options import RunOptions
 from rewarm.training.phases import open_phases
 
@@ -29,18 +29,20 @@ class Forecast:
 def forecast(model: ModelData, options: RunOptions, notes: list[str]) -> Forecast:
     stages = [stage for stage in model.recipe.stages if stage.graph.losses] if model.recipe else []
     preference = (
-        effort.for_training(model.recipe, None) if model.recipe and stages else Preference("torch", "by default")
+        cost_model.for_training(model.recipe, None) if model.recipe and stages else Preference("torch", "by default")
     )
-    site = choose(options.device, options.engine, preference, training=bool(stages))
+    choice = choose(options.device, options.engine, preference, training=bool(stages))
     phases: dict[str, int] = {}
     with contextlib.ExitStack() as stack:
-        workspace = stack.enter_context(contextlib.closing(site.open()))
+        workspace = stack.enter_context(contextlib.closing(choice.open()))
         for stage in stages:
             try:
-                planned = open_phases(stage, model, 0, (site, None), workspace, Group(), options, stack)
+                planned = open_phases(stage, model, 0, (choice, None), workspace, Group(), options, stack)
             except (DataError, FormatError):
                 notes.append("The data could not be opened, so the declared input shapes were planned.")
-                planned = open_phases(_without_data(stage), model, 0, (site, None), workspace, Group(), options, stack)
+                planned = open_phases(
+                    _without_data(stage), model, 0, (choice, None), workspace, Group(), options, stack
+                )
             prefix = f"{stage.name}: " * (len(stages) > 1)
             phases |= {prefix + phase: size for phase, size in planned.memory().items()}
             notes += planned.notes()
@@ -48,7 +50,7 @@ def forecast(model: ModelData, options: RunOptions, notes: list[str]) -> Forecas
             runner = GraphRunner(model.graph, model.graph.outputs)
             job = runner.job({name: Spec(shape) for name, shape in runner.graph.inputs.items()})
             phases["predict"] = bytes_of(job.state().values()) + workspace.need(job)
-    return Forecast(site.placement, phases, notes)
+    return Forecast(choice.placement, phases, notes)
 
 
 def _without_data(stage: Stage) -> Stage:

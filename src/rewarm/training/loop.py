@@ -12,9 +12,9 @@ from rewarm.errors import TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job, gradient_name
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.recipe import Progress
-from rewarm.report.watch import memory_in_use
-from rewarm.training.keeper import Keeper
+from rewarm.report.monitor import memory_in_use
 from rewarm.training.signals import StopRequest
+from rewarm.training.state import TrainState
 from rewarm.training.stepping import Loaded, Stepper
 
 _REPORT_SECONDS = 0.25
@@ -36,7 +36,7 @@ def due(step: int, interval: int) -> bool:
 
 
 class StageLoop:
-    def __init__(self, stepper: Stepper, keeper: Keeper, stop: StopRequest) -> None:
+    def __init__(self, stepper: Stepper, keeper: TrainState, stop: StopRequest) -> None:
         self.stepper, self.keeper, self.stop = stepper, keeper, stop
         self.stage, self.workspace, self.group = stepper.stage, stepper.workspace, stepper.group
         self.rates: list[float] = []
@@ -87,7 +87,7 @@ class StageLoop:
     def report(self, outputs: dict[str, np.ndarray]) -> None:
         """Read the losses since the last report. Only here does the host wait for the device."""
         progress, rates, self.rates = self.keeper.progress, self.rates, []
-        ring = self.group.total(self.workspace.read([LOSSES])[LOSSES])
+        ring = self.group.all_reduce_sum(self.workspace.read([LOSSES])[LOSSES])
         steps = range(progress.step - len(rates), progress.step)
         losses = [float(ring[step % LOSS_RING]) for step in steps]
         for step, loss in zip(steps, losses, strict=True):

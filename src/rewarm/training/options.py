@@ -8,7 +8,7 @@ from typing import Any
 from rewarm.engines.device import Placement
 from rewarm.model.model import ModelData
 from rewarm.report.events import Listener
-from rewarm.training.scores import Metrics
+from rewarm.training.evaluation.scores import Metrics
 
 
 @dataclass(frozen=True)

@@ -4,17 +4,17 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from rewarm.engines.choice import Site, numerics_of
+from rewarm.engines.choice import EngineChoice, numerics_of
 from rewarm.engines.workspace import Workspace
 from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
 from rewarm.report.units import size_text
-from rewarm.training.allocator import returning_freed_memory
-from rewarm.training.bench import Bench
-from rewarm.training.budget import NEGLIGIBLE, bytes_of
-from rewarm.training.evaluation import Tester
-from rewarm.training.group import Group
+from rewarm.training.distributed.group import Group
+from rewarm.training.evaluation.evaluator import Evaluator
+from rewarm.training.evaluation.tester import Tester
+from rewarm.training.memory.allocator import returning_freed_memory
+from rewarm.training.memory.planner import NEGLIGIBLE, bytes_of
 from rewarm.training.options import RunOptions
 from rewarm.training.stepping import Stepper
 
@@ -23,11 +23,11 @@ _SCATTER = 4  # a heap may grow to this many times what is live in it
 
 @dataclass(frozen=True)
 class Phases:
-    """Tests run in the training workspace (`testers`) or on another device (`bench`)."""
+    """Tests run in the training workspace (`testers`) or on another device (`evaluator`)."""
 
     stepper: Stepper
     testers: list[Tester]
-    bench: Bench | None
+    evaluator: Evaluator | None
 
     def memory(self) -> dict[str, int]:
         """Return the bytes that each phase needs in all. They share one pool, so the largest is the run's."""
@@ -48,7 +48,7 @@ class Phases:
             notes.append(f"To fit {size_text(stepper.limit)}, {plan.method}. The result is the same.")
         if stepper.resident:
             notes.append("The data stays on the device.")
-        for tester in self.bench.testers if self.bench else self.testers:
+        for tester in self.evaluator.testers if self.evaluator else self.testers:
             notes += tester.coverage()
         return notes
 
@@ -57,23 +57,23 @@ def open_phases(
     stage: Stage,
     model: ModelData,
     seed: int,
-    sites: tuple[Site, Site | None],
+    choices: tuple[EngineChoice, EngineChoice | None],
     workspace: Workspace[Any],
     group: Group,
     options: RunOptions,
     stack: contextlib.ExitStack,
 ) -> Phases:
-    """`sites` are where training runs and, if that is elsewhere, where testing does."""
-    site, test_site = sites
-    stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, site, workspace, group, options)))
+    """`choices` are where training runs and, if that is elsewhere, where testing does."""
+    choice, test_choice = choices
+    stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, choice, workspace, group, options)))
     others = (Spec(each.shape) for key, each in model.parameters().items() if key not in stage.graph.parameters)
     stepper.plan(bytes_of(others))
-    if stepper.on_host and site.placement.engine == "torch" and stepper.limit < _SCATTER * stepper.largest.need:
+    if stepper.on_host and choice.placement.engine == "torch" and stepper.limit < _SCATTER * stepper.largest.need:
         stack.enter_context(returning_freed_memory())
-    tests = stage.tests if group.leads else ()
-    if test_site and tests:
+    tests = stage.tests if group.is_rank_zero else ()
+    if test_choice and tests:
         numerics = numerics_of("default" if options.precision == "mixed" else options.precision)
-        return Phases(stepper, [], stack.enter_context(Bench(model, tests, test_site, numerics, options.arrays)))
+        return Phases(stepper, [], stack.enter_context(Evaluator(model, tests, test_choice, numerics, options.arrays)))
     numerics, room = stepper.planner.numerics, stepper.limit - stepper.reserved
     testers = [stack.enter_context(contextlib.closing(Tester(each, model, numerics, options.arrays))) for each in tests]
     for tester in testers:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.engines import effort
-from rewarm.engines.choice import Preference, Site, choose
+from rewarm.engines import cost_model
+from rewarm.engines.choice import EngineChoice, Preference, choose
 from rewarm.errors import RewarmWarning, TrainingError
 from rewarm.model.job import gradient_name, resident_name
 from rewarm.model.model import ModelData
@@ -19,14 +19,14 @@ from rewarm.model.recipe import Progress, Recipe
 from rewarm.model.weights import filled, fine_tuning_notes
 from rewarm.report.events import Stream
 from rewarm.report.views import attach_views
+from rewarm.training.distributed.group import Group
+from rewarm.training.distributed.launcher import Launcher
 from rewarm.training.folder import claim
-from rewarm.training.group import Group
-from rewarm.training.keeper import Keeper
 from rewarm.training.loop import StageLoop, due
 from rewarm.training.options import Outcome, RunOptions
 from rewarm.training.phases import Phases, open_phases
 from rewarm.training.signals import StopRequest
-from rewarm.training.workers import Team
+from rewarm.training.state import TrainState
 
 _BESIDE_TRAINING = Preference("torch", "it tests beside a training run")
 
@@ -39,49 +39,51 @@ def run_training(model: ModelData, options: RunOptions) -> Outcome:
     recipe = recipe_of(model)
     if options.steps is not None and options.steps < 0:
         raise TrainingError(f"steps={options.steps} is negative. Give the number of steps to make in this call.")
-    team = Team(options.device)
-    preference = effort.for_training(recipe, options.steps)
-    sites = [choose(device, options.engine, preference, training=True) for device in team.devices]
+    launcher = Launcher(options.device)
+    preference = cost_model.for_training(recipe, options.steps)
+    choices = [choose(device, options.engine, preference, training=True) for device in launcher.devices]
     with contextlib.ExitStack() as stack:
         folder = None
-        if options.folder and team.leads:
+        if options.folder and launcher.is_rank_zero:
             folder = stack.enter_context(contextlib.closing(claim(options.folder, model, options.exact_folder)))
         notes = [*model.notes, *([] if model.progress else fine_tuning_notes(model))]
         resumed, model = model.progress is not None, _at_start(model, recipe, options.seed)
-        events = Stream(options.listeners if team.leads else ())
-        if team.leads:
+        events = Stream(options.listeners if launcher.is_rank_zero else ())
+        if launcher.is_rank_zero:
             attach_views(events, folder.path if folder else None, options.tensorboard, stack)
         assert model.progress
-        placement = sites[0].placement
-        if recipe.prefers_gpu and sites[0].device.kind == "cpu":
+        placement = choices[0].placement
+        if recipe.prefers_gpu and choices[0].device.kind == "cpu":
             notes.append("The solver prefers a GPU; this run uses the CPU.")
         events.emit(
             "start",
             name=model.origin.name,
             family=model.origin.family,
-            device=",".join(site.placement.device for site in sites),
+            device=",".join(choice.placement.device for choice in choices),
             engine=placement.engine,
             description=placement.description,
             reason=placement.reason,
             folder=str(folder.path) if folder else None,
             seed=model.progress.seed,
-            workers=team.size,
+            workers=launcher.size,
             resumed=resumed,
         )
         for note in notes:
             events.emit("note", text=note)
-        group, model = stack.enter_context(team.assembled(model, replace(options, engine=placement.engine), sites))
-        workspace = stack.enter_context(contextlib.closing(sites[0].open()))
-        keeper = stack.enter_context(
-            contextlib.closing(Keeper(model, workspace, placement.device, group, folder, events, options))
+        group, model = stack.enter_context(
+            launcher.assembled(model, replace(options, engine=placement.engine), choices)
         )
-        return Run(keeper, sites[0], options).complete(model)
+        workspace = stack.enter_context(contextlib.closing(choices[0].open()))
+        keeper = stack.enter_context(
+            contextlib.closing(TrainState(model, workspace, placement.device, group, folder, events, options))
+        )
+        return TrainingRun(keeper, choices[0], options).complete(model)
 
 
-def run_as_worker(model: ModelData, options: RunOptions, site: Site, group: Group) -> None:
-    with contextlib.closing(site.open()) as workspace:
-        keeper = Keeper(model, workspace, site.placement.device, group, None, Stream(), options)
-        Run(keeper, site, options).complete(model)
+def run_as_worker(model: ModelData, options: RunOptions, choice: EngineChoice, group: Group) -> None:
+    with contextlib.closing(choice.open()) as workspace:
+        keeper = TrainState(model, workspace, choice.placement.device, group, None, Stream(), options)
+        TrainingRun(keeper, choice, options).complete(model)
 
 
 def recipe_of(model: ModelData) -> Recipe:
@@ -108,9 +110,9 @@ def _at_start(model: ModelData, recipe: Recipe, seed: int | None) -> ModelData:
     return replace(model, weights=weights, progress=replace(progress, seed=seed))
 
 
-class Run:
-    def __init__(self, keeper: Keeper, site: Site, options: RunOptions) -> None:
-        self.keeper, self.site, self.options = keeper, site, options
+class TrainingRun:
+    def __init__(self, keeper: TrainState, choice: EngineChoice, options: RunOptions) -> None:
+        self.keeper, self.choice, self.options = keeper, choice, options
         self.workspace, self.events = keeper.workspace, keeper.events
         self.stop = StopRequest()
 
@@ -135,16 +137,16 @@ class Run:
             seconds = time.perf_counter() - started
             self.events.emit("end", status=status, step=keeper.progress.step, seconds=seconds, message=message)
         self.stop.pass_on()
-        return Outcome(keeper.losses.tolist(), keeper.metrics, trained, keeper.snapshot, self.site.placement)
+        return Outcome(keeper.losses.tolist(), keeper.metrics, trained, keeper.snapshot, self.choice.placement)
 
     def plan(self, model: ModelData, stack: contextlib.ExitStack) -> list[tuple[int, int, Phases]]:
         """Return the stages that this call reaches, each with its index and the step at which it ends."""
         progress, options = self.keeper.progress, self.options
         assert progress.seed is not None
-        tests_apart = options.test_device and self.keeper.group.leads
-        test_site = choose(options.test_device or "", None, _BESIDE_TRAINING) if tests_apart else None
-        if test_site:
-            self.events.emit("note", text=f"Tests run on {test_site.placement}")
+        tests_apart = options.test_device and self.keeper.group.is_rank_zero
+        test_choice = choose(options.test_device or "", None, _BESIDE_TRAINING) if tests_apart else None
+        if test_choice:
+            self.events.emit("note", text=f"Tests run on {test_choice.placement}")
         planned, left, stages = [], options.steps, self.keeper.stages
         for index in range(progress.stage, len(stages)):
             stage, first = stages[index], progress.step if index == progress.stage else 0
@@ -155,8 +157,10 @@ class Run:
                 # Asked for a number of steps, the last stage goes on past the end of its schedule.
                 last = first + left if index == len(stages) - 1 else min(last, first + left)
                 left -= last - first
-            sites = (self.site, test_site)
-            phases = open_phases(stage, model, progress.seed, sites, self.workspace, self.keeper.group, options, stack)
+            choices = (self.choice, test_choice)
+            phases = open_phases(
+                stage, model, progress.seed, choices, self.workspace, self.keeper.group, options, stack
+            )
             planned.append((index, last, phases))
             if left == 0:
                 break
@@ -194,7 +198,7 @@ class Run:
 
     def prepare(self, phases: Phases, slots: Mapping[str, np.ndarray], last: int) -> None:
         keeper, stepper = self.keeper, phases.stepper
-        keeper.testers, keeper.bench = phases.testers, phases.bench
+        keeper.testers, keeper.evaluator = phases.testers, phases.evaluator
         stage, step = keeper.stage, keeper.progress.step
         for note in phases.notes():
             self.events.emit("note", text=note)

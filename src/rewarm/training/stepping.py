@@ -9,17 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Opening, Specs, dense, open_sources
+from rewarm.data.loader import Batch, Opening, Specs, dense, open_sources
 from rewarm.data.prefetch import DEPTH, prefetched
-from rewarm.data.sources.arrays import SuppliedBatches
-from rewarm.engines.choice import Site, numerics_of
+from rewarm.data.sources.arrays import SuppliedLoader
+from rewarm.engines.choice import EngineChoice, numerics_of
 from rewarm.engines.workspace import Arrays, Workspace
 from rewarm.errors import OutOfMemoryError, warn
 from rewarm.model.job import COUNTERS, LOSS_RING, SETTINGS, WEIGHING, Job, Spec, resident_name
 from rewarm.model.recipe import Progress, Stage
-from rewarm.training.budget import Piece, StepPlan, StepPlanner, batches_in_flight, bytes_of, measuring, update_job
+from rewarm.training.distributed.group import Group
 from rewarm.training.feeds import LabelCheck, fed_specs
-from rewarm.training.group import Group
+from rewarm.training.memory.planner import (
+    Piece,
+    StepPlan,
+    StepPlanner,
+    batches_in_flight,
+    bytes_of,
+    measuring,
+    update_job,
+)
 from rewarm.training.options import RunOptions
 
 _RESIDENT_SHARE = 4  # arrays stay on the device if they take at most this fraction (1 / n) of its memory
@@ -37,24 +45,30 @@ class Loaded:
 
 class Stepper:
     def __init__(
-        self, stage: Stage, seed: int, site: Site, workspace: Workspace[Any], group: Group, options: RunOptions
+        self,
+        stage: Stage,
+        seed: int,
+        choice: EngineChoice,
+        workspace: Workspace[Any],
+        group: Group,
+        options: RunOptions,
     ) -> None:
         self.stage, self.seed, self.workspace, self.group = stage, seed, workspace, group
-        self.on_host = site.device.kind == "cpu"
-        self.limit = options.memory_limit or site.free_memory() // (group.local_size if self.on_host else 1)
+        self.on_host = choice.device.kind == "cpu"
+        self.limit = options.memory_limit or choice.free_memory() // (group.local_size if self.on_host else 1)
         self.batches = open_sources(stage.sources, Opening(seed, stage.parts, options.arrays))
         self.variants = fed_specs(stage.graph, self.batches)
         self.check = LabelCheck(stage.graph, self.variants[0], self.batches)
         self.resident = self.arrays_to_keep()
         self.update = update_job(stage)
         rows = {name: array.shape[0] for name, array in self.resident.items()}
-        need = measuring(workspace, site.placement.engine, bool(options.memory_limit))
-        self.planner = StepPlanner(stage, numerics_of(options.precision, site), need, group.rank, group.size, rows)
+        need = measuring(workspace, choice.placement.engine, bool(options.memory_limit))
+        self.planner = StepPlanner(stage, numerics_of(options.precision, choice), need, group.rank, group.size, rows)
         self.plans: list[StepPlan] = []
         self.reserved = self.data_bytes = self.depth = 0
 
     def arrays_to_keep(self) -> dict[str, Any]:
-        if not isinstance(self.batches, SuppliedBatches):
+        if not isinstance(self.batches, SuppliedLoader):
             return {}
         arrays = {name: array for name, array in self.batches.arrays.items() if name in self.stage.graph.inputs}
         size = bytes_of(Spec(array.shape) for array in arrays.values())
@@ -95,7 +109,7 @@ class Stepper:
         return contextlib.closing(prefetched(self.load, steps, self.depth))
 
     def load(self, step: int) -> Loaded:
-        make = self.batches.rows_at if self.resident and isinstance(self.batches, SuppliedBatches) else self.batches.at
+        make = self.batches.rows_at if self.resident and isinstance(self.batches, SuppliedLoader) else self.batches.at
         parts = dict.fromkeys(piece.part for piece in self.plans[0].pieces)
         batches = {part: make(step * self.stage.parts + part) for part in parts}
         for batch in batches.values():

@@ -17,7 +17,7 @@ def register(app: typer.Typer) -> None:
 
 def classify(
     definition: options.Definition,
-    pictures: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    pictures: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
     weights: options.Weights = None,
     labels: options.Labels = None,
     top: Annotated[int, typer.Option(help="How many classes to show.")] = 5,
@@ -30,16 +30,16 @@ def classify(
     settings: options.Settings = None,
     json: options.Json = False,
 ) -> None:
-    """Name what each picture shows."""
+    """Name what each image shows."""
+    from rewarm.files.images import images_in
     from rewarm.files.paths import existing
-    from rewarm.files.pictures import pictures_in
     from rewarm.tasks import classify as task
     from rewarm.tasks.predictor import Predictor
 
-    paths = [path for given in map(existing, pictures) for path in (pictures_in(given) if given.is_dir() else [given])]
+    paths = [path for given in map(existing, pictures) for path in (images_in(given) if given.is_dir() else [given])]
     if not paths:
-        raise DataError(f"There is no picture in {', '.join(map(str, pictures))}.")
-    model = options.load_for_pictures(definition, weights, labels, settings, mean, scale, channel_order)
+        raise DataError(f"There is no image in {', '.join(map(str, pictures))}.")
+    model = options.load_for_images(definition, weights, labels, settings, mean, scale, channel_order)
     results, failures = [], 0
     with contextlib.closing(Predictor(model, device, engine, precision)) as predictor:
         task.expect(predictor, len(paths))

@@ -11,7 +11,7 @@ from rewarm.cli import options
 from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import RewarmError
 
-_INPUTS_HELP = "Pictures or arrays to compare on, instead of noise. Without --out, the last is the file to write."
+_INPUTS_HELP = "Images or arrays to compare on, instead of noise. Without --out, the last is the file to write."
 _SHAPE_HELP = "ONNX: fix an input's size, as 1x3x416x416 or NAME=1x3x416x416; repeatable."
 
 

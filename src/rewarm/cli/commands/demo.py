@@ -52,11 +52,11 @@ def _write_project(folder: Path) -> None:
     for name in ("net.prototxt", "solver.prototxt"):
         write_bytes(folder / name, (resources.files("rewarm.cli") / "demo" / name).read_bytes())
     digits = load_digits()
-    pictures, held_back = np.rint(digits.images * (255 / 16)).astype(np.uint8), np.arange(len(digits.target)) % 5 == 0
+    images, held_back = np.rint(digits.images * (255 / 16)).astype(np.uint8), np.arange(len(digits.target)) % 5 == 0
     np.savez(
         folder / "digits.npz",
-        x_train=pictures[~held_back],
+        x_train=images[~held_back],
         y_train=digits.target[~held_back],
-        x_test=pictures[held_back],
+        x_test=images[held_back],
         y_test=digits.target[held_back],
     )

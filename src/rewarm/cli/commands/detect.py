@@ -15,14 +15,14 @@ def register(app: typer.Typer) -> None:
 
 def detect(
     definition: options.Definition,
-    inputs: Annotated[list[str], typer.Argument(help="Pictures, folders, lists (.txt), videos, URLs or camera:N.")],
+    inputs: Annotated[list[str], typer.Argument(help="Images, folders, lists (.txt), videos, URLs or camera:N.")],
     weights: options.Weights = None,
     labels: options.Labels = None,
     threshold: Annotated[float, typer.Option(help="The lowest score to report.")] = 0.25,
     nms: Annotated[float, typer.Option(help="Drop a box that overlaps a better one by more. 0 keeps all.")] = 0.45,
     resize: Annotated[str | None, typer.Option(help="stretch or letterbox. By default the model's own.")] = None,
-    clip: Annotated[bool, typer.Option(help="Keep boxes inside the picture.")] = True,
-    out: Annotated[Path | None, typer.Option(help="Draw the boxes into this picture, video or folder.")] = None,
+    clip: Annotated[bool, typer.Option(help="Keep boxes inside the image.")] = True,
+    out: Annotated[Path | None, typer.Option(help="Draw the boxes into this image, video or folder.")] = None,
     as_json: options.Json = False,
     label_files: Annotated[Path | None, typer.Option(help="Write Darknet label files into this folder.")] = None,
     coco: Annotated[Path | None, typer.Option(help="Write COCO results to this file.")] = None,
@@ -35,7 +35,7 @@ def detect(
     engine: options.Engine = None,
     precision: options.Precision = "default",
 ) -> None:
-    """Find objects in pictures and video."""
+    """Find objects in images and video."""
     from rewarm.cli import detection_sinks as to
     from rewarm.cli.detecting import detect_all, inputs_of, require_all_read
     from rewarm.files.paths import require_distinct
@@ -43,7 +43,7 @@ def detect(
     from rewarm.tasks.predictor import Predictor
 
     found = inputs_of(inputs)
-    model = options.load_for_pictures(definition, weights, labels, settings, mean, scale, channel_order)
+    model = options.load_for_images(definition, weights, labels, settings, mean, scale, channel_order)
     with contextlib.ExitStack() as stack:
         predictor = stack.enter_context(contextlib.closing(Predictor(model, device, engine, precision)))
         detector = Detector(predictor, threshold, nms, resize, clip)

@@ -35,14 +35,14 @@ def _tune(definition: Path, train: bool, device: str, json: bool) -> None:
     from rewarm.model.job import Spec
     from rewarm.model.weights import listed
     from rewarm.profiling.subjects import stage_of
-    from rewarm.training.budget import gradients_job
+    from rewarm.training.memory.planner import gradients_job
 
-    model, site = load(definition)._data, choose(device, "opencl", Preference("opencl", ""))
-    say(f"Tuning on {site.placement}")
+    model, choice = load(definition)._data, choose(device, "opencl", Preference("opencl", ""))
+    say(f"Tuning on {choice.placement}")
     graph = stage_of(model).graph if train else model.graph
     specs = {name: Spec(shape) for name, shape in graph.inputs.items()}
     job = gradients_job(stage_of(model), specs) if train else GraphRunner(graph, graph.outputs).job(specs)
-    found = tune(job, site.device.name, lambda done, total: say(f"{done} of {total} rounds compiled"))
+    found = tune(job, choice.device.name, lambda done, total: say(f"{done} of {total} rounds compiled"))
     if json:
         return show_json([each._asdict() for each in found])
     rows = [

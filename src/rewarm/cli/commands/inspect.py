@@ -68,8 +68,8 @@ def _plan(
     from rewarm.api.model import load
     from rewarm.api.training import read_with_data
     from rewarm.errors import RewarmError
-    from rewarm.training.budget import parse_size
     from rewarm.training.forecast import forecast
+    from rewarm.training.memory.planner import parse_size
     from rewarm.training.options import RunOptions
 
     try:

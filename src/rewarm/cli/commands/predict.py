@@ -16,9 +16,7 @@ def register(app: typer.Typer) -> None:
 
 def predict(
     definition: options.Definition,
-    inputs: Annotated[
-        list[Path], typer.Argument(help="An .npz of named inputs, or an .npy or picture for each input.")
-    ],
+    inputs: Annotated[list[Path], typer.Argument(help="An .npz of named inputs, or an .npy or image for each input.")],
     weights: options.Weights = None,
     outputs: Annotated[
         list[str] | None, typer.Option("--outputs", help="An output or inner layer; repeatable.")

@@ -14,7 +14,7 @@ from rewarm.cli.output import plain, say, show, show_json
 from rewarm.errors import RewarmError
 
 if TYPE_CHECKING:
-    from rewarm.profiling.comparison import Difference
+    from rewarm.profiling.comparison import DeviceDifference
     from rewarm.report.profile import Profile
 
 
@@ -43,7 +43,7 @@ def profile(
     from rewarm.api.profiling import profiled
     from rewarm.files.paths import require_distinct
     from rewarm.profiling.comparison import largest_difference, places_in
-    from rewarm.profiling.measuring import Task, measure
+    from rewarm.profiling.measuring import ProfiledTask, measure
     from rewarm.profiling.subjects import Resizing
     from rewarm.report.displays import open_display
     from rewarm.report.profile import write_trace
@@ -54,10 +54,12 @@ def profile(
     if trace:
         require_distinct(trace, definition, weights)
     model = profiled(load(definition, weights, settings=options.parse_settings(settings)), train)
-    task = Task(model, train, Resizing(batch, _parse_size(size)), precision, not unfused, runs)
-    sites = [task.site(*place) for place in places]
+    task = ProfiledTask(model, train, Resizing(batch, _parse_size(size)), precision, not unfused, runs)
+    choices = [task.choice(*place) for place in places]
     with contextlib.closing(open_display(sys.stderr)) as display:
-        measured = [measure(task, site, functools.partial(display.progress, "Compiling kernels")) for site in sites]
+        measured = [
+            measure(task, choice, functools.partial(display.progress, "Compiling kernels")) for choice in choices
+        ]
     profiles = [each for each, _ in measured]
     if compare is not None:
         _show_comparison(profiles, [largest_difference(measured[0][1], each) for _, each in measured[1:]], json)
@@ -82,7 +84,7 @@ def _fields(profile: "Profile") -> dict[str, Any]:
     return {name: plain(value) for name, value in vars(profile).items() if not name.startswith("_")}
 
 
-def _show_comparison(profiles: list["Profile"], differences: list["Difference"], json: bool) -> None:
+def _show_comparison(profiles: list["Profile"], differences: list["DeviceDifference"], json: bool) -> None:
     from rewarm.report.profile import place_name, side_by_side
 
     if json:

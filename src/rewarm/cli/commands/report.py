@@ -20,12 +20,12 @@ def report(
         Path | None, typer.Option(help="The file to write. By default report.html in the first run.")
     ] = None,
     picture: Annotated[list[Path] | None, typer.Option(help="Show the model at work on this. May be repeated.")] = None,
-    samples: Annotated[bool, typer.Option(help="Run the model on a few test pictures.")] = True,
+    samples: Annotated[bool, typer.Option(help="Run the model on a few test images.")] = True,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Write TensorBoard's logs too.")] = False,
 ) -> None:
     """Write a run's curves, timings, resumes and warnings as one HTML file. The run may still be going."""
+    from rewarm.files.images import open_image
     from rewarm.files.paths import existing
-    from rewarm.files.pictures import open_picture
     from rewarm.report import page
     from rewarm.report.history import read_history
     from rewarm.tasks.samples import samples_of
@@ -35,11 +35,11 @@ def report(
     path = path / page.NAME if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise RewarmError(f"--out {path}: the report is a web page. Give a name that ends in .html.")
-    pictures = [open_picture(each) for each in picture or ()]
+    images = [open_image(each) for each in picture or ()]
     for history in histories if tensorboard else ():
         _replay(history.folder)
     entries = [
-        page.Entry(each, *samples_of(each.folder, pictures)) if samples or pictures else page.Entry(each)
+        page.ReportedRun(each, *samples_of(each.folder, images)) if samples or images else page.ReportedRun(each)
         for each in histories
     ]
     for entry in entries:

@@ -85,7 +85,7 @@ def _scores(
 ) -> Iterator[tuple[Path, int | None, dict[str, Any]]]:
     from rewarm.api.training import open_bench, read_with_data
     from rewarm.formats import folders
-    from rewarm.training.evaluation import merged
+    from rewarm.training.evaluation.tester import merged
     from rewarm.training.sweep import snapshots_in
 
     with contextlib.ExitStack() as stack:

@@ -19,10 +19,10 @@ def register(app: typer.Typer) -> None:
 
 def upscale(
     definition: options.Definition,
-    inputs: Annotated[list[Path], typer.Argument(help="Pictures, or folders of them.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
     weights: options.Weights = None,
     out: Annotated[
-        Path | None, typer.Option(help=f"A picture or a folder. By default NAME{MARK} beside each input.")
+        Path | None, typer.Option(help=f"An image or a folder. By default NAME{MARK} beside each input.")
     ] = None,
     tile: Annotated[int | None, typer.Option(help="The side of the tiles. cunet's result depends on it; 256.")] = None,
     tta: Annotated[int, typer.Option(help="Average 1, 2, 4 or 8 flips and transposes.")] = 1,
@@ -35,7 +35,7 @@ def upscale(
     engine: options.Engine = None,
     precision: options.Precision = "default",
 ) -> None:
-    """Denoise or enlarge pictures with a waifu2x model."""
+    """Denoise or enlarge images with a waifu2x model."""
     from rewarm.cli.upscaling import convert_all, require_safe
     from rewarm.tasks.predictor import Predictor
     from rewarm.tasks.upscale import Upscaler
@@ -47,33 +47,33 @@ def upscale(
     pending = [(source, target) for source, target in conversions if not (skip_existing and target.exists())]
     if len(pending) < len(conversions):
         say(f"{len(conversions) - len(pending)} of {len(conversions)} outputs exist already.")
-    model = options.load_for_pictures(definition, weights)
+    model = options.load_for_images(definition, weights)
     with contextlib.closing(Predictor(model, device, engine, precision)) as predictor:
         convert_all(pending, [Upscaler(predictor, tile, tta, scale)], depth)
 
 
 def conversions_of(given: Path, out: Path | None, alone: bool) -> list[tuple[Path, Path]]:
+    from rewarm.files.images import images_in
     from rewarm.files.paths import existing
-    from rewarm.files.pictures import pictures_in
 
     given = existing(given)
-    names_picture = out is not None and bool(out.suffix) and not out.is_dir()
-    if out and names_picture and alone and not given.is_dir():
+    names_image = out is not None and bool(out.suffix) and not out.is_dir()
+    if out and names_image and alone and not given.is_dir():
         return [(given, out)]
-    if out and (out.is_file() or is_picture_name(out)):
-        raise RewarmError(f"--out {out} is one picture, but there are several inputs. Give a folder.")
+    if out and (out.is_file() or is_image_name(out)):
+        raise RewarmError(f"--out {out} is one image, but there are several inputs. Give a folder.")
     if not given.is_dir():
         return [(given, out / f"{given.stem}.png" if out else given.with_name(f"{given.stem}{MARK}.png"))]
     folder = out or Path(f"{given.resolve()}{MARK}")
     # An output folder inside the input holds earlier results, which are no inputs.
     inside = folder.resolve() if given.resolve() in folder.resolve().parents else None
-    pictures = [each for each in pictures_in(given) if not (inside and inside in each.resolve().parents)]
-    if not pictures:
-        raise DataError(f"{given} holds no pictures. Check the path.")
-    return [(each, folder / each.relative_to(given).with_suffix(".png")) for each in pictures]
+    images = [each for each in images_in(given) if not (inside and inside in each.resolve().parents)]
+    if not images:
+        raise DataError(f"{given} holds no images. Check the path.")
+    return [(each, folder / each.relative_to(given).with_suffix(".png")) for each in images]
 
 
-def is_picture_name(path: Path) -> bool:
-    from rewarm.files.pictures import SUFFIXES
+def is_image_name(path: Path) -> bool:
+    from rewarm.files.images import SUFFIXES
 
     return path.suffix.lower() in SUFFIXES and not path.is_dir()

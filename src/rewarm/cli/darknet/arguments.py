@@ -49,12 +49,12 @@ class Arguments:
     def path(self, position: int) -> Path:
         return Path(self.words[position])
 
-    def pictures(self, first: int) -> list[str]:
+    def images(self, first: int) -> list[str]:
         listed = self.words[first:] or (
             [] if sys.stdin.isatty() else [line.strip() for line in sys.stdin if line.strip()]
         )
         if not listed:
-            raise RewarmError("Name a picture, or send a list of them to standard input.")
+            raise RewarmError("Name an image, or send a list of them to standard input.")
         return listed
 
     def number(self, flag: str, default: float) -> float:

@@ -10,8 +10,8 @@ import numpy as np
 from rewarm.api.model import load
 from rewarm.cli.darknet.arguments import HELP, Arguments, whole
 from rewarm.cli.output import say, show
-from rewarm.data.picture_lists import boxed_pictures
-from rewarm.data.picture_sets import PictureSet
+from rewarm.data.darknet.image_lists import boxed_images
+from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.errors import RewarmError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.darknet import cut_backbone
@@ -57,9 +57,9 @@ def partial(arguments: Arguments) -> None:
 def calc_anchors(arguments: Arguments) -> None:
     arguments.expect("DATA", "num_of_clusters width height")
     count, size = arguments.whole("num_of_clusters", 5), (arguments.whole("width"), arguments.whole("height"))
-    data = PictureSet.open(arguments.path(0))
+    data = ImageSet.open(arguments.path(0))
     classes = data.number("classes")
-    rows = np.concatenate(boxed_pictures(data, "train", classes)[1])
+    rows = np.concatenate(boxed_images(data, "train", classes)[1])
     anchors, fit = cluster_anchors(rows[:, 2:4].astype(np.float64) * size, count)
     text = ", ".join(f"{width},{height}" for width, height in np.rint(anchors).clip(1).astype(int))
     write_bytes(Path("anchors.txt"), f"{text}\n".encode())
@@ -69,13 +69,13 @@ def calc_anchors(arguments: Arguments) -> None:
 
 
 def predict(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG WEIGHTS [PICTURE...]", "t")
-    data, pictures = PictureSet.open(arguments.path(0)), arguments.pictures(3)
+    arguments.expect("DATA CFG WEIGHTS [IMAGE...]", "t")
+    data, images = ImageSet.open(arguments.path(0)), arguments.images(3)
     model = load(arguments.path(1), arguments.path(2), labels=data.names() or None)._data
     top = arguments.whole("t", data.number("top") or 1)
     with contextlib.closing(Predictor(model, arguments.device(), arguments.engine)) as predictor:
-        classify.expect(predictor, len(pictures))
+        classify.expect(predictor, len(images))
         say(f"Running on {predictor.placement}")
-        for picture in pictures:
-            scores = classify.classify(predictor, picture, top)
-            show("\n".join([f"{picture}:", *(f"{each.label}: {each.score:f}" for each in scores)]))
+        for image in images:
+            scores = classify.classify(predictor, image, top)
+            show("\n".join([f"{image}:", *(f"{each.label}: {each.score:f}" for each in scores)]))

@@ -12,12 +12,12 @@ from rewarm.cli import detection_sinks as to
 from rewarm.cli.darknet.arguments import Arguments
 from rewarm.cli.detecting import Input, Sink, detect_all, inputs_of, require_all_read
 from rewarm.cli.output import say, show
-from rewarm.data.picture_lists import listed_pictures, require_no_faults
-from rewarm.data.picture_sets import PictureSet, read_names
+from rewarm.data.darknet.image_lists import listed_images, require_no_faults
+from rewarm.data.darknet.image_sets import ImageSet, read_names
 from rewarm.errors import RewarmError
 from rewarm.files.atomic import replacing
 from rewarm.files.paths import locate, require_distinct
-from rewarm.model.tasks.grid import GridDetections
+from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.tasks.detect import Detection, Detector
 from rewarm.tasks.frames import Frame
 from rewarm.tasks.predictor import Predictor
@@ -34,7 +34,7 @@ def _detector(arguments: Arguments, first: int, names: Sequence[str] | None, thr
     """The cfg is word number `first`. Without `names`, COCO's are looked for where Darknet keeps them."""
     definition = arguments.path(first)
     model = load(definition, arguments.path(first + 1), labels=names or None)._data
-    is_coco = isinstance(model.task, GridDetections) and model.task.classes == _COCO_CLASSES
+    is_coco = isinstance(model.task, YoloDetections) and model.task.classes == _COCO_CLASSES
     if names is None and is_coco and not model.labels and (found := locate("data/coco.names", definition)):
         model = replace(model, labels=read_names(found))
     resize = "letterbox" if "letter_box" in arguments else None
@@ -43,17 +43,17 @@ def _detector(arguments: Arguments, first: int, names: Sequence[str] | None, thr
 
 
 def detect(arguments: Arguments) -> None:
-    arguments.expect("CFG WEIGHTS [PICTURE...]", _TEST_FLAGS)
-    _on_pictures(arguments, 0, None)
+    arguments.expect("CFG WEIGHTS [IMAGE...]", _TEST_FLAGS)
+    _on_images(arguments, 0, None)
 
 
 def test(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG WEIGHTS [PICTURE...]", _TEST_FLAGS)
-    _on_pictures(arguments, 1, PictureSet.open(arguments.path(0)).names())
+    arguments.expect("DATA CFG WEIGHTS [IMAGE...]", _TEST_FLAGS)
+    _on_images(arguments, 1, ImageSet.open(arguments.path(0)).names())
 
 
-def _on_pictures(arguments: Arguments, first: int, names: Sequence[str] | None) -> None:
-    inputs = inputs_of(arguments.pictures(first + 2))
+def _on_images(arguments: Arguments, first: int, names: Sequence[str] | None) -> None:
+    inputs = inputs_of(arguments.images(first + 2))
     with _detector(arguments, first, names, 0.25) as detector, contextlib.ExitStack() as stack:
         sinks = [_printer("ext_output" in arguments)]
         if len(inputs) == 1 and not inputs[0].is_video:
@@ -71,7 +71,7 @@ def _on_pictures(arguments: Arguments, first: int, names: Sequence[str] | None) 
 def demo(arguments: Arguments) -> None:
     arguments.expect("DATA CFG WEIGHTS [VIDEO]", "thresh hier ext_output out_filename letter_box c")
     inputs = inputs_of(arguments.words[3:] or [f"{CAMERA}{arguments.flags.get('c', 0)}"])
-    names = PictureSet.open(arguments.path(0)).names()
+    names = ImageSet.open(arguments.path(0)).names()
     with _detector(arguments, 1, names, 0.25) as detector, contextlib.ExitStack() as stack:
         sinks = [_printer("ext_output" in arguments)]
         if "out_filename" in arguments:
@@ -110,13 +110,13 @@ def _darknet_entries(count: int, frame: Frame, found: list[Detection]) -> list[d
 
 
 def valid(arguments: Arguments) -> None:
-    """Write the validation pictures' boxes for an outside evaluator: COCO's, or PASCAL VOC's."""
+    """Write the validation images' boxes for an outside evaluator: COCO's, or PASCAL VOC's."""
     arguments.expect("DATA CFG WEIGHTS", "out letter_box thresh")
-    data, faults = PictureSet.open(arguments.path(0)), list[str]()
+    data, faults = ImageSet.open(arguments.path(0)), list[str]()
     kind = data.entries.get("eval", ("voc", 0))[0]
     if kind not in ("voc", "coco"):
         raise RewarmError(f"{data.place('eval')}: rewarm does not write eval={kind}. Use voc or coco.")
-    inputs = [Input(str(each.path), Path(each.path.name)) for each in listed_pictures(data, "test", faults)]
+    inputs = [Input(str(each.path), Path(each.path.name)) for each in listed_images(data, "test", faults)]
     require_no_faults(faults, data)
     folder = Path(data.entries.get("results", ("results", 0))[0])
     prefix = arguments.flags.get("out", "coco_results" if kind == "coco" else "comp4_det_test_")
@@ -133,8 +133,8 @@ def valid(arguments: Arguments) -> None:
 
 @contextlib.contextmanager
 def _voc_files(folder: Path, prefix: str, detector: Detector) -> Iterator[Sink]:
-    """One file a class, with pixels counted from 1. Files open for each picture, as classes may be thousands."""
-    classes = detector.task.classes if isinstance(detector.task, GridDetections) else len(detector.labels)
+    """One file a class, with pixels counted from 1. Files open for each image, as classes may be thousands."""
+    classes = detector.task.classes if isinstance(detector.task, YoloDetections) else len(detector.labels)
     names = [re.sub(r"[^\w -]", "_", detector.label(index)) for index in range(classes)]
     if len(set(names)) < classes:
         names = [f"{name}_{index}" for index, name in enumerate(names)]

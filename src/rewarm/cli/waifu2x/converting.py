@@ -76,11 +76,11 @@ def conversions_of(flags: Flags, method: str) -> list[Conversion]:
         lines = lines_of(listing.read_bytes(), listing) if listing.is_fifo() else read_lines(listing)
         sources = [locate(line, listing) or Path(line) for _, line in lines]
         if not sources:
-            raise RewarmError(f"{listing} lists no picture. Put one path on each line.")
+            raise RewarmError(f"{listing} lists no image. Put one path on each line.")
     elif flags.get("i"):
         sources = [existing(flags["i"])]
     else:
-        raise RewarmError("There is nothing to convert. Give a picture with -i, or a list of pictures with -l.")
+        raise RewarmError("There is nothing to convert. Give an image with -i, or a list of images with -l.")
     pattern = flags.get("o", "(auto)")
     if pattern == "(auto)":
         return [(source, source.parent / f"{source.stem}_{method}.png") for source in sources]

@@ -12,8 +12,8 @@ from rewarm.cli.output import say, show
 from rewarm.cli.waifu2x.flags import Flags, model_name
 from rewarm.errors import TrainingError, warn
 from rewarm.files.atomic import write_bytes
+from rewarm.files.images import DecodedImage, open_image, save_image
 from rewarm.files.paths import existing, require_distinct
-from rewarm.files.pictures import Picture, open_picture, save_picture
 from rewarm.formats import dispatch
 from rewarm.formats.torch7.settings import Settings
 from rewarm.model.model import ModelData
@@ -38,7 +38,7 @@ def train(arguments: Sequence[str]) -> None:
     assert model.recipe
     [source] = model.recipe.stages[0].sources
     if not isinstance(source, Pairs):
-        raise TrainingError(f"{flags['resume']} is no run on pictures. Resume it with `rewarm train --resume`.")
+        raise TrainingError(f"{flags['resume']} is no run on images. Resume it with `rewarm train --resume`.")
     name = model_name(source.degradation.noise_level, source.degradation.scale)
     publisher = Publisher(
         folder, name, existing(flags["test"]) if flags.get("test") else None, flags.switch("save_history")
@@ -71,13 +71,13 @@ def prepared(flags: Flags) -> tuple[ModelData, RunOptions]:
 
 
 class Publisher:
-    """Saves each best model where waifu2x looks for it, with the test picture beside it."""
+    """Saves each best model where waifu2x looks for it, with the test image beside it."""
 
     def __init__(self, folder: Path, name: str, test: Path | None, history: bool) -> None:
         self.history, self.published = history, False
-        self.model_path, self.picture_path = folder / f"{name}_model.t7", folder / f"{name.removesuffix('x')}_best.png"
-        require_distinct(self.picture_path, test)
-        self.picture = open_picture(test) if test else None
+        self.model_path, self.image_path = folder / f"{name}_model.t7", folder / f"{name.removesuffix('x')}_best.png"
+        require_distinct(self.image_path, test)
+        self.image = open_image(test) if test else None
         if test:
             say(f"Each best model converts {test} on the CPU, which leaves a GPU's memory to training.")
 
@@ -92,12 +92,12 @@ class Publisher:
         step = model.step
         if self.history:
             write_bytes(self.model_path.with_suffix(f".{step}.t7"), self.model_path.read_bytes())
-        if self.picture:
-            result = converted(model, self.picture)
-            for path in (self.picture_path, *[self.picture_path.with_suffix(f".{step}.png")] * self.history):
-                save_picture(path, result)
+        if self.image:
+            result = converted(model, self.image)
+            for path in (self.image_path, *[self.image_path.with_suffix(f".{step}.png")] * self.history):
+                save_image(path, result)
 
 
-def converted(model: ModelData, picture: Picture) -> Picture:
+def converted(model: ModelData, image: DecodedImage) -> DecodedImage:
     with contextlib.closing(Predictor(model, "cpu")) as predictor:
-        return convert(picture, [Upscaler(predictor)])
+        return convert(image, [Upscaler(predictor)])

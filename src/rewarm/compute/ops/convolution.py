@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import BorrowedLinear, Convolution, FilterBank, Linear, TransposedConvolution
 
 _WIDEST_VECTOR = 16
 _CONVOLVE: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -92,3 +93,8 @@ def linear(op: Linear, call: Call) -> Tensor:
     leading = call.x.shape[: op.axis]
     y = F.linear(call.x.reshape(math.prod(leading), -1), weights, call.parameters[1] if op.bias else None)
     return y if len(leading) == 1 else y.reshape(*leading, op.outputs)
+
+
+@computes(BorrowedLinear)
+def borrowed_linear(op: BorrowedLinear, call: Call) -> Tensor:
+    return linear(op, replace(call, parameters=[call.parameters[0].detach(), *call.parameters[1:]]))

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rewarm.compute.registry import Call, computes
 from rewarm.model.op import Padding
-from rewarm.model.ops.layout import Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
+from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
 
 
 def padded(x: Tensor, amounts: Padding, value: float = 0.0) -> Tensor:
@@ -54,3 +54,9 @@ def depth_to_space(op: DepthToSpace, call: Call) -> Tensor:
 def resize(op: Resize, call: Call) -> Tensor:
     size = op.infer(call.shapes)[0][2:]
     return F.interpolate(call.x, size, mode=op.mode, align_corners=op.align_corners if op.mode == "bilinear" else None)
+
+
+@computes(CentredConcat)
+def centred_concat(op: CentredConcat, call: Call) -> Tensor:
+    parts = [padded(x, amounts) for x, amounts in zip(call.inputs, op.paddings(call.shapes), strict=True)]
+    return torch.cat(parts, op.axis)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax
+from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax, Standardise
 
 
 @computes(BatchNorm)
@@ -88,3 +88,13 @@ def local_response_norm(op: LocalResponseNorm, call: Call) -> Tensor:
 @computes(Softmax)
 def softmax(op: Softmax, call: Call) -> Tensor:
     return call.x.log_softmax(op.axis) if op.log else call.x.softmax(op.axis)
+
+
+@computes(Standardise)
+def standardise(op: Standardise, call: Call) -> Tensor:
+    axes = tuple(range(op.axis % call.x.ndim, call.x.ndim))
+    centred = call.x - call.x.mean(axes, keepdim=True)
+    variance = (centred * centred).mean(axes, keepdim=True)
+    # (deviation + epsilon) ** 2 = variance + margin. Holding the margin still gives the stated gradient.
+    margin = (2 * variance.detach().sqrt() + op.epsilon) * op.epsilon
+    return centred / (variance + margin).sqrt()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops import pointwise as ops
+from rewarm.model.ops.pointwise import DelayedGradient
 
 
 class Leaky(torch.autograd.Function):
@@ -96,8 +97,8 @@ def scale(op: ops.Scale, call: Call) -> Tensor:
     return x * terms[0] if op.multiply else x + terms[0]
 
 
-@computes(ops.Combine)
-def combine(op: ops.Combine, call: Call) -> Tensor:
+@computes(ops.Elementwise)
+def elementwise(op: ops.Elementwise, call: Call) -> Tensor:
     weights = op.weights or (1.0,) * len(call.inputs)
     terms = [each if weight == 1 else each * weight for each, weight in zip(call.inputs, weights, strict=True)]
     return functools.reduce(_COMBINATIONS[op.kind], terms)
@@ -119,3 +120,9 @@ def constant(op: ops.Constant, call: Call) -> Tensor:
 @computes(ops.Variable)
 def variable(op: ops.Variable, call: Call) -> Tensor:
     return call.parameters[0]
+
+
+@computes(DelayedGradient)
+def delayed_gradient(op: DelayedGradient, call: Call) -> Tensor:
+    seen = call.context.samples_seen
+    return call.x if seen is None else torch.where(seen > op.samples_before, call.x, call.x.detach())

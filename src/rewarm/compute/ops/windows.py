@@ -12,7 +12,7 @@ from rewarm.compute.ops.layout import padded
 from rewarm.compute.ops.pooling import pool
 from rewarm.compute.ops.selection import positions
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.windows import BinnedPool, Patches, PoolIndices, RegionPool, StochasticPool, Unpool
+from rewarm.model.ops.windows import Im2Col, PoolIndices, ROIPool, SpatialPyramidPool, StochasticPool, Unpool
 from rewarm.model.record import Shape
 
 
@@ -24,8 +24,8 @@ def _taps(x: Tensor, window: Shape, stride: Shape, extent: Shape, dilation: Shap
         yield x[(*[slice(None)] * (x.ndim - len(cuts)), *cuts)]
 
 
-@computes(Patches)
-def patches(op: Patches, call: Call) -> Tensor:
+@computes(Im2Col)
+def patches(op: Im2Col, call: Call) -> Tensor:
     [shape], sliding = op.infer(call.shapes), op.convolution
     rank = len(sliding.window)
     taps = _taps(padded(call.x, sliding.padding), sliding.window, sliding.stride, shape[-rank:], sliding.dilation)
@@ -70,24 +70,24 @@ def stochastic_pool(op: StochasticPool, call: Call) -> Tensor:
     return chosen
 
 
-@computes(BinnedPool)
-def binned_pool(op: BinnedPool, call: Call) -> Tensor:
+@computes(SpatialPyramidPool)
+def spatial_pyramid_pool(op: SpatialPyramidPool, call: Call) -> Tensor:
     return pool(op.pool(call.shapes[0]), call)
 
 
-@computes(RegionPool)
-def region_pool(op: RegionPool, call: Call) -> Tensor:
+@computes(ROIPool)
+def roi_pool(op: ROIPool, call: Call) -> Tensor:
     x, regions = call.x, call.inputs[1].detach().reshape(-1, 5)
-    pictures = regions[:, 0].int().clamp(0, x.shape[0] - 1)
+    images = regions[:, 0].int().clamp(0, x.shape[0] - 1)
     rows = _bin_edges(op, regions[:, 2:3], regions[:, 4:5], op.bins[0], x.shape[2])
     columns = _bin_edges(op, regions[:, 1:2], regions[:, 3:4], op.bins[1], x.shape[3])
-    return (_region_maxima if op.kind == "max" else _region_means)(x, pictures, rows, columns)
+    return (_region_maxima if op.kind == "max" else _region_means)(x, images, rows, columns)
 
 
 Edges = tuple[Tensor, Tensor]  # where each bin starts and stops, as (regions, bins)
 
 
-def _bin_edges(op: RegionPool, first: Tensor, last: Tensor, bins: int, size: int) -> Edges:
+def _bin_edges(op: ROIPool, first: Tensor, last: Tensor, bins: int, size: int) -> Edges:
     index = torch.arange(bins, device=first.device).float()
     # CUDA divides by a plain number through its reciprocal, and an edge would then round the other way.
     count = first.new_full((), bins)
@@ -110,13 +110,13 @@ def _larger(first: Tensor, second: Tensor) -> Tensor:
     return torch.where(second > first, second, first)
 
 
-def _region_maxima(x: Tensor, pictures: Tensor, rows: Edges, columns: Edges) -> Tensor:
+def _region_maxima(x: Tensor, images: Tensor, rows: Edges, columns: Edges) -> Tensor:
     """Any box is the union of four with sides that are powers of two, whose maxima are tabled beforehand."""
     count, channels, height, width = x.shape
     table = _doubled_maxima(_doubled_maxima(x.permute(0, 2, 3, 1), -2), -3)
     row_level, *row_starts = (each[:, :, None] for each in _covering_pair(rows, height))
     column_level, *column_starts = (each[:, None, :] for each in _covering_pair(columns, width))
-    plane = (row_level * table.shape[1] + column_level) * count + pictures[:, None, None]
+    plane = (row_level * table.shape[1] + column_level) * count + images[:, None, None]
     corners = (
         table.reshape(-1, channels).index_select(0, ((plane * height + row) * width + column).reshape(-1))
         for row in row_starts
@@ -146,18 +146,18 @@ def _covering_pair(edges: Edges, size: int) -> tuple[Tensor, Tensor, Tensor]:
     return level, low.clamp(max=size - 1), (high - run).clamp(min=0)
 
 
-def _region_means(x: Tensor, pictures: Tensor, rows: Edges, columns: Edges) -> Tensor:
+def _region_means(x: Tensor, images: Tensor, rows: Edges, columns: Edges) -> Tensor:
     """The sum over a box is a product with its mask, taken one bin at a time to bound the memory."""
     count, _, height, width = x.shape
     down, across = _inside(rows, height), _inside(columns, width)
-    own = (torch.arange(count, device=x.device) == pictures[:, None]).float()
+    own = (torch.arange(count, device=x.device) == images[:, None]).float()
     groups = x.reshape(count, -1, down.shape[1], across.shape[1], height * width)
     means = []
     for row, column in itertools.product(range(down.shape[1]), range(across.shape[1])):
         mask = (own[:, :, None, None] * down[:, None, row, :, None] * across[:, None, column, None, :]).flatten(1)
         maps = groups[:, :, row, column].permute(0, 2, 1).reshape(mask.shape[1], -1)
         means.append(mask @ maps / mask.sum(1, keepdim=True).clamp(min=1))
-    return torch.stack(means, 2).reshape(len(pictures), -1, down.shape[1], across.shape[1])
+    return torch.stack(means, 2).reshape(len(images), -1, down.shape[1], across.shape[1])
 
 
 def _inside(edges: Edges, size: int) -> Tensor:

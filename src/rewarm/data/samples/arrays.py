@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from rewarm import limits
-from rewarm.data.batches import Labels, labels_in
+from rewarm.data.loader import Labels, labels_in
 from rewarm.data.samples.base import Samples
 from rewarm.errors import DataError
 from rewarm.files.arrays import open_npz
@@ -33,7 +33,7 @@ class ArraySamples(Samples):
         if samples.ndim == 3:
             samples = samples[:, None]
         elif samples.ndim == 4 and samples.shape[3] in (1, 3) and samples.shape[1] > 4:
-            samples = samples.transpose(0, 3, 1, 2)[:, ::-1]  # N x H x W x RGB, as picture libraries give it
+            samples = samples.transpose(0, 3, 1, 2)[:, ::-1]  # N x H x W x RGB, as image libraries give it
         self.place = place
         self.samples, self.labels = samples, labels.reshape(-1).astype(np.float32)
 

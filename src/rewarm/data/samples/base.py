@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewarm.data.batches import Labels
+from rewarm.data.loader import Labels
 from rewarm.errors import DataError
-from rewarm.files.pictures import PictureLike, open_picture
+from rewarm.files.images import ImageLike, open_image
 from rewarm.files.resampling import resize
 from rewarm.model.record import Shape
 
@@ -34,13 +34,13 @@ class Samples:
 
 @dataclass(frozen=True)
 class Decoding:
-    """Pictures become BGR planes, with `channels` channels (0: as stored) and of `size` if there is one."""
+    """Images become BGR planes, with `channels` channels (0: as stored) and of `size` if there is one."""
 
     channels: int = 0
     size: Shape = ()
 
-    def planes(self, picture: PictureLike, place: str) -> np.ndarray:
-        pixels = open_picture(picture, place).plain(self.channels)
+    def planes(self, image: ImageLike, place: str) -> np.ndarray:
+        pixels = open_image(image, place).plain(self.channels)
         if self.size and pixels.shape[:2] != self.size:
             pixels = np.rint(resize(pixels, self.size[0], self.size[1])).astype(np.uint8)
         return pixels.transpose(2, 0, 1)[::-1]

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
+from rewarm.data.caffe.databases import DatumSamples, LevelDb, Lmdb
 from rewarm.data.samples.arrays import SPLIT_WORDS, ArraySamples, idx_rank, read_idx, read_npz, words_of
 from rewarm.data.samples.base import Decoding, Samples
-from rewarm.data.samples.databases import DatumSamples, LevelDb, Lmdb
-from rewarm.data.samples.pictures import PictureSamples, class_names, listed_samples, pictures_by_class
+from rewarm.data.samples.images import ImageSamples, class_names, images_by_class, listed_samples
 from rewarm.errors import DataError
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing
 
-HELD_BACK = 10  # where class folders come unsplit, every tenth picture is for testing
+HELD_BACK = 10  # where class folders come unsplit, every tenth image is for testing
 _LAYOUTS = (
-    "Give an .npz file, or a folder with a train and a test part (LMDB, LevelDB, IDX files, picture lists or "
+    "Give an .npz file, or a folder with a train and a test part (LMDB, LevelDB, IDX files, image lists or "
     "class folders), or a folder for each class."
 )
 
@@ -49,7 +49,7 @@ def _open_whole(path: Path, root: str, decoding: Decoding) -> Samples:
     if (path / "CURRENT").is_file():
         return DatumSamples(path, LevelDb, decoding)
     if path.is_dir():
-        return PictureSamples(pictures_by_class(path, class_names(path)), decoding)
+        return ImageSamples(images_by_class(path, class_names(path)), decoding)
     if recognise(path) is Kind.ZIP:
         return read_npz(path, None)
     return listed_samples(path, root, decoding)
@@ -63,19 +63,19 @@ def _open_split(path: Path, split: str, decoding: Decoding) -> Samples:
     if path.is_file() or _is_database(path):
         raise DataError(f"{path} is one split. Pass the folder that holds it, with 'train' and 'test' in their names.")
     members = split_members(path, split)
-    pictures = [each for each in members if idx_rank(each) > 1]
+    images = [each for each in members if idx_rank(each) > 1]
     labels = [each for each in members if idx_rank(each) == 1]
-    if pictures and labels:
-        return ArraySamples(read_idx(pictures[0]), read_idx(labels[0]), pictures[0])
+    if images and labels:
+        return ArraySamples(read_idx(images[0]), read_idx(labels[0]), images[0])
     for member in sorted(members, key=Path.is_file):
         if member.suffix in (".txt", ".csv", ".npz", ".lst") or _is_database(member):
             return _open_whole(member, "", decoding)
         if member.is_dir() and class_names(member) and split_members(path, "test"):
             # The train split numbers the classes, in case the test split lacks some.
-            return PictureSamples(pictures_by_class(member, list(class_labels(path) or class_names(member))), decoding)
+            return ImageSamples(images_by_class(member, list(class_labels(path) or class_names(member))), decoding)
     folder = _class_root(path)
-    entries = pictures_by_class(folder, class_names(folder))
-    return PictureSamples(
+    entries = images_by_class(folder, class_names(folder))
+    return ImageSamples(
         [each for at, each in enumerate(entries, 1) if (at % HELD_BACK == 0) == (split == "test")], decoding
     )
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, dense, labels_in, opener, random_for
+from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, dense, labels_in, opener, random_for
 from rewarm.errors import DataError
 from rewarm.model.job import ROWS, Spec
 from rewarm.model.sources.base import Generated, Supplied
 
 
-class SuppliedBatches(Batches):
+class SuppliedLoader(DataLoader):
     """The arrays may be memory-mapped or SciPy sparse: only a batch's rows are read."""
 
     def __init__(self, source: Supplied, opening: Opening) -> None:
@@ -30,7 +30,7 @@ class SuppliedBatches(Batches):
         self.size, self.batch = min(lengths.values()), source.batch
         if not self.size or len(set(lengths.values())) > 1:
             raise DataError(f"The arrays in data= need the same number of rows, at least one. They have {lengths}.")
-        self.order = Order(self.size, source.shuffle, opening.seed)
+        self.order = Sampler(self.size, source.shuffle, opening.seed)
 
     def specs(self) -> list[Specs]:
         specs = {name: Spec((self.batch, *array.shape[1:])) for name, array in self.arrays.items()}
@@ -66,7 +66,7 @@ def as_arrays(data: Mapping[str, Any]) -> dict[str, Any]:
     return arrays
 
 
-class GeneratedBatches(Batches):
+class GeneratedLoader(DataLoader):
     def __init__(self, source: Generated, opening: Opening) -> None:
         self.source, self.seed = source, opening.seed
         self.batch = next((shape[0] for shape in source.shapes.values() if shape), 1)
@@ -81,5 +81,5 @@ class GeneratedBatches(Batches):
         }
 
 
-opener.register(Supplied, SuppliedBatches)
-opener.register(Generated, GeneratedBatches)
+opener.register(Supplied, SuppliedLoader)
+opener.register(Generated, GeneratedLoader)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from rewarm import limits
-from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, labels_in, opener
+from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, labels_in, opener
 from rewarm.data.samples.finding import split_members
-from rewarm.data.sources.labelled import LabelledBatches
+from rewarm.data.sources.labelled import LabelledLoader
 from rewarm.errors import DataError
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing, find, locate
@@ -20,7 +20,7 @@ from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
 _OPEN_FILES = 64
 
 
-class Hdf5Batches(Batches):
+class Hdf5Loader(DataLoader):
     def __init__(self, source: Hdf5Rows, path: Path, seed: int) -> None:
         self.names, self.batch = source.outputs, source.batch
         self.paths = [path]
@@ -32,7 +32,7 @@ class Hdf5Batches(Batches):
         self.size = int(self.starts[-1])
         if not self.size:
             raise DataError(f"{path} leads to no rows. List one HDF5 file on each line.")
-        self.order = Order(self.size, source.shuffle, seed)
+        self.order = Sampler(self.size, source.shuffle, seed)
 
     def checked_length(self, number: int) -> int:
         shapes = [each.shape for each in self.datasets(number)]
@@ -95,17 +95,17 @@ class Hdf5Batches(Batches):
 
 
 @opener.register
-def open_rows(source: Hdf5Rows, opening: Opening) -> Batches:
+def open_rows(source: Hdf5Rows, opening: Opening) -> DataLoader:
     path = existing(source.path)
     if not source.split:
-        return Hdf5Batches(source, path, opening.seed)
+        return Hdf5Loader(source, path, opening.seed)
     members = split_members(path, source.split) if path.is_dir() else []
     if found := next(filter(_leads_to_hdf5, members), None):
-        return Hdf5Batches(source, found, opening.seed)
+        return Hdf5Loader(source, found, opening.seed)
     labelled = LabelledSamples(
         source.path, source.outputs[:2], source.batch, shuffle=source.shuffle, split=source.split
     )
-    return LabelledBatches(labelled, opening)
+    return LabelledLoader(labelled, opening)
 
 
 def _leads_to_hdf5(path: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rewarm.data.batches import Batch, Batches, Labels, Opening, Order, Specs, opener, random_for
+from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, opener, random_for
 from rewarm.data.samples.base import Decoding
 from rewarm.data.samples.finding import open_samples
 from rewarm.errors import DataError
@@ -15,14 +15,14 @@ from rewarm.model.sources.labelled import LabelledSamples
 _AUGMENTATION = 1
 
 
-class LabelledBatches(Batches):
+class LabelledLoader(DataLoader):
     def __init__(self, source: LabelledSamples, opening: Opening) -> None:
         self.source, self.seed, self.transform = source, opening.seed, source.transform
         self.samples = open_samples(
             Path(source.path), source.split, source.root, Decoding(source.channels, source.size)
         )
         self.size, self.batch = len(self.samples), source.batch
-        self.order = Order(self.size, source.shuffle, opening.seed)
+        self.order = Sampler(self.size, source.shuffle, opening.seed)
         self.mean = self.transform.mean.array if self.transform.mean else None
         self.shape = self.samples.one(0)[0].shape
         if self.transform.crop:
@@ -71,7 +71,7 @@ class LabelledBatches(Batches):
         if sample.shape != self.shape:
             raise DataError(
                 f"{self.source.path}: sample {number} is {whole}, but batches are made of {self.shape}. "
-                "Give all pictures one size and channel count, or set a size to resize them to."
+                "Give all images one size and channel count, or set a size to resize them to."
             )
         return sample[..., ::-1] if self.transform.mirror and draws[2] < 0.5 else sample
 
@@ -79,4 +79,4 @@ class LabelledBatches(Batches):
         self.samples.close()
 
 
-opener.register(LabelledSamples, LabelledBatches)
+opener.register(LabelledSamples, LabelledLoader)

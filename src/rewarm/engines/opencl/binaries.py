@@ -11,10 +11,10 @@ from collections import OrderedDict
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from rewarm.compiler.executable import Executable, Kernel
+from rewarm.compiler.kernels.sources import assemble
 from rewarm.engines.opencl import relay
 from rewarm.engines.opencl.driver import BUILD_OPTIONS, Driver, Handle
-from rewarm.engines.opencl.kernels.sources import assemble
-from rewarm.engines.opencl.plans import Kernel, Plan
 from rewarm.engines.workspace import CompileProgress
 from rewarm.errors import DeviceError
 from rewarm.files import cache
@@ -27,7 +27,7 @@ _BRIEF_IN_PREDICTION = 6000  # which has few kernels, so that one process compil
 _SLIGHT = 1000  # a plan of fewer microseconds than this gains more from kernels that are compiled already
 _FEW = 32  # unless it trains, and has only this many launches to compile
 _UNOPTIMISED = "_plain"
-_MOST_HELPERS = 8
+_MAX_HELPERS = 8
 _REMEMBERED = 4096
 
 
@@ -63,7 +63,7 @@ class Binaries:
         )
         self._entries: OrderedDict[str, Entry] = OrderedDict()
 
-    def entries(self, plan: Plan, on_compile: CompileProgress | None = None) -> dict[str, Entry]:
+    def entries(self, plan: Executable, on_compile: CompileProgress | None = None) -> dict[str, Entry]:
         """Return where each of a plan's kernels is. Those that are missing are compiled."""
         own = _own_kernels(plan) | _unoptimised_kernels(plan) if self.relays else {}
         entries = self._entries_of(
@@ -123,7 +123,7 @@ class Binaries:
     def _binaries(self, batches: Sequence[_Batch]) -> Generator[bytes, None, None]:
         """Yield what other processes have compiled of each batch. Starting one takes a second."""
         worthwhile = min(len(batches), sum(len(batch.source) for batch in batches) // _BATCH_TEXT)
-        helpers = min(self.driver.device.max_compute_units, _MOST_HELPERS, worthwhile)
+        helpers = min(self.driver.device.max_compute_units, _MAX_HELPERS, worthwhile)
         if helpers < 2 or not self.driver.is_cpu or not all(batch.optimised for batch in batches):
             yield from itertools.repeat(b"", len(batches))
             return
@@ -142,7 +142,7 @@ class Binaries:
             yield _Batch(batch, False, source, not batch[0].endswith(_UNOPTIMISED))
 
 
-def _own_kernels(plan: Plan) -> dict[str, str]:
+def _own_kernels(plan: Executable) -> dict[str, str]:
     """Return private digests for the kernels of a plan that should have one batch to itself.
 
     Only the kernels of one batch can form a chain, and with many brief launches the breaks add up.
@@ -157,7 +157,7 @@ def _own_kernels(plan: Plan) -> dict[str, str]:
     return {digest: digest + suffix for digest in digests}
 
 
-def _unoptimised_kernels(plan: Plan) -> dict[str, str]:
+def _unoptimised_kernels(plan: Executable) -> dict[str, str]:
     """Return private digests for the kernels with barriers of a plan that is soon done anyway.
 
     Those reach PoCL only when the GPU family is forced, and optimising each takes it over a second.

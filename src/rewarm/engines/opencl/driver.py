@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.compiler.target import Target
 from rewarm.engines.opencl import pocl, prelude, processor
-from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.errors import DeviceError, OutOfMemoryError
 
 # The velocity of an idle weight decays into denormals, on which CPUs slow down as a run goes on.

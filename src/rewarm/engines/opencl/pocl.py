@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from rewarm.engines.devices import cores
 from rewarm.files import cache
+from rewarm.host import cores
 
 _THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # before version 4, and since
 _OURS = "REWARM_POCL_SETTINGS"  # names what a parent process chose, which its children choose anew

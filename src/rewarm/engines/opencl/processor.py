@@ -12,7 +12,7 @@ import sys
 from collections.abc import Set
 from typing import Any
 
-from rewarm.engines.devices import processor_fact
+from rewarm.host import processor_fact
 
 _OLD_POCL = re.compile(r"PoCL [34]\.")
 _TARGET = re.compile(r"HSTR: \w+-(x86_64-\w+-linux-gnu)-([\w-]+)$")

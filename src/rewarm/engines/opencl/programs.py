@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, KernelLaunch
+from rewarm.compiler.target import Target
 from rewarm.engines.opencl import relay
 from rewarm.engines.opencl.binaries import Entry
 from rewarm.engines.opencl.driver import Driver, Handle
-from rewarm.engines.opencl.kernels.contract import Target
-from rewarm.engines.opencl.plans import MOST_BUFFERS, Place, Plan, PlannedLaunch
 from rewarm.errors import DeviceError
 
 
 class GroupTooLargeError(DeviceError):
     """A driver allows a kernel smaller work-groups than it allows the device, as for lack of registers."""
 
-    def __init__(self, launch: PlannedLaunch, limit: int) -> None:
+    def __init__(self, launch: KernelLaunch, limit: int) -> None:
         super().__init__(
             f"The {launch.label} kernel of {', '.join(map(repr, launch.layers)) or 'the step'} needs work-groups of "
             f"{math.prod(launch.group)}, and the OpenCL driver allows it {limit}. Use the torch engine."
@@ -32,13 +32,13 @@ class Command(NamedTuple):
     kernel: Handle
     grid: tuple[int, ...]
     group: tuple[int, ...]
-    launches: Sequence[PlannedLaunch]
+    launches: Sequence[KernelLaunch]
     chain: relay.Chain | None = None
     start: int = 0
 
 
 class Program:
-    def __init__(self, plan: Plan, entries: Mapping[str, Entry], driver: Driver, queue: Any) -> None:
+    def __init__(self, plan: Executable, entries: Mapping[str, Entry], driver: Driver, queue: Any) -> None:
         self.plan, self.driver, self.entries = plan, driver, entries
         self.bound_at = -1
         self._tables: list[np.ndarray] = []
@@ -53,7 +53,7 @@ class Program:
         self.driver.upload(queue, buffer, 0, array)
         return buffer
 
-    def _commands(self, launches: Sequence[PlannedLaunch]) -> list[Command]:
+    def _commands(self, launches: Sequence[KernelLaunch]) -> list[Command]:
         runs: list[tuple[Entry, relay.Chain]] = []
         for launch in launches:
             entry = self.entries[launch.kernel]
@@ -74,14 +74,14 @@ class Program:
             raise GroupTooLargeError(launch, limit)
         return Command(kernel, tuple(launch.grid), tuple(launch.group), launches)
 
-    def bind(self, buffer_of: Callable[[Place], Handle]) -> None:
-        def held(place: Place) -> Handle | None:
+    def bind(self, buffer_of: Callable[[BufferRef], Handle]) -> None:
+        def held(place: BufferRef) -> Handle | None:
             return self.constants if place.space == "constants" else buffer_of(place)
 
         for command in (*self.prologue, *self.commands):
             arguments: list[Handle | int | None]
             if command.chain:
-                unused = [None] * (MOST_BUFFERS - len(command.chain.buffers))
+                unused = [None] * (MAX_BUFFERS - len(command.chain.buffers))
                 arguments = [self.chains, command.start, *map(held, command.chain.buffers), *unused]
             else:
                 [launch] = command.launches

@@ -15,8 +15,8 @@ from importlib import resources
 
 import numpy as np
 
-from rewarm.engines.opencl.kernels.sources import assemble
-from rewarm.engines.opencl.plans import MOST_BUFFERS, Kernel, Place, PlannedLaunch
+from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Kernel, KernelLaunch
+from rewarm.compiler.kernels.sources import assemble
 
 KERNEL = "relay"
 
@@ -50,7 +50,7 @@ def program_source(kernels: Mapping[str, Kernel]) -> str:
         arguments = [f"ARRAY({at})" for at in range(kernel.arrays)]
         arguments += [f"words[{2 * kernel.arrays + at}]" for at in range(kernel.numbers)]
         calls.append(f"case {body}: {name}(POSITION, {', '.join(arguments)}); break;")
-    buffers = [f"buffer_{at}" for at in range(MOST_BUFFERS)]
+    buffers = [f"buffer_{at}" for at in range(MAX_BUFFERS)]
     return "\n".join(
         [
             assemble({name: _as_function(kernel.source) for name, kernel in kernels.items()}),
@@ -77,15 +77,15 @@ def _as_function(source: str) -> str:
 class Chain:
     """Launches that one relay runs, each with its body's number there. `buffers` counts the buffers they use."""
 
-    steps: list[tuple[PlannedLaunch, int]] = field(default_factory=list)
-    buffers: dict[Place, int] = field(default_factory=dict)
+    steps: list[tuple[KernelLaunch, int]] = field(default_factory=list)
+    buffers: dict[BufferRef, int] = field(default_factory=dict)
     work: float = 0
 
-    def admits(self, launch: PlannedLaunch) -> bool:
+    def admits(self, launch: KernelLaunch) -> bool:
         needed = {*self.buffers, *_buffers_of(launch)}
-        return self.work + launch.work <= _LONGEST_CHAIN and len(needed) <= MOST_BUFFERS
+        return self.work + launch.work <= _LONGEST_CHAIN and len(needed) <= MAX_BUFFERS
 
-    def add(self, launch: PlannedLaunch, body: int) -> None:
+    def add(self, launch: KernelLaunch, body: int) -> None:
         self.steps.append((launch, body))
         self.work += launch.work
         for buffer in _buffers_of(launch):
@@ -122,8 +122,8 @@ def ends_of_steps(table: np.ndarray) -> Sequence[float]:
     return [float(each) for each in elapsed / elapsed[-1]]
 
 
-def _buffers_of(launch: PlannedLaunch) -> Iterator[Place]:
-    return (Place(place.space, place.key, 0) for place in launch.arguments)
+def _buffers_of(launch: KernelLaunch) -> Iterator[BufferRef]:
+    return (BufferRef(place.space, place.key, 0) for place in launch.arguments)
 
 
 def _in_lines(words: int) -> int:

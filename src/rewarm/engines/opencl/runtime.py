@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.compiler.executable import BufferRef, Executable, Upload
 from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.driver import TALLY, Driver, Handle
-from rewarm.engines.opencl.plans import Place, Plan, Upload
 from rewarm.engines.opencl.programs import Command, Program
 from rewarm.engines.workspace import Arrays, CompileProgress, Timing
 
@@ -63,7 +63,7 @@ class Runtime:
             del self.state[name]
             self._edition += 1
 
-    def load(self, plan: Plan, on_compile: CompileProgress | None = None) -> Program:
+    def load(self, plan: Executable, on_compile: CompileProgress | None = None) -> Program:
         entries = binaries_of(self.driver).entries(plan, on_compile)
         with self._doing("loading a program"):
             program = Program(plan, entries, self.driver, self.queue)
@@ -84,7 +84,7 @@ class Runtime:
                 self.slabs[at] = self.driver.buffer(0)
                 self.slabs[at] = self.driver.buffer(size)
 
-    def _buffer(self, place: Place) -> Handle:
+    def _buffer(self, place: BufferRef) -> Handle:
         return self.state[str(place.key)][0] if place.space == "state" else self.slabs[int(place.key)]
 
     def is_bound(self, program: Program) -> bool:

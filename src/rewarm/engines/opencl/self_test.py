@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rewarm.engines.opencl.compiler import compile_trace
+from rewarm.compiler.ir.arithmetic import apply, multiply
+from rewarm.compiler.ir.nodes import Node, Source, Trace, in_order
+from rewarm.compiler.lowering.matmul import convolution
+from rewarm.compiler.lowering.statistics import softmax
+from rewarm.compiler.pipeline import compile_trace
 from rewarm.engines.opencl.driver import Driver, target_of
 from rewarm.engines.opencl.programs import within_group_limit
 from rewarm.engines.opencl.runtime import Runtime
-from rewarm.plan.arithmetic import apply, multiply
-from rewarm.plan.lowering.products import convolution
-from rewarm.plan.lowering.statistics import softmax
-from rewarm.plan.nodes import Node, Source, Trace, in_order
 
 _TOLERANCE = 1e-3  # of the largest value; a wrong driver is off by far more
 

@@ -13,18 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rewarm.compiler.codegen.calls import problem_of
+from rewarm.compiler.ir.steps import RoutineCall
+from rewarm.compiler.kernels.tuning import candidates
+from rewarm.compiler.pipeline import compile_trace, scheduled
+from rewarm.compiler.target import Settings, Target
 from rewarm.compute.tracing import trace
 from rewarm.engines.opencl import tiles
-from rewarm.engines.opencl.calls import problem_of
-from rewarm.engines.opencl.compiler import compile_trace, scheduled
-from rewarm.engines.opencl.kernels.contract import Settings, Target
-from rewarm.engines.opencl.kernels.tuning import candidates
 from rewarm.engines.opencl.programs import Program
 from rewarm.engines.opencl.runtime import Runtime
 from rewarm.engines.opencl.workspace import OpenCLWorkspace, target_for
 from rewarm.errors import DeviceError
 from rewarm.model.job import Job, Spec
-from rewarm.plan.steps import Call
 
 _REPEATS = 7
 _WORTH_CHANGING = 0.95  # of the default's time; a smaller gain is as likely to be noise
@@ -74,7 +74,7 @@ def tune(job: Job, device_name: str, on_round: Callable[[int, int], None] | None
 def _searches(job: Job, target: Target) -> dict[str, _Search]:
     searches: dict[str, _Search] = {}
     for step in scheduled(trace(job), target, job.kind == "predict").steps:
-        if isinstance(step, Call):
+        if isinstance(step, RoutineCall):
             kind, problem = problem_of(step)
             key, settings = candidates(kind, problem, target)
             searches.setdefault(key, _Search(step.layers, kind, settings))

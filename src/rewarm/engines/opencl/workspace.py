@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rewarm.engines.opencl import plans, tiles
+from rewarm.compiler import executable
+from rewarm.compiler.target import Target
+from rewarm.engines.opencl import tiles
 from rewarm.engines.opencl.devices import driver_of, self_test
 from rewarm.engines.opencl.driver import Driver, target_of
-from rewarm.engines.opencl.kernels.contract import Target
 from rewarm.engines.opencl.programs import Program, within_group_limit
 from rewarm.engines.opencl.runtime import Runtime
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
@@ -31,14 +32,14 @@ def target_for(job: Job, driver: Driver) -> Target:
 
 def _plan_key(job: Job, driver: Driver, target: Target, fused: bool) -> str:
     return cache.key_of(
-        job.digest, plans.source_fingerprint(), driver.identity, repr((target, driver.slab_limit, fused))
+        job.digest, executable.source_fingerprint(), driver.identity, repr((target, driver.slab_limit, fused))
     )
 
 
 def is_cached(job: Job, device_name: str) -> bool:
     """Say whether `job` has been compiled for this device before, and so would start at once."""
     driver = driver_of(device_name)
-    return plans.is_built(_plan_key(job, driver, target_for(job, driver), True))
+    return executable.is_built(_plan_key(job, driver, target_for(job, driver), True))
 
 
 class OpenCLWorkspace(Workspace[Prepared]):
@@ -48,7 +49,7 @@ class OpenCLWorkspace(Workspace[Prepared]):
             raise DeviceError(f"{device_name} ({self.driver.description}) cannot be used: {problem}.")
         self.runtime = Runtime(self.driver)
         self._prepared: OrderedDict[tuple[str, bool], Prepared] = OrderedDict()
-        self._last_plan: tuple[str, plans.Plan] | None = None
+        self._last_plan: tuple[str, executable.Executable] | None = None
 
     def write(self, arrays: Arrays) -> None:
         self.runtime.write(arrays)
@@ -62,16 +63,16 @@ class OpenCLWorkspace(Workspace[Prepared]):
     def need(self, job: Job) -> int:
         return self.plan(job).need
 
-    def plan(self, job: Job, fused: bool = True, target: Target | None = None) -> plans.Plan:
+    def plan(self, job: Job, fused: bool = True, target: Target | None = None) -> executable.Executable:
         target = target or target_for(job, self.driver)
         key = _plan_key(job, self.driver, target, fused)
-        plan = self._last_plan[1] if self._last_plan and self._last_plan[0] == key else plans.load(key)
+        plan = self._last_plan[1] if self._last_plan and self._last_plan[0] == key else executable.load(key)
         if plan is None:
+            from rewarm.compiler.pipeline import compile_trace
             from rewarm.compute.tracing import trace
-            from rewarm.engines.opencl.compiler import compile_trace
 
             plan = compile_trace(trace(job), target, self.driver.slab_limit, job.kind == "predict", fused)
-            plans.store(key, plan)
+            executable.store(key, plan)
         self._last_plan = (key, plan)
         return plan
 
@@ -93,7 +94,7 @@ class OpenCLWorkspace(Workspace[Prepared]):
         program = within_group_limit(
             lambda target: self.runtime.load(self.plan(job, fused, target), self.on_compile), usual
         )
-        plans.mark_built(_plan_key(job, self.driver, usual, fused))
+        executable.mark_built(_plan_key(job, self.driver, usual, fused))
         return program
 
     def _checked(self, prepared: Prepared, feed: Arrays) -> dict[str, np.ndarray]:

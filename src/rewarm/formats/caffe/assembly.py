@@ -13,15 +13,15 @@ from rewarm.formats.caffe.feeds import Feeder, UnknownShapeError, declared_shape
 from rewarm.formats.caffe.layer import NetContext, Shared
 from rewarm.formats.caffe.matching import matched_weights
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.net import Net, build_net
+from rewarm.formats.caffe.net import CaffeNet, build_net
 from rewarm.formats.caffe.selection import feeding_layers, is_loss
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.solver import schedule_of, snapshot_prefix, update_of
 from rewarm.formats.caffe.stored import StoredBlobs
-from rewarm.formats.caffe.tasks import labels_of, picture_of, task_of
+from rewarm.formats.caffe.tasks import image_of, labels_of, task_of
 from rewarm.formats.caffe.text import render
 from rewarm.formats.request import Request
-from rewarm.model import rules, schedules
+from rewarm.model import optimizers, schedules
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.ops.losses import Accuracy
@@ -99,7 +99,7 @@ class Assembly:
             net.graph,
             self.documents(layers).origin(phase.net.name or self.definition.path.stem),
             task=task_of(net.graph),
-            picture=picture_of(source, phase.file),
+            picture=image_of(source, phase.file),
             labels=labels_of(layers, phase.file),
             recipe=recipe,
             notes=self.notes(recipe),
@@ -107,7 +107,7 @@ class Assembly:
         if source and source.transform_param.mean_file and model.picture.mean is None and self.request.arrays is None:
             name = source.transform_param.mean_file
             self.shared.warnings.append(
-                f"{source.place}: cannot find {name!r}, so pictures keep their mean. Pass --mean."
+                f"{source.place}: cannot find {name!r}, so images keep their mean. Pass --mean."
             )
         file = str(self.request.weights or self.request.definition)
         weights, unmatched = matched_weights(self.shared.stored, self.shared.holders, model.parameters(), strict, file)
@@ -116,7 +116,7 @@ class Assembly:
     def feeder(self, phase: Phase, split: Split, required: bool) -> Feeder:
         return Feeder(phase.file, split, required, self.request.data, self.request.arrays, self.assumed)
 
-    def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[Net, Feeder]:
+    def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[CaffeNet, Feeder]:
         feeder = self.feeder(phase, split, required=self.request.purpose != "predict")
         context = NetContext(title, phase.file, phase.state.phase, self.shared)
         layers = phase.layers if self.request.data is None else with_joined_inputs(phase.layers)
@@ -142,7 +142,7 @@ class Assembly:
 
     def recipe(self) -> Recipe:
         definition, solver = self.definition, self.definition.solver
-        idle = (rules.Update(rules.Momentum()), schedules.Fixed(0.0), 0)
+        idle = (optimizers.Update(optimizers.Momentum()), schedules.Fixed(0.0), 0)
         if self.request.purpose == "test":
             tests = tuple(self.test(*each) for each in enumerate(definition.tests or [definition.prediction]))
             return Recipe((Stage("test", tests[0].graph, tests[0].sources, (), *idle, tests=tests),))

@@ -12,7 +12,7 @@ from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.schema import ENUMS, FORK_SETTINGS, Field, fields_of, numbered_fields_of
 
 _FIRST_CONTESTED_NUMBER = 130
-_MOST_FIELDS = 8 * limits.LAYERS
+_MAX_FIELDS = 8 * limits.LAYERS
 _FIELDS_IN_A_BLOB = 4
 
 
@@ -54,7 +54,7 @@ def _decoded(value: int | memoryview, wire_type: int, field: Field, place: str, 
     if field.type == "float":
         if isinstance(value, int) or len(value) % 4 or wire_type == wire.FIXED64:
             return []
-        limits.require_within(len(value) // 4, _MOST_FIELDS, f"{place}: the length of {field.name}")
+        limits.require_within(len(value) // 4, _MAX_FIELDS, f"{place}: the length of {field.name}")
         # The shortest decimal is what the definition said: 0.1, not 0.10000000149.
         return [float(str(each)) for each in np.frombuffer(value, "<f4")]
     if field.is_message or field.type == "text":

@@ -8,7 +8,7 @@ from rewarm.errors import FormatError, ModelError
 from rewarm.files.content import Kind, recognise, require_kind
 from rewarm.files.paths import find
 from rewarm.files.text import read_text
-from rewarm.formats.caffe.message import Entry, Message
+from rewarm.formats.caffe.message import FieldValue, Message
 from rewarm.formats.caffe.schema import FORK_SETTINGS, fields_of
 from rewarm.formats.caffe.selection import active_layers, merged_state
 from rewarm.formats.caffe.stored import is_solver_state, read_binary, read_solver_state
@@ -53,13 +53,13 @@ def open_definition(path: Path, chosen: Message) -> Definition:
     return _of_solver(interpret(entries, "Solver", str(path)), path, chosen)
 
 
-def _is_solver(entries: list[Entry]) -> bool:
+def _is_solver(entries: list[FieldValue]) -> bool:
     return any(
         entry.name in fields_of("Solver") and entry.name not in fields_of("Net") for entry in entries
     ) and not any(entry.name in ("layer", "layers") for entry in entries)
 
 
-def _text_net(entries: list[Entry], path: Path) -> Message:
+def _text_net(entries: list[FieldValue], path: Path) -> Message:
     if _is_solver(entries):
         raise FormatError(f"{path} is a solver, where a net is needed. Correct the solver's `net` field.")
     return _with_layers(upgraded(interpret(entries, "Net", str(path))))

@@ -90,7 +90,7 @@ def mean_of(layer: Message, file: Path, required: bool) -> Table | None:
         return None
     mean = read_blob(find(settings.mean_file, file, settings.place))
     if mean.ndim < 2 or not mean.size or np.prod(mean.shape[:-3]) != 1:
-        raise refusal(layer, f"has a mean_file of shape {mean.shape}. It must hold one C x H x W picture.")
+        raise refusal(layer, f"has a mean_file of shape {mean.shape}. It must hold one C x H x W image.")
     return Table.of(mean.reshape((1, *mean.shape)[-3:]))
 
 
@@ -126,7 +126,7 @@ class Feeder:
                 )
             self.sources.append(Supplied(tuple(layer.top), _batch(layer)))
             return declared or self.guessed(layer)
-        from rewarm.data.batches import input_shapes
+        from rewarm.data.loader import input_shapes
 
         self.sources.append(self.source(layer, declared))
         if not self.required and layer.type != "HDF5Data" and all(self.stated_sample(layer)):
@@ -171,9 +171,9 @@ class Feeder:
             return self.windows(layer, path)
         source: Source = Hdf5Rows(path, tops, batch, shuffle)
         if layer.type != "HDF5Data":
-            channels, size = self.pictures(layer, next(iter(declared.values()), ()))
+            channels, size = self.images(layer, next(iter(declared.values()), ()))
             if self.data and not size:
-                channels, size = self.prepared_pictures(layer)
+                channels, size = self.prepared_images(layer)
             root = self.root(layer, path)
             source = LabelledSamples(path, tops, batch, self.transform(layer), shuffle, None, root, channels, size)
         return (source.reading(str(self.data.absolute()), self.split) if self.data else None) or source
@@ -208,8 +208,8 @@ class Feeder:
         mean = mean_of(layer, self.file, self.required)
         return Transform(settings.scale, mean, settings.crop_size, self.split == "train", settings.mirror)
 
-    def pictures(self, layer: Message, declared: Shape) -> tuple[int, Shape]:
-        """Return the channels and the size that encoded pictures are given; 0 and () leave them as stored."""
+    def images(self, layer: Message, declared: Shape) -> tuple[int, Shape]:
+        """Return the channels and the size that encoded images are given; 0 and () leave them as stored."""
         settings, listed = layer.transform_param, layer.image_data_param
         if len(declared) == 4:
             return declared[1], declared[2:]
@@ -220,8 +220,8 @@ class Feeder:
         coloured = settings.force_color or layer.data_param.force_encoded_color or layer.type == "WindowData"
         return 3 if coloured else int(settings.force_gray), ()
 
-    def prepared_pictures(self, layer: Message) -> tuple[int, Shape]:
-        """Other pictures must be brought to the form that the net's own data set was made in."""
+    def prepared_images(self, layer: Message) -> tuple[int, Shape]:
+        """Other images must be brought to the form that the net's own data set was made in."""
         (channels, size), crop = self.stated_sample(layer, cropped=False), layer.transform_param.crop_size
         if len(self.assumed) == 3:
             channels, size = self.assumed[0], size or (() if crop else self.assumed[1:])
@@ -231,7 +231,7 @@ class Feeder:
     def stated_sample(self, layer: Message, cropped: bool = True) -> tuple[int, Shape]:
         """Return the channels and the size of a sample, as far as the definition tells; 0 and () otherwise."""
         crop, mean = layer.transform_param.crop_size, mean_of(layer, self.file, False)
-        channels, size = self.pictures(layer, ())
+        channels, size = self.images(layer, ())
         if mean is not None and mean.shape != (1, 1, 1):
             channels = channels or mean.shape[0]
             size = size or (mean.shape[1:] if layer.transform_param.mean_file else ())

@@ -11,11 +11,10 @@ from rewarm.formats.caffe.blobs import squeezed
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.stored import StoredBlobs, distinct
 from rewarm.model.builder import GraphBuilder
-from rewarm.model.fillers import ConstantFiller, Filler, GaussianFiller, UniformFiller
+from rewarm.model.fillers import BilinearFiller, ConstantFiller, Filler, GaussianFiller, SimplexFiller, UniformFiller
 from rewarm.model.graph import Parameter
 from rewarm.model.op import Op
 from rewarm.model.record import Shape
-from rewarm.model.shaped_fillers import BilinearFiller, SimplexFiller
 
 MANY = 10_000
 

@@ -15,7 +15,7 @@ from rewarm.model.model import slot_name
 from rewarm.model.recipe import Stage
 from rewarm.model.record import Shape
 
-_MOST_LISTED = 10
+_MAX_LISTED = 10
 
 
 def _fits(blob: np.ndarray, shape: Shape) -> bool:
@@ -49,9 +49,9 @@ def matched_weights(
             held = ", ".join("shared" if blob is None else str(blob.shape) for blob in blobs)
             misfits.append(f"\n  {label!r} holds {held}; the net needs {', '.join(str(slot.shape) for slot in slots)}")
     if misfits:
-        more = f"\n  and {len(misfits) - _MOST_LISTED} more" * (len(misfits) > _MOST_LISTED)
+        more = f"\n  and {len(misfits) - _MAX_LISTED} more" * (len(misfits) > _MAX_LISTED)
         raise ModelError(
-            f"{source} does not fit the net:{''.join(misfits[:_MOST_LISTED])}{more}\n"
+            f"{source} does not fit the net:{''.join(misfits[:_MAX_LISTED])}{more}\n"
             "Use the definition that these weights were trained with, or fine-tune to make those layers anew."
         )
     return weights, tuple(unmatched)

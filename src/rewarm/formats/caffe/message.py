@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 from rewarm.formats.caffe.schema import fields_of
 
 
-class Entry(NamedTuple):
+class FieldValue(NamedTuple):
     """A field as a text file spells it, before any schema gives it a meaning."""
 
     name: str
     line: int
-    value: "str | bytes | list[Entry]"  # a bare word, a quoted string, or a message
+    value: "str | bytes | list[FieldValue]"  # a bare word, a quoted string, or a message
 
 
 class Message:
@@ -26,7 +26,7 @@ class Message:
         self.kind = kind
         self.place = place
         self.values = values
-        self.unknown: list[Entry] = []
+        self.unknown: list[FieldValue] = []
 
     def __getattr__(self, name: str) -> Any:
         if name in self.__slots__ or name not in fields_of(self.kind):

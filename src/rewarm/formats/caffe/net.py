@@ -20,11 +20,11 @@ from rewarm.model.record import Shape, Table
 InputShapes = Callable[[Message], Mapping[str, Shape]]
 
 _SOURCES = ("Input", "DummyData", *DATA_SETTINGS)
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 @dataclass(frozen=True)
-class Net:
+class CaffeNet:
     """`holders` are the layers with blobs, in Caffe's order."""
 
     graph: Graph
@@ -41,7 +41,7 @@ def require_known(layers: Sequence[Message], file: Path) -> None:
     if not unknown:
         return
     lines = []
-    for title, found in list(unknown.items())[:_MOST_LISTED]:
+    for title, found in list(unknown.items())[:_MAX_LISTED]:
         first, *others = found
         near = next((each for each in (*translators(), *_SOURCES) if _alike(each, title)), "")
         lines.append(
@@ -60,7 +60,7 @@ def _alike(known: str, found: str) -> bool:
     return difflib.SequenceMatcher(None, known.lower(), found[:40].lower().replace("_", "")).ratio() > 0.9
 
 
-def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes, scored: bool) -> Net:
+def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes, scored: bool) -> CaffeNet:
     """A `scored` net is one to train or test. Its outputs are in Caffe's order, and no input is among them."""
     require_known(layers, net.file)
     feeding = set(feeding_layers(layers))
@@ -87,7 +87,7 @@ def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes,
         raise ModelError(f"{net.file}: the net has no output in the {net.phase} phase. Check its include rules.")
     for label, holder in net.holders.items():
         net.shared.holders.setdefault(label, holder)
-    return Net(net.builder.finish(sorted(outputs) if scored else outputs), net.holders)
+    return CaffeNet(net.builder.finish(sorted(outputs) if scored else outputs), net.holders)
 
 
 def _with_loss_top(spec: Message, net: NetContext) -> Message:

@@ -20,7 +20,7 @@ from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress
 
-_MOST_LISTED = 30
+_MAX_LISTED = 30
 
 
 def read(request: Request) -> ModelData:
@@ -76,7 +76,7 @@ def _warn_of_unknown_fields(definition: Definition) -> None:
         for name, line, kind in message.unknown_fields():
             found.setdefault(name, (f"{file}:{line}", kind))
     lines = []
-    for name, (place, kind) in itertools.islice(found.items(), _MOST_LISTED):
+    for name, (place, kind) in itertools.islice(found.items(), _MAX_LISTED):
         near = difflib.get_close_matches(name.rpartition(".")[2][:100], fields_of(kind), 1, 0.8)
         lines.append(f"\n  {place}: {name}" + "".join(f" (did you mean {each}?)" for each in near))
     if lines:

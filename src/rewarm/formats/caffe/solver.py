@@ -7,29 +7,29 @@ from pathlib import Path
 
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.message import Message
-from rewarm.model import rules, schedules
+from rewarm.model import optimizers, schedules
 
 
 def _refusal(solver: Message, cause: str) -> ModelError:
     return ModelError(f"{solver.place}: {cause}")
 
 
-def update_of(solver: Message) -> rules.Update:
+def update_of(solver: Message) -> optimizers.Update:
     name = solver.type if "type" in solver else solver.solver_type
     known = {
-        "SGD": rules.Momentum(),
-        "Nesterov": rules.Nesterov(),
-        "AdaGrad": rules.AdaGrad(solver.delta),
-        "RMSProp": rules.RMSProp(solver.rms_decay, solver.delta),
-        "AdaDelta": rules.AdaDelta(solver.delta),
-        "Adam": rules.Adam(solver.momentum2, solver.delta),
+        "SGD": optimizers.Momentum(),
+        "Nesterov": optimizers.Nesterov(),
+        "AdaGrad": optimizers.AdaGrad(solver.delta),
+        "RMSProp": optimizers.RMSProp(solver.rms_decay, solver.delta),
+        "AdaDelta": optimizers.AdaDelta(solver.delta),
+        "Adam": optimizers.Adam(solver.momentum2, solver.delta),
     }
     rule = next((rule for spelling, rule in known.items() if spelling.upper() == name.upper()), None)
     if rule is None:
         raise _refusal(solver, f"there is no solver of type {name!r}. Use one of {', '.join(known)}.")
-    if isinstance(rule, rules.AdaGrad | rules.RMSProp) and solver.momentum:
+    if isinstance(rule, optimizers.AdaGrad | optimizers.RMSProp) and solver.momentum:
         raise _refusal(solver, f"{name} takes no momentum. Remove that line.")
-    if isinstance(rule, rules.Adam) and not (0 <= solver.momentum < 1 and 0 <= solver.momentum2 < 1):
+    if isinstance(rule, optimizers.Adam) and not (0 <= solver.momentum < 1 and 0 <= solver.momentum2 < 1):
         raise _refusal(solver, "Adam's momentum and momentum2 must lie in [0, 1). Try 0.9 and 0.999.")
     if solver.regularization_type not in ("L1", "L2"):
         raise _refusal(solver, f"there is no regularization_type {solver.regularization_type!r}. Use L1 or L2.")
@@ -37,7 +37,7 @@ def update_of(solver: Message) -> rules.Update:
         raise _refusal(solver, "iter_size must be at least 1.")
     # Caffe clips the sum of a step's gradients, before it divides that by iter_size.
     clip = solver.clip_gradients / solver.iter_size if solver.clip_gradients >= 0 else None
-    return rules.Update(rule, solver.weight_decay, "l1" if solver.regularization_type == "L1" else "l2", clip)
+    return optimizers.Update(rule, solver.weight_decay, "l1" if solver.regularization_type == "L1" else "l2", clip)
 
 
 def milestones(solver: Message) -> tuple[int, ...]:

@@ -54,7 +54,7 @@ def read_binary(path: Path, kind: str, wanted: str) -> Message:
 
 
 def read_blob(path: Path) -> np.ndarray:
-    """Read a .binaryproto file, such as a mean picture."""
+    """Read a .binaryproto file, such as a mean image."""
     wanted = "a binaryproto blob"
     require_kind(path, wanted, Kind.PROTOBUF, Kind.BINARY, Kind.ONNX)
     with _damage_reported(path, wanted):

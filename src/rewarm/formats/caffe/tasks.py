@@ -1,4 +1,4 @@
-"""What a net is for and how it takes pictures, as far as its definition tells."""
+"""What a net is for and how it takes images, as far as its definition tells."""
 
 from pathlib import Path
 
@@ -11,10 +11,10 @@ from rewarm.formats.caffe.text import parse
 from rewarm.model.graph import Graph
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Activation
-from rewarm.model.ops.priors import PriorDetections
-from rewarm.model.tasks.base import Classification, ListedDetections, PictureInput, Task
+from rewarm.model.ops.ssd import SSDDetectionOutput
+from rewarm.model.tasks.base import Classification, ImageInput, ListedDetections, Task
 
-_MOST_LABELS = 100_000
+_MAX_LABELS = 100_000
 
 
 def task_of(graph: Graph) -> Task | None:
@@ -22,7 +22,7 @@ def task_of(graph: Graph) -> Task | None:
     shapes, tasks = graph.shapes(), []
     for name in graph.outputs:
         op, shape = ops.get(graph.value(name)), shapes[graph.value(name)]
-        if isinstance(op, PriorDetections):
+        if isinstance(op, SSDDetectionOutput):
             return ListedDetections(name)
         if op is not None and len(shape) > 1 and squeezed(shape[1:]) == shape[1:2]:
             tasks.append(Classification(name, isinstance(op, Softmax) or op == Activation("sigmoid")))
@@ -30,15 +30,15 @@ def task_of(graph: Graph) -> Task | None:
     return max(reversed(tasks), key=lambda task: task.normalised, default=None)
 
 
-def picture_of(layer: Message | None, file: Path) -> PictureInput:
+def image_of(layer: Message | None, file: Path) -> ImageInput:
     """Caffe decodes with OpenCV: BGR in 0..255. The rest is what the data layer does in a test."""
     if layer is None:
-        return PictureInput("bgr")
+        return ImageInput("bgr")
     settings, mean = layer.transform_param, mean_of(layer, file, required=False)
     if not settings.crop_size:
-        return PictureInput("bgr", mean, settings.scale)
+        return ImageInput("bgr", mean, settings.scale)
     frame = layer.image_data_param.new_height or (mean.shape[1] if mean and settings.mean_file else 0)
-    return PictureInput("bgr", mean, settings.scale, "crop", frame)
+    return ImageInput("bgr", mean, settings.scale, "crop", frame)
 
 
 def labels_of(layers: list[Message], file: Path) -> tuple[str, ...]:
@@ -52,5 +52,5 @@ def labels_of(layers: list[Message], file: Path) -> tuple[str, ...]:
 
 def read_label_map(path: Path) -> tuple[str, ...]:
     items = parse(read_text(path), "LabelMap", str(path)).item
-    names = {item.label: item.display_name or item.name for item in items if item.label < _MOST_LABELS}
+    names = {item.label: item.display_name or item.name for item in items if item.label < _MAX_LABELS}
     return tuple(names.get(label, str(label)) for label in range(max(names, default=-1) + 1))

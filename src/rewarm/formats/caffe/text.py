@@ -11,7 +11,7 @@ import numpy as np
 from rewarm import limits
 from rewarm.errors import FormatError, warn
 from rewarm.formats.caffe.blobs import array_of_message, message_of_array
-from rewarm.formats.caffe.message import Entry, Message
+from rewarm.formats.caffe.message import FieldValue, Message
 from rewarm.formats.caffe.schema import ENUMS, Field, fields_of
 
 _TOKEN = re.compile(r"""[\w.+-]+|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*|\n|\S""")
@@ -58,7 +58,7 @@ class _Scanner:
             "Check the braces, colons and quotes here and just above."
         )
 
-    def entries(self, closer: str = "", opened: int = 0, depth: int = 0) -> list[Entry]:
+    def entries(self, closer: str = "", opened: int = 0, depth: int = 0) -> list[FieldValue]:
         limits.require_within(depth, limits.NESTING, f"{self.source}:{self.line}: the depth of nesting")
         entries = []
         while self.token != closer:
@@ -72,16 +72,16 @@ class _Scanner:
                 raise self.unexpected(f"a colon or a brace after {name!r}")
             if self.skip("["):
                 while not self.skip("]"):
-                    entries.append(Entry(name, line, self.value(depth)))
+                    entries.append(FieldValue(name, line, self.value(depth)))
                     if not self.skip(",") and self.token != "]":
                         raise self.unexpected("a comma or a ]")
             else:
-                entries.append(Entry(name, line, self.value(depth)))
+                entries.append(FieldValue(name, line, self.value(depth)))
             self.skip(",", ";")
         self.advance()
         return entries
 
-    def value(self, depth: int) -> str | bytes | list[Entry]:
+    def value(self, depth: int) -> str | bytes | list[FieldValue]:
         self.values += 1
         if self.values > limits.ITEMS:
             limits.require_within(self.values, limits.ITEMS, f"{self.source}:{self.line}: the number of fields")
@@ -111,7 +111,7 @@ def _unescaped(body: str) -> bytes:
         return raw
 
 
-def scan(text: str, source: str) -> list[Entry]:
+def scan(text: str, source: str) -> list[FieldValue]:
     return _Scanner(text, source).entries()
 
 
@@ -119,7 +119,7 @@ def parse(text: str, kind: str, source: str) -> Message:
     return interpret(scan(text, source), kind, source)
 
 
-def interpret(entries: list[Entry], kind: str, source: str, line: int = 0) -> Message:
+def interpret(entries: list[FieldValue], kind: str, source: str, line: int = 0) -> Message:
     message, fields = Message(kind, f"{source}:{line}" if line else source), fields_of(kind)
     lines: dict[str, int] = {}
     for entry in entries:
@@ -134,7 +134,7 @@ def interpret(entries: list[Entry], kind: str, source: str, line: int = 0) -> Me
     return message
 
 
-def _value(entry: Entry, field: Field, source: str) -> Any:
+def _value(entry: FieldValue, field: Field, source: str) -> Any:
     if isinstance(entry.value, list):
         if field.is_message:
             message = interpret(entry.value, field.type, source, entry.line)
@@ -185,12 +185,12 @@ def render(message: Message) -> str:
     return "".join(f"{line}\n" for line in _lines(_entries(message), ""))
 
 
-def _entries(message: Message) -> list[Entry]:
+def _entries(message: Message) -> list[FieldValue]:
     fields = fields_of(message.kind)
-    return [Entry(name, 0, _written(value, fields[name])) for name, value in message.items()] + message.unknown
+    return [FieldValue(name, 0, _written(value, fields[name])) for name, value in message.items()] + message.unknown
 
 
-def _written(value: Any, field: Field) -> str | bytes | list[Entry]:
+def _written(value: Any, field: Field) -> str | bytes | list[FieldValue]:
     if field.is_message:
         return _entries(message_of_array(value) if isinstance(value, np.ndarray) else value)
     if field.type == "text":
@@ -198,7 +198,7 @@ def _written(value: Any, field: Field) -> str | bytes | list[Entry]:
     return str(value).lower() if field.type == "bool" else str(value)
 
 
-def _lines(entries: list[Entry], indent: str) -> Iterator[str]:
+def _lines(entries: list[FieldValue], indent: str) -> Iterator[str]:
     for name, _, value in entries:
         if isinstance(value, list):
             yield f"{indent}{name} {{"

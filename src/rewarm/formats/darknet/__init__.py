@@ -3,22 +3,22 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rewarm.data.picture_sets import PictureSet, read_names
+from rewarm.data.darknet.image_sets import ImageSet, read_names
 from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.files.paths import existing, require_distinct
 from rewarm.files.text import decode_text, read_text
 from rewarm.formats.darknet import graphs, heads, options, weights
 from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
-from rewarm.formats.darknet.network import Network, batch_and_parts
+from rewarm.formats.darknet.network import DarknetNetwork, batch_and_parts
 from rewarm.formats.darknet.recipe import class_count, recipe_of
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData, Origin
 from rewarm.model.recipe import Progress
-from rewarm.model.tasks.base import Classification, PictureInput
+from rewarm.model.tasks.base import Classification, ImageInput
 
 FAMILY = "darknet"
-_MOST_WARNINGS = 20
+_MAX_WARNINGS = 20
 
 
 def read(request: Request) -> ModelData:
@@ -30,37 +30,37 @@ def read(request: Request) -> ModelData:
     for key, value in request.settings.items():
         cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
     model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
-    data = PictureSet.open(request.data) if request.data else None
+    data = ImageSet.open(request.data) if request.data else None
     model = replace(model, labels=_labels(model, data, request))
     model = _with_recipe(model, cfg, data, request)
     if request.weights:
         model = _with_weights(model, net, request.weights, request.purpose)
     remarks = list(cfg.remarks)
-    for remark in remarks[:_MOST_WARNINGS]:
+    for remark in remarks[:_MAX_WARNINGS]:
         warn(remark)
-    if remarks[_MOST_WARNINGS:]:
+    if remarks[_MAX_WARNINGS:]:
         warn(f"{request.definition} has more such faults, which are not shown.")
     return model
 
 
-def _network(text: str, file: str) -> Network:
+def _network(text: str, file: str) -> DarknetNetwork:
     cfg = parse(text, file)
     options.require_supported(cfg)
     return graphs.build(cfg)
 
 
-def _bare_model(net: Network, origin: Origin) -> ModelData:
+def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
     cfg, graph = net.cfg, graphs.prediction_graph(net)
-    picture = PictureInput(scale=1 / 255, sampling="corners")
+    image = ImageInput(scale=1 / 255, sampling="corners")
     if task := heads.detection_task(cfg):
-        fit = replace(picture, fit="letterbox") if cfg.net.flag("letter_box") else picture
+        fit = replace(image, fit="letterbox") if cfg.net.flag("letter_box") else image
         return ModelData(graph, origin, task=task, picture=fit)
     if cfg.layers[graphs.output_index(cfg)].kind == "softmax":
-        return ModelData(graph, origin, task=Classification(graph.outputs[0]), picture=replace(picture, fit="crop"))
-    return ModelData(graph, origin, picture=picture)
+        return ModelData(graph, origin, task=Classification(graph.outputs[0]), picture=replace(image, fit="crop"))
+    return ModelData(graph, origin, picture=image)
 
 
-def _labels(model: ModelData, data: PictureSet | None, request: Request) -> tuple[str, ...]:
+def _labels(model: ModelData, data: ImageSet | None, request: Request) -> tuple[str, ...]:
     if model.task is None:
         return ()
     if data is None:
@@ -83,7 +83,7 @@ def _labels(model: ModelData, data: PictureSet | None, request: Request) -> tupl
     return names[:classes]
 
 
-def _with_recipe(model: ModelData, cfg: Cfg, data: PictureSet | None, request: Request) -> ModelData:
+def _with_recipe(model: ModelData, cfg: Cfg, data: ImageSet | None, request: Request) -> ModelData:
     if request.purpose == "predict":
         said = dict(cfg.remarks)
         try:
@@ -101,7 +101,7 @@ def _with_recipe(model: ModelData, cfg: Cfg, data: PictureSet | None, request: R
     return replace(model, recipe=recipe)
 
 
-def _with_weights(model: ModelData, net: Network, path: Path, purpose: str) -> ModelData:
+def _with_weights(model: ModelData, net: DarknetNetwork, path: Path, purpose: str) -> ModelData:
     loaded = weights.load(path, net, lenient=purpose == "fine-tune")
     documents = {**model.origin.documents, "header": loaded.header.pack()}
     if loaded.bare_norms:

@@ -2,31 +2,31 @@
 
 from collections.abc import Callable
 
-from rewarm.formats.darknet.network import Network
+from rewarm.formats.darknet.network import DarknetNetwork
 from rewarm.model.op import Op
-from rewarm.model.ops.pointwise import Activation, Affine, Clip, Combine
+from rewarm.model.ops.pointwise import Activation, Affine, Clip, Elementwise
 
 
-def _ramp(net: Network, x: str) -> str:
+def _ramp(net: DarknetNetwork, x: str) -> str:
     return net.chain(x, Activation("leaky", 0.1 / 1.1), Affine(1.1))
 
 
-def _plse(net: Network, x: str) -> str:
-    return net.chain(net.apply(Combine("sum", (0.01, 0.115)), x, net.apply(Clip(-4, 4), x)), Affine(shift=0.5))
+def _plse(net: DarknetNetwork, x: str) -> str:
+    return net.chain(net.apply(Elementwise("sum", (0.01, 0.115)), x, net.apply(Clip(-4, 4), x)), Affine(shift=0.5))
 
 
-def _lhtan(net: Network, x: str) -> str:
-    return net.apply(Combine("sum", (0.001, 0.999)), x, net.apply(Clip(0, 1), x))
+def _lhtan(net: DarknetNetwork, x: str) -> str:
+    return net.apply(Elementwise("sum", (0.001, 0.999)), x, net.apply(Clip(0, 1), x))
 
 
-def _hard_mish(net: Network, x: str) -> str:
-    return net.apply(Combine("product"), x, net.chain(x, Affine(0.5, 1), Clip(0, 1)))
+def _hard_mish(net: DarknetNetwork, x: str) -> str:
+    return net.apply(Elementwise("product"), x, net.chain(x, Affine(0.5, 1), Clip(0, 1)))
 
 
-def _gelu(net: Network, x: str) -> str:
+def _gelu(net: DarknetNetwork, x: str) -> str:
     """x * (1 + tanh(u)) / 2, which is x * logistic(2u)."""
-    twice = net.apply(Combine("sum", (2 * 0.797885, 2 * 0.035677)), x, net.apply(Combine("product"), x, x, x))
-    return net.apply(Combine("product"), x, net.apply(Activation("sigmoid"), twice))
+    twice = net.apply(Elementwise("sum", (2 * 0.797885, 2 * 0.035677)), x, net.apply(Elementwise("product"), x, x, x))
+    return net.apply(Elementwise("product"), x, net.apply(Activation("sigmoid"), twice))
 
 
 _CHAINS: dict[str, tuple[Op, ...]] = {
@@ -45,7 +45,7 @@ _CHAINS: dict[str, tuple[Op, ...]] = {
     "mish": (Activation("mish"),),
     "swish": (Activation("swish"),),
 }
-_FORMULAS: dict[str, Callable[[Network, str], str]] = {
+_FORMULAS: dict[str, Callable[[DarknetNetwork, str], str]] = {
     "ramp": _ramp,
     "plse": _plse,
     "lhtan": _lhtan,
@@ -54,6 +54,6 @@ _FORMULAS: dict[str, Callable[[Network, str], str]] = {
 }
 
 
-def activated(net: Network, x: str, default: str) -> str:
+def activated(net: DarknetNetwork, x: str, default: str) -> str:
     name = net.section.choice("activation", default, [*_CHAINS, *_FORMULAS])
     return net.chain(x, *_CHAINS[name]) if name in _CHAINS else _FORMULAS[name](net, x)

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from rewarm.formats.darknet import heads, learned, plumbing
 from rewarm.formats.darknet.cfg import Cfg
-from rewarm.formats.darknet.network import DATA, Network, batch_and_parts, input_size
+from rewarm.formats.darknet.network import DATA, DarknetNetwork, batch_and_parts, input_size
 from rewarm.model.graph import Graph
 from rewarm.model.ops.pointwise import Identity, StopGradient
 from rewarm.model.record import Shape
 
-_LAYERS: dict[str, Callable[[Network], str]] = {
+_LAYERS: dict[str, Callable[[DarknetNetwork], str]] = {
     "convolutional": learned.convolutional,
     "connected": learned.connected,
     "batchnorm": learned.batchnorm,
@@ -35,9 +35,9 @@ _LAYERS: dict[str, Callable[[Network], str]] = {
 }
 
 
-def build(cfg: Cfg, training: bool = False, size: Shape = ()) -> Network:
+def build(cfg: Cfg, training: bool = False, size: Shape = ()) -> DarknetNetwork:
     """Add every layer, for one sample to predict or for one pass of a step to train."""
-    net = Network(cfg, training)
+    net = DarknetNetwork(cfg, training)
     batch, parts = batch_and_parts(cfg) if training else (1, 1)
     for index, section in enumerate(cfg.layers):
         steps = section.whole("stopbackward", 0)
@@ -65,7 +65,7 @@ def output_index(cfg: Cfg) -> int:
     return max((index for index, section in enumerate(cfg.layers) if section.kind != "cost"), default=0)
 
 
-def prediction_graph(net: Network) -> Graph:
+def prediction_graph(net: DarknetNetwork) -> Graph:
     return net.builder.finish(f"layer{index}" for index in heads.grid_indices(net.cfg) or [output_index(net.cfg)])
 
 

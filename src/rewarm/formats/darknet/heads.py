@@ -5,17 +5,16 @@ from typing import Any, cast
 
 from rewarm import limits
 from rewarm.formats.darknet.cfg import Cfg, Section
-from rewarm.formats.darknet.network import DATA, TRUTH, Network
+from rewarm.formats.darknet.network import DATA, TRUTH, DarknetNetwork
 from rewarm.model.fillers import UniformFiller
 from rewarm.model.graph import Loss
 from rewarm.model.op import Op
-from rewarm.model.ops.grids import Anchors, GridOutputs, ObjectnessFiller, PyramidGridLoss, SingleGridLoss
 from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.losses import SquaredError
+from rewarm.model.ops.losses import DistributionLoss, SquaredError
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Affine
-from rewarm.model.ops.stated import DistributionLoss
-from rewarm.model.tasks.grid import GridDetections, GridHead
+from rewarm.model.ops.yolo import Anchors, ObjectnessFiller, YoloHead, YoloV2Loss, YoloV3Loss
+from rewarm.model.tasks.yolo import YoloDetections, YoloOutput
 
 GRID_KINDS = ("yolo", "region")
 _GREEDY_POWER = 0.6
@@ -47,15 +46,15 @@ def mask_of(section: Section) -> tuple[int, ...]:
     return mask
 
 
-def outputs_of(section: Section) -> GridOutputs:
+def outputs_of(section: Section) -> YoloHead:
     anchors, classes = len(mask_of(section)), section.whole("classes", 20, least=1)
     if section.kind == "region":
-        return GridOutputs(anchors, classes, "softmax" if section.flag("softmax") else "logistic")
+        return YoloHead(anchors, classes, "softmax" if section.flag("softmax") else "logistic")
     squash = "none" if section.flag("new_coords") else "logistic"
-    return GridOutputs(anchors, classes, cast(Any, squash), section.number("scale_x_y", 1))
+    return YoloHead(anchors, classes, cast(Any, squash), section.number("scale_x_y", 1))
 
 
-def grid(net: Network) -> str:
+def grid(net: DarknetNetwork) -> str:
     op, found = outputs_of(net.section), net.shape(net.previous)[1]
     if found != op.channels:
         right = f"{op.channels} = {op.anchors} anchors x (5 + {op.classes} classes)"
@@ -69,7 +68,7 @@ def grid(net: Network) -> str:
     return net.apply(op, net.previous)
 
 
-def _start_calmly(net: Network, classes: int) -> None:
+def _start_calmly(net: DarknetNetwork, classes: int) -> None:
     """Let a new head start by seeing next to nothing.
 
     Darknet's starts at an objectness of one half in every cell. The sum of all those deltas wrecks a trained
@@ -81,7 +80,7 @@ def _start_calmly(net: Network, classes: int) -> None:
         net.builder.configure(biases, filler=ObjectnessFiller(classes, _NEW_HEAD_OBJECTNESS))
 
 
-def softmax(net: Network) -> str:
+def softmax(net: DarknetNetwork) -> str:
     groups, temperature = _softmax_settings(net.section)
     x = net.previous if temperature == 1 else net.apply(Affine(1 / temperature), net.previous)
     if groups == 1 and net.shape(x)[2:] == (1, 1):
@@ -93,7 +92,7 @@ def _softmax_settings(section: Section) -> tuple[int, float]:
     return section.whole("groups", 1, least=1), section.number("temperature", 1, least=1e-30)
 
 
-def detection_task(cfg: Cfg) -> GridDetections | None:
+def detection_task(cfg: Cfg) -> YoloDetections | None:
     indices = grid_indices(cfg)
     if not indices:
         return None
@@ -107,12 +106,12 @@ def detection_task(cfg: Cfg) -> GridDetections | None:
         own = tuple(anchors[each] for each in mask_of(section))
         unit = "cells" if section.kind == "region" else "pixels"
         sizes = "squared" if op.squash == "none" else "exponential"
-        heads.append(GridHead(f"layer{index}", own, cast(Any, unit), cast(Any, sizes)))
+        heads.append(YoloOutput(f"layer{index}", own, cast(Any, unit), cast(Any, sizes)))
     powers = {"default": None, "greedynms": _GREEDY_POWER, "diounms": last.number("beta_nms", 0.6, least=0)}
-    return GridDetections(tuple(heads), classes, powers[last.choice("nms_kind", "default", powers)])
+    return YoloDetections(tuple(heads), classes, powers[last.choice("nms_kind", "default", powers)])
 
 
-def add_losses(net: Network, truth_shape: tuple[int, ...] | None) -> None:
+def add_losses(net: DarknetNetwork, truth_shape: tuple[int, ...] | None) -> None:
     """Add the input "truth" and each head's loss. Gradients add up over heads, and costs are averaged."""
     cfg, builder = net.cfg, net.builder
     batch = net.shape(DATA)[0]
@@ -156,8 +155,8 @@ def add_losses(net: Network, truth_shape: tuple[int, ...] | None) -> None:
         builder.losses.append(Loss(objective, section.number("delta_normalizer", 1) / batch, cost, share / batch))
 
 
-def _region_loss(section: Section) -> SingleGridLoss:
-    return SingleGridLoss(
+def _region_loss(section: Section) -> YoloV2Loss:
+    return YoloV2Loss(
         outputs_of(section),
         anchors_of(section),
         ignore_above=section.number("thresh", 0.5),
@@ -170,7 +169,7 @@ def _region_loss(section: Section) -> SingleGridLoss:
     )
 
 
-def _pyramid_loss(section: Section) -> PyramidGridLoss:
+def _pyramid_loss(section: Section) -> YoloV3Loss:
     head = outputs_of(section)
     box_loss = section.choice("iou_loss", "mse", ["mse", "iou", "giou", "diou", "ciou"])
     max_delta = section.number("max_delta", 0, least=0) if "max_delta" in section else None
@@ -178,7 +177,7 @@ def _pyramid_loss(section: Section) -> PyramidGridLoss:
     if counts and len(counts) != head.classes:
         raise section.refusal("counters_per_class", f"Give one count for each of the {head.classes} classes.")
     commonest = max(counts, default=1)
-    return PyramidGridLoss(
+    return YoloV3Loss(
         head,
         anchors_of(section),
         mask_of(section),

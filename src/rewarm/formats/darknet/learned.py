@@ -3,19 +3,19 @@
 import math
 
 from rewarm.formats.darknet.activations import activated
-from rewarm.formats.darknet.network import Network, Stored
+from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 from rewarm.model.fillers import ConstantFiller, UniformFiller
 from rewarm.model.op import Op
 from rewarm.model.ops.convolution import Convolution, Linear
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.normalisation import BatchNorm
-from rewarm.model.ops.stated import DelayedGradient
+from rewarm.model.ops.pointwise import DelayedGradient
 
 ONES = ConstantFiller(1.0)
 _NORM = ("scales", "mean", "variance")
 
 
-def convolutional(net: Network) -> str:
+def convolutional(net: DarknetNetwork) -> str:
     section = net.section
     size, stride = section.whole("size", 1, least=1), section.whole("stride", 1, least=1)
     dilation = section.whole("dilation", 1, least=1) if size > 1 else 1
@@ -37,20 +37,20 @@ def convolutional(net: Network) -> str:
     return activated(net, x, "logistic")
 
 
-def connected(net: Network) -> str:
+def connected(net: DarknetNetwork) -> str:
     normalised = net.section.flag("batch_normalize")
     x = _weighted(net, Linear(net.section.whole("output", 1, least=1), bias=not normalised), net.name, normalised)
     _store(net, ("biases", "weights", *_NORM * normalised))
     return net.apply(Reshape((0, 0, 1, 1)), activated(net, x, "logistic"))
 
 
-def batchnorm(net: Network) -> str:
+def batchnorm(net: DarknetNetwork) -> str:
     x = _normalised(net, net.previous, net.name)
     _store(net, ("biases", *_NORM))
     return _delayed(net, x)
 
 
-def _owner(net: Network) -> str:
+def _owner(net: DarknetNetwork) -> str:
     """Return the layer whose weights this one uses."""
     if "share_index" not in net.section:
         return net.name
@@ -62,7 +62,7 @@ def _owner(net: Network) -> str:
     return owner
 
 
-def _weighted(net: Network, op: Op, owner: str, normalised: bool) -> str:
+def _weighted(net: DarknetNetwork, op: Op, owner: str, normalised: bool) -> str:
     weights = f"{owner}/weights"
     x = net.apply(op, net.previous, parameters=(weights,) if normalised else (weights, f"{owner}/biases"))
     reach = math.sqrt(2 / math.prod(net.builder.parameters[weights].shape[1:]))
@@ -70,7 +70,7 @@ def _weighted(net: Network, op: Op, owner: str, normalised: bool) -> str:
     return _delayed(net, _normalised(net, x, owner) if normalised else x)
 
 
-def _normalised(net: Network, x: str, owner: str) -> str:
+def _normalised(net: DarknetNetwork, x: str, owner: str) -> str:
     learning = net.training and net.index > net.frozen_through
     op = BatchNorm(statistics="batch", keep=0.99, unbiased=True) if learning else BatchNorm()
     mean, variance, scales, biases = (f"{owner}/{role}" for role in ("mean", "variance", "scales", "biases"))
@@ -81,12 +81,12 @@ def _normalised(net: Network, x: str, owner: str) -> str:
     return x
 
 
-def _delayed(net: Network, x: str) -> str:
+def _delayed(net: DarknetNetwork, x: str) -> str:
     samples = max((samples for last, samples in net.delays if net.index <= last), default=0)
     return net.apply(DelayedGradient(samples), x) if samples else x
 
 
-def _store(net: Network, roles: tuple[str, ...]) -> None:
+def _store(net: DarknetNetwork, roles: tuple[str, ...]) -> None:
     """Note the layer's arrays in the file's order, and set how they learn."""
     section = net.section
     frozen = net.index <= net.frozen_through or section.flag("dont_update")
@@ -96,4 +96,6 @@ def _store(net: Network, roles: tuple[str, ...]) -> None:
         # Darknet's Adam decays everything, and its momentum rule the weights alone.
         net.builder.configure(key, rate=rate, decay=float(key.endswith("/weights") or net.cfg.net.flag("adam")))
     flipped = frozenset([f"{net.name}/weights"] if section.flag("flipped") else [])
-    net.stored.append(Stored(net.index, section, {key: net.builder.parameters[key].shape for key in keys}, flipped))
+    net.stored.append(
+        StoredArray(net.index, section, {key: net.builder.parameters[key].shape for key in keys}, flipped)
+    )

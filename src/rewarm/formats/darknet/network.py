@@ -12,7 +12,7 @@ DATA, TRUTH = "data", "truth"
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredArray:
     """A layer's place in a weights file: the shapes of its arrays by key, in the file's order.
 
     Every array has the layer's outputs along axis 0. Those in `flipped` are stored the other way round.
@@ -33,14 +33,14 @@ class Stored:
 
 
 @dataclass
-class Network:
+class DarknetNetwork:
     """`values` has the output of each layer so far, and `section` is the one being added."""
 
     cfg: Cfg
     training: bool
     builder: GraphBuilder = field(default_factory=GraphBuilder)
     values: list[str] = field(default_factory=list)
-    stored: list[Stored] = field(default_factory=list)
+    stored: list[StoredArray] = field(default_factory=list)
     frozen_through: int = -1
     delays: list[tuple[int, int]] = field(default_factory=list)  # (last layer, samples without a gradient)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rewarm.errors import FormatError
 from rewarm.formats.darknet.cfg import Cfg, Section
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 # Read, or without effect on results (scheduling, display, tracking after detection, OpenCV's own).
 _EVERY_LAYER = "stopbackward onlyforward dont_update learning_rate dontload dontloadscales stream wait_stream"
@@ -76,7 +76,7 @@ def require_supported(cfg: Cfg) -> None:
     for section in cfg.layers:
         if section.kind not in _ACCEPTED or section.kind == "net":
             unknown.setdefault(section.kind, []).append(section.line)
-    faults = [f"[{kind:.60}] on line {', '.join(map(str, lines[:_MOST_LISTED]))}" for kind, lines in unknown.items()]
+    faults = [f"[{kind:.60}] on line {', '.join(map(str, lines[:_MAX_LISTED]))}" for kind, lines in unknown.items()]
     faults += _grouped(_switched_on(cfg, _CHANGES_OUTPUTS, ""))
     if faults:
         raise FormatError(
@@ -94,7 +94,7 @@ def remark_on_unknown_keys(cfg: Cfg) -> None:
     known = {kind: _known(kind) for kind in _ACCEPTED}
     for section in (cfg.net, *cfg.layers):
         for key in section.options:
-            if key not in known[section.kind] and len(cfg.remarks) < 10 * _MOST_LISTED:
+            if key not in known[section.kind] and len(cfg.remarks) < 10 * _MAX_LISTED:
                 near = difflib.get_close_matches(key[:60], known[section.kind], n=1)
                 remedy = f"Did you mean {near[0]}?" if near else "It may belong to another fork."
                 section.remark(key, f"[{section.kind}] has no option {key!r:.60}, so it has no effect. {remedy}")
@@ -118,4 +118,4 @@ def _grouped(found: Iterator[tuple[Section, str]]) -> list[str]:
     lines: dict[str, list[str]] = {}
     for section, key in found:
         lines.setdefault(f"{key}={section.text(key):.60} in [{section.kind}]", []).append(str(section.options[key][1]))
-    return [f"{what} on line {', '.join(numbers[:_MOST_LISTED])}" for what, numbers in lines.items()]
+    return [f"{what} on line {', '.join(numbers[:_MAX_LISTED])}" for what, numbers in lines.items()]

@@ -3,30 +3,30 @@
 import math
 
 from rewarm.formats.darknet.activations import activated
-from rewarm.formats.darknet.network import Network
+from rewarm.formats.darknet.network import DarknetNetwork
 from rewarm.model.ops.layout import Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
-from rewarm.model.ops.pointwise import Affine, Combine, Dropout, Identity
+from rewarm.model.ops.pointwise import Affine, Dropout, Elementwise, Identity
 from rewarm.model.ops.pooling import Pool, Reduce
 
 
-def passing(net: Network) -> str:
+def passing(net: DarknetNetwork) -> str:
     return net.previous
 
 
-def activation(net: Network) -> str:
+def activation(net: DarknetNetwork) -> str:
     return activated(net, net.previous, "linear")
 
 
-def dropout(net: Network) -> str:
+def dropout(net: DarknetNetwork) -> str:
     ratio = net.section.number("probability", 0.2, 0, 0.999999)
     return net.apply(Dropout(ratio) if net.training and ratio else Identity(), net.previous)
 
 
-def avgpool(net: Network) -> str:
+def avgpool(net: DarknetNetwork) -> str:
     return net.apply(Reduce("mean", (2, 3)), net.previous)
 
 
-def pool(net: Network) -> str:
+def pool(net: DarknetNetwork) -> str:
     section = net.section
     stride = section.whole("stride", 1, least=1)
     size = section.whole("size", stride, least=1)
@@ -43,7 +43,7 @@ def pool(net: Network) -> str:
     return net.apply(op, net.previous)
 
 
-def route(net: Network) -> str:
+def route(net: DarknetNetwork) -> str:
     section = net.section
     values = net.referenced("layers")
     groups, group = section.whole("groups", 1, least=1), section.whole("group_id", 0, least=0)
@@ -58,17 +58,17 @@ def route(net: Network) -> str:
     return values[0] if len(values) == 1 else net.apply(Concat(), *values)
 
 
-def shortcut(net: Network) -> str:
+def shortcut(net: DarknetNetwork) -> str:
     section = net.section
     others = net.referenced("from")
     weights = (section.number("alpha", 1), *[section.number("beta", 1)] * len(others))
     if weights[0] != 1 and any(net.shape(other) != net.shape(net.previous) for other in others):
         raise section.refusal("alpha", "rewarm implements it between layers of one shape only.")
-    op = Combine("sum", weights if set(weights) != {1} else ())
+    op = Elementwise("sum", weights if set(weights) != {1} else ())
     return activated(net, net.apply(op, net.previous, *(_matched(net, other) for other in others)), "linear")
 
 
-def _matched(net: Network, value: str) -> str:
+def _matched(net: DarknetNetwork, value: str) -> str:
     """Sample, spread, cut or pad `value` to the previous layer's shape, keeping its top left corner."""
     wanted = net.shape(net.previous)
     if net.shape(value)[1] > wanted[1]:
@@ -83,7 +83,7 @@ def _matched(net: Network, value: str) -> str:
     return net.apply(Pad(amounts), value) if net.shape(value) != wanted else value
 
 
-def gated(net: Network) -> str:
+def gated(net: DarknetNetwork) -> str:
     """The previous layer is the gate: by element in [sam], else by channel or by position."""
     section, [value, *_] = net.section, net.referenced("from")
     batch, channels, height, width = shape = net.shape(value)
@@ -91,10 +91,10 @@ def gated(net: Network) -> str:
         shape = (batch, 1, height, width) if section.flag("scale_wh") else (batch, channels, 1, 1)
     if net.shape(net.previous) != shape:
         raise section.refusal("from", f"That needs a gate of {shape[1:]}, not {net.shape(net.previous)[1:]}.")
-    return activated(net, net.apply(Combine("product"), value, net.previous), "linear")
+    return activated(net, net.apply(Elementwise("product"), value, net.previous), "linear")
 
 
-def upsample(net: Network) -> str:
+def upsample(net: DarknetNetwork) -> str:
     stride, scale = net.section.whole("stride", 2), net.section.number("scale", 1)
     if stride < 0:
         x, scale = net.apply(Pool("average", (-stride,) * 2, (-stride,) * 2), net.previous), scale * stride**2
@@ -103,7 +103,7 @@ def upsample(net: Network) -> str:
     return x if scale == 1 else net.apply(Affine(scale), x)
 
 
-def reorg(net: Network) -> str:
+def reorg(net: DarknetNetwork) -> str:
     """[reorg3d] is space-to-depth with the phases slowest. No step names H or W, so any input size works."""
     stride = net.section.whole("stride", 1, least=1)
     channels, phases = net.shape(net.previous)[1], stride * stride
@@ -126,7 +126,7 @@ def reorg(net: Network) -> str:
     )
 
 
-def crop(net: Network) -> str:
+def crop(net: DarknetNetwork) -> str:
     section = net.section
     sizes = [section.whole(key, 1, least=1) for key in ("crop_height", "crop_width")]
     spare = [have - want for have, want in zip(net.shape(net.previous)[2:], sizes, strict=True)]

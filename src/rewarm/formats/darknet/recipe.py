@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from rewarm.data.picture_sets import PictureSet
+from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.errors import DataError
 from rewarm.files.text import read_lines
 from rewarm.formats.darknet import graphs, heads
@@ -15,25 +15,25 @@ from rewarm.model import schedules
 from rewarm.model.graph import Graph, Node
 from rewarm.model.model import ModelData
 from rewarm.model.ops.losses import Accuracy
+from rewarm.model.optimizers import Adam, Momentum, Optimizer, Update
 from rewarm.model.recipe import Goal, Recipe, Stage, Test
 from rewarm.model.record import Shape
-from rewarm.model.restarts import CosineRestarts
-from rewarm.model.rules import Adam, Momentum, Rule, Update
+from rewarm.model.schedules import CosineRestarts
 from rewarm.model.sources.base import Source, Supplied
-from rewarm.model.sources.pictures import Appearance, BoxedPictures, ClassedPictures
+from rewarm.model.sources.images import BoxedImages, ClassedImages, ColorJitter
 from rewarm.model.tasks.base import Classification
-from rewarm.model.tasks.grid import AveragePrecision, GridDetections
+from rewarm.model.tasks.yolo import AveragePrecision, YoloDetections
 
 _POLICIES = ("constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr")
 _INTERVAL = 100  # steps between snapshots, and the fewest between tests
 _EPOCHS_BETWEEN_TESTS = 4
 _LARGEST_TEST_BATCH = 8
 _USUAL_SIZE_RANGE = 1.4
-_MOST_SIZES = 24
+_MAX_SIZES = 24
 
 
 def recipe_of(
-    cfg: Cfg, model: ModelData, data: PictureSet | None, arrays: Mapping[str, Shape] | None, testing: bool
+    cfg: Cfg, model: ModelData, data: ImageSet | None, arrays: Mapping[str, Shape] | None, testing: bool
 ) -> Recipe:
     """`testing` asks for the test even where the data are not divided, and spares the train split."""
     net = cfg.net
@@ -67,7 +67,7 @@ def recipe_of(
     return Recipe((stage,), folder=_backup_folder(data))
 
 
-def _rule(net: Section, batch: int) -> Rule:
+def _rule(net: Section, batch: int) -> Optimizer:
     if not net.flag("adam"):
         return Momentum(rate_inside=False)
     # Darknet's Adam sees the sum over the batch, against which its epsilon weighs less than against our mean.
@@ -102,19 +102,19 @@ def _rate(net: Section) -> schedules.Schedule:
     return schedules.WarmUp(base, burn_in, power, schedule) if burn_in else schedule
 
 
-def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPictures | None:
+def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedImages | ClassedImages | None:
     net, size = cfg.net, input_size(cfg)
     batch, _ = batch_and_parts(cfg)
-    appearance = Appearance(
+    appearance = ColorJitter(
         flip=net.flag("flip", True),
         hue=net.number("hue", 0, -1, 1),
         saturation=net.number("saturation", 1, least=1e-3),
         exposure=net.number("exposure", 1, least=1e-3),
         noise=net.number("gaussian_noise", 0, least=0),
     )
-    if isinstance(model.task, GridDetections):
+    if isinstance(model.task, YoloDetections):
         head = cfg.layers[heads.grid_indices(cfg)[-1]]
-        return BoxedPictures(
+        return BoxedImages(
             path,
             "train",
             batch,
@@ -136,7 +136,7 @@ def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPic
     width = size[2]
     low = net.whole("min_crop", int(net.number("min_ratio", 1, 0, 100) * width), least=1)
     high = net.whole("max_crop", int(net.number("max_ratio", 2, 0, 100) * width), least=1)
-    return ClassedPictures(
+    return ClassedImages(
         path,
         "train",
         batch,
@@ -152,7 +152,7 @@ def _source(cfg: Cfg, model: ModelData, path: str) -> BoxedPictures | ClassedPic
 
 
 def class_count(model: ModelData) -> int:
-    if isinstance(model.task, GridDetections):
+    if isinstance(model.task, YoloDetections):
         return model.task.classes
     return math.prod(model.graph.shapes()[model.graph.value(model.graph.outputs[0])][1:])
 
@@ -165,17 +165,17 @@ def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]
     spread = _USUAL_SIZE_RANGE if spread == 1 else max(spread, 1 / spread)
     step, longer = net.whole("resize_step", 32, least=1), max(size[1:])
     counts = range(round(longer / spread / step) + 1, round(longer * spread / step) + 2)
-    kept = counts[:: -math.ceil(len(counts) / _MOST_SIZES)][::-1]
+    kept = counts[:: -math.ceil(len(counts) / _MAX_SIZES)][::-1]
     return tuple(tuple(max(round(count * side / longer), 1) * step for side in size[1:]) for count in kept)
 
 
 def _test(
-    net: Section, model: ModelData, source: BoxedPictures | ClassedPictures, data: PictureSet | None
+    net: Section, model: ModelData, source: BoxedImages | ClassedImages, data: ImageSet | None
 ) -> tuple[Test, Goal]:
     batch = min(source.batch, _LARGEST_TEST_BATCH)
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
     sources = (replace(source, split="test", batch=batch),)
-    if isinstance(model.task, GridDetections):
+    if isinstance(model.task, YoloDetections):
         scoring = AveragePrecision(model.task, overlap=net.number("map_iou", 0.5, 0.01, 1))
         return Test(graph, sources, scoring=scoring), Goal(f"mAP@{scoring.overlap:g}", True)
     tops = sorted({1, min((data and data.number("top")) or 1, source.classes)})
@@ -192,13 +192,13 @@ def _with_accuracies(graph: Graph, tops: list[int]) -> Graph:
     return replace(graph, inputs=inputs, nodes=(*graph.nodes, *nodes), outputs=names)
 
 
-def _test_interval(data: PictureSet, batch: int) -> int:
+def _test_interval(data: ImageSet, batch: int) -> int:
     listed = data.split("train")
-    pictures = len(read_lines(listed)) if listed.is_file() else 0
-    return _INTERVAL * max(round(_EPOCHS_BETWEEN_TESTS * pictures / batch / _INTERVAL), 1)
+    images = len(read_lines(listed)) if listed.is_file() else 0
+    return _INTERVAL * max(round(_EPOCHS_BETWEEN_TESTS * images / batch / _INTERVAL), 1)
 
 
-def _backup_folder(data: PictureSet | None) -> str:
+def _backup_folder(data: ImageSet | None) -> str:
     """`backup` counts from the working folder, as in Darknet."""
     written = data.entries.get("backup", ("", 0))[0] if data else ""
     return str(Path(written.replace("\\", "/")).absolute()) if written else ""

@@ -12,9 +12,9 @@ from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.compression import read_bytes
 from rewarm.files.content import Kind, mistaken, recognise
 from rewarm.formats.darknet.heads import GRID_KINDS
-from rewarm.formats.darknet.network import Network, Stored
+from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 
-Layout = Sequence[Stored]
+Layout = Sequence[StoredArray]
 
 _OLD_MARK = 1000  # a version past this marks a file whose connected weights are transposed
 _TRANSPARENT_KINDS = ("avgpool", "dropout", "activation")
@@ -59,7 +59,7 @@ class Loaded:
     unmatched: tuple[str, ...] = ()
 
 
-def layout_of(net: Network, header: Header, bare_norms: bool) -> list[Stored]:
+def layout_of(net: DarknetNetwork, header: Header, bare_norms: bool) -> list[StoredArray]:
     layout = []
     for layer in net.stored:
         if layer.section.kind == "connected" and header.transposes:
@@ -70,11 +70,11 @@ def layout_of(net: Network, header: Header, bare_norms: bool) -> list[Stored]:
     return layout
 
 
-def _without(layer: Stored, *roles: str) -> Stored:
+def _without(layer: StoredArray, *roles: str) -> StoredArray:
     return replace(layer, shapes={key: shape for key, shape in layer.shapes.items() if not key.endswith(roles)})
 
 
-def load(path: Path, net: Network, lenient: bool) -> Loaded:
+def load(path: Path, net: DarknetNetwork, lenient: bool) -> Loaded:
     """Read all that the net needs. If `lenient`, a cut backbone and heads of another width do too."""
     header, floats = _open(path)
     forks = (False, True) if any(layer.section.kind == "batchnorm" for layer in net.stored) else (False,)
@@ -103,7 +103,7 @@ def _open(path: Path) -> tuple[Header, np.ndarray]:
     return header, np.frombuffer(content, "<f4", offset=start)
 
 
-def _as_loaded(layer: Stored) -> Stored:
+def _as_loaded(layer: StoredArray) -> StoredArray:
     skips = layer.section.flag("dontloadscales") and layer.section.kind != "batchnorm"
     return _without(layer, "scales", "mean", "variance") if skips else layer
 
@@ -129,7 +129,7 @@ def _negative_variance(arrays: Mapping[str, np.ndarray]) -> str:
     return next((key for key, each in arrays.items() if key.endswith("/variance") and (each < 0).any()), "")
 
 
-def _checked(arrays: dict[str, np.ndarray], path: Path, net: Network) -> dict[str, np.ndarray]:
+def _checked(arrays: dict[str, np.ndarray], path: Path, net: DarknetNetwork) -> dict[str, np.ndarray]:
     if key := _negative_variance(arrays):
         raise ModelError(
             f"{path} does not belong to {net.cfg.net.file}, though its size fits: {key} would be negative. "
@@ -143,7 +143,7 @@ def _checked(arrays: dict[str, np.ndarray], path: Path, net: Network) -> dict[st
     return arrays
 
 
-def _head_layers(net: Network) -> set[int]:
+def _head_layers(net: DarknetNetwork) -> set[int]:
     """Return the layers whose width follows the number of classes."""
     found = set()
     for index, section in enumerate(net.cfg.layers):
@@ -154,7 +154,7 @@ def _head_layers(net: Network) -> set[int]:
     return found
 
 
-def _readings(count: int, layout: Layout, net: Network) -> Iterator[list[Stored]]:
+def _readings(count: int, layout: Layout, net: DarknetNetwork) -> Iterator[list[StoredArray]]:
     """Yield each way in which `count` floats are the net's first layers, with heads of any one class count."""
     heads = _head_layers(net)
     widths = {layer.outputs for layer in layout if layer.index in heads}
@@ -173,11 +173,13 @@ def _readings(count: int, layout: Layout, net: Network) -> Iterator[list[Stored]
             ]
 
 
-def _widened(layer: Stored, outputs: int) -> Stored:
+def _widened(layer: StoredArray, outputs: int) -> StoredArray:
     return replace(layer, shapes={key: (outputs, *shape[1:]) for key, shape in layer.shapes.items()})
 
 
-def _partly(floats: np.ndarray, layout: Layout, net: Network) -> tuple[dict[str, np.ndarray], tuple[str, ...]] | None:
+def _partly(
+    floats: np.ndarray, layout: Layout, net: DarknetNetwork
+) -> tuple[dict[str, np.ndarray], tuple[str, ...]] | None:
     """Return the arrays that fit and what was left out, or None if the file has no believable reading."""
     readings = [each for each in _readings(len(floats), layout, net) if not _negative_variance(_arrays(floats, each))]
     # A file that ends with a head of another width would explain almost any surplus in a net of several
@@ -198,7 +200,7 @@ def _partly(floats: np.ndarray, layout: Layout, net: Network) -> tuple[dict[str,
     return {key: each for key, each in arrays.items() if key.partition("/")[0] in names}, tuple(unmatched)
 
 
-def _misfit(path: Path, floats: np.ndarray, layout: Layout, net: Network, lenient: bool) -> str:
+def _misfit(path: Path, floats: np.ndarray, layout: Layout, net: DarknetNetwork, lenient: bool) -> str:
     count, needed = len(floats), _size(layout)
     start = f"{path} holds {count:,} numbers, but {net.cfg.net.file} needs {needed:,}"
     ends = np.cumsum([layer.size for layer in layout])

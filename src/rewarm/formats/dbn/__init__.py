@@ -6,7 +6,7 @@ from rewarm.errors import DataError, FormatError
 from rewarm.files.atomic import write_bytes
 from rewarm.files.compression import read_bytes
 from rewarm.formats.dbn import graphs
-from rewarm.formats.dbn.network import Network
+from rewarm.formats.dbn.network import BeliefNetwork
 from rewarm.formats.dbn.pickles import pickled, read_pickle
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
@@ -33,10 +33,10 @@ def write(model: ModelData, path: Path) -> None:
     write_bytes(path, pickled(network_of(model, str(path)), str(path)))
 
 
-def network_of(model: ModelData, place: str) -> Network:
+def network_of(model: ModelData, place: str) -> BeliefNetwork:
     if model.origin.family != graphs.FAMILY:
         raise FormatError(f"{place}: this model is of the {model.origin.family} family, not a deep belief network.")
     try:
-        return Network.of_document(model.origin.documents[graphs.DOCUMENT], model.weights)
+        return BeliefNetwork.of_document(model.origin.documents[graphs.DOCUMENT], model.weights)
     except (LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{place}: its description of the estimator is damaged ({error}). Copy it again.") from error

@@ -3,22 +3,21 @@
 import math
 from dataclasses import replace
 
-from rewarm.formats.dbn.network import CLASSIFIER, OUTPUT_BIAS, OUTPUT_WEIGHTS, RBM, Network, hidden_keys
+from rewarm.formats.dbn.network import CLASSIFIER, OUTPUT_BIAS, OUTPUT_WEIGHTS, RBM, BeliefNetwork, hidden_keys
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.fillers import ConstantFiller, Filler, GaussianFiller, UniformFiller
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.model import ModelData, Origin
 from rewarm.model.ops.convolution import Linear
 from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.losses import SoftmaxLoss, SquaredError
+from rewarm.model.ops.losses import ContrastiveDivergence, SoftmaxLoss, SquaredError
 from rewarm.model.ops.normalisation import Softmax
-from rewarm.model.ops.pointwise import Activation, Affine, Combine, Dropout
-from rewarm.model.ops.reconstruction import ContrastiveDivergence
+from rewarm.model.ops.pointwise import Activation, Affine, Dropout, Elementwise
+from rewarm.model.optimizers import SGD, Update
 from rewarm.model.recipe import Recipe, Stage, Test
-from rewarm.model.rules import Descent, Update
 from rewarm.model.schedules import Fixed
 from rewarm.model.sources.base import Supplied
-from rewarm.model.tasks.base import Classification, PictureInput
+from rewarm.model.tasks.base import Classification, ImageInput
 
 FAMILY = "dbn"
 DOCUMENT = "estimator"
@@ -26,24 +25,24 @@ DATA, TARGET, MASK = "data", "target", "mask"
 OUTPUT, FEATURES, ERROR = "output", "features", "reconstruction error"
 FINE_TUNING = "fine-tuning"
 
-_PRODUCT = Combine("product")
+_PRODUCT = Elementwise("product")
 
 
-def model_of(network: Network, stages: tuple[Stage, ...] = ()) -> ModelData:
+def model_of(network: BeliefNetwork, stages: tuple[Stage, ...] = ()) -> ModelData:
     graph = _prediction_graph(network)
     return ModelData(
         graph,
         Origin(FAMILY, network.kind, {DOCUMENT: network.document()}),
         dict(network.weights),
         Classification(OUTPUT) if network.classes else None,
-        PictureInput(scale=1 / 255),
+        ImageInput(scale=1 / 255),
         tuple(map(str, network.classes)),
         Recipe(stages) if stages else None,
     )
 
 
 class _Builder(GraphBuilder):
-    def __init__(self, network: Network, samples: int = 0) -> None:
+    def __init__(self, network: BeliefNetwork, samples: int = 0) -> None:
         super().__init__()
         self.network = network
         self.place = network.kind
@@ -83,7 +82,7 @@ class _Builder(GraphBuilder):
         return (Supplied(outputs, self.batch, shuffle, whole_epochs=True, mask=self.mask),)
 
 
-def _prediction_graph(network: Network) -> Graph:
+def _prediction_graph(network: BeliefNetwork) -> Graph:
     builder = _Builder(network)
     value = builder.names[FEATURES] = builder.names[OUTPUT] = builder.through(len(network.widths) - 1)
     if network.outputs:
@@ -96,12 +95,12 @@ def _prediction_graph(network: Network) -> Graph:
     return builder.finish([OUTPUT])
 
 
-def pre_training(network: Network, samples: int) -> tuple[Stage, ...]:
+def pre_training(network: BeliefNetwork, samples: int) -> tuple[Stage, ...]:
     """A verbose estimator measures its reconstruction error after each epoch, as the original did."""
     return tuple(_machine_stage(network, samples, layer) for layer in range(1, len(network.widths)))
 
 
-def _machine_stage(network: Network, samples: int, layer: int) -> Stage:
+def _machine_stage(network: BeliefNetwork, samples: int, layer: int) -> Stage:
     settings, suffix = network.settings, "" if network.kind == RBM else "_rbm"
     builder, name, keys = _Builder(network, samples), f"rbm{layer}", hidden_keys(layer)
     op = ContrastiveDivergence(
@@ -116,7 +115,7 @@ def _machine_stage(network: Network, samples: int, layer: int) -> Stage:
         builder.finish(()),
         builder.source(DATA),
         keys,
-        Update(Descent()),
+        Update(SGD()),
         Fixed(settings[f"learning_rate{suffix}"]),
         settings[f"n_epochs{suffix}"] * builder.steps_per_epoch,
         tests=(_reconstruction_test(network, samples, layer),) if settings["verbose"] else (),
@@ -132,7 +131,7 @@ def _machine_fillers(op: ContrastiveDivergence, visible: int) -> tuple[Filler, .
     return UniformFiller(-0.2 * scale, 0.2 * scale), ConstantFiller(0.1 * scale), ConstantFiller(0.1 * scale)
 
 
-def _reconstruction_test(network: Network, samples: int, layer: int) -> Test:
+def _reconstruction_test(network: BeliefNetwork, samples: int, layer: int) -> Test:
     builder, name, (weights, _, bias) = _Builder(network, samples), f"rbm{layer}", hidden_keys(layer)
     visible = builder.through(layer - 1)
     backwards = Linear(network.widths[layer - 1], transposed=True)
@@ -143,7 +142,7 @@ def _reconstruction_test(network: Network, samples: int, layer: int) -> Test:
     return Test(builder.finish([ERROR]), builder.source(DATA, shuffle=False), builder.steps_per_epoch)
 
 
-def fine_tuning(network: Network, samples: int) -> Stage:
+def fine_tuning(network: BeliefNetwork, samples: int) -> Stage:
     """The original trains W / p and c / p under dropout that keeps a share p and does not rescale.
 
     Training W and c themselves, at p ** 2 times the rate, makes the same updates, and leaves every snapshot
@@ -170,7 +169,7 @@ def fine_tuning(network: Network, samples: int) -> Stage:
         graph,
         builder.source(DATA, TARGET),
         graph.trainable(),
-        Update(Descent(), settings["l2_regularization"] / samples),
+        Update(SGD(), settings["l2_regularization"] / samples),
         Fixed(settings["learning_rate"]),
         settings["n_iter_backprop"] * builder.steps_per_epoch,
     )

@@ -42,7 +42,7 @@ class SettingError(RewarmError, ValueError):
 
 
 @dataclass(frozen=True)
-class Network:
+class BeliefNetwork:
     """`kind` is the estimator's class, and `settings` its arguments, without the device.
 
     `outputs` is 0 until there is an output layer. A classifier's `classes` are sorted, in the order of that layer's
@@ -69,7 +69,7 @@ class Network:
         return json.dumps({name: value for name, value in vars(self).items() if name != "weights"}).encode()
 
     @classmethod
-    def of_document(cls, document: bytes, weights: Mapping[str, np.ndarray]) -> "Network":
+    def of_document(cls, document: bytes, weights: Mapping[str, np.ndarray]) -> "BeliefNetwork":
         fields = json.loads(document)
         fields |= {name: tuple(fields[name]) for name in ("classes", "feature_names")}
         return cls(**fields | {"settings": checked_settings(fields["kind"], fields["settings"])}, weights=weights)

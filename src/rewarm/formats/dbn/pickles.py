@@ -16,12 +16,12 @@ from rewarm.formats.dbn.network import (
     RBM,
     REGRESSOR,
     UNSUPERVISED,
-    Network,
+    BeliefNetwork,
     SettingError,
     checked_settings,
     hidden_keys,
 )
-from rewarm.formats.dbn.unpickling import Call, Global, Pairs, array_of, unpickle
+from rewarm.formats.dbn.unpickling import Global, Pairs, PickledCall, array_of, unpickle
 
 _ALLOWED = re.compile(
     rf"dbn(\.models)? ({'|'.join(DEFAULTS)})|dbn\.activations (Sigmoid|ReLU)ActivationFunction"
@@ -30,7 +30,7 @@ _ALLOWED = re.compile(
 _ACTIVATION_CLASSES = {"sigmoid": "SigmoidActivationFunction", "relu": "ReLUActivationFunction"}
 
 
-def read_pickle(content: bytes, place: str) -> Network:
+def read_pickle(content: bytes, place: str) -> BeliefNetwork:
     saved = unpickle(content, place, _ALLOWED)
     try:
         return _network(saved, place)
@@ -44,21 +44,21 @@ def read_pickle(content: bytes, place: str) -> Network:
 
 
 def _attributes(saved: Any) -> dict[str, Any]:
-    state = saved.state if isinstance(saved, Call) else saved
+    state = saved.state if isinstance(saved, PickledCall) else saved
     if not isinstance(state, Pairs):
         raise ValueError("an estimator is missing")
     return state.named()
 
 
 def _kind(saved: Any, attributes: Mapping[str, Any]) -> str:
-    if isinstance(saved, Call):
+    if isinstance(saved, PickledCall):
         return saved.maker.name
     if "unsupervised_dbn" in attributes:
         return CLASSIFIER if "idx_to_label_map" in attributes else REGRESSOR
     return UNSUPERVISED if "rbm_layers" in attributes else RBM
 
 
-def _network(saved: Any, place: str) -> Network:
+def _network(saved: Any, place: str) -> BeliefNetwork:
     own = _attributes(saved)
     kind = _kind(saved, own)
     stack = _attributes(own["unsupervised_dbn"]) if kind in (CLASSIFIER, REGRESSOR) else own
@@ -75,15 +75,15 @@ def _network(saved: Any, place: str) -> Network:
     [given["activation_function"]] = {_activation(each) for each in machines}
     settings = checked_settings(kind, given)
     if kind in (RBM, UNSUPERVISED) or "W" not in own:
-        return Network(kind, settings, widths[0], weights=weights)
+        return BeliefNetwork(kind, settings, widths[0], weights=weights)
     matrix, bias = _floats(own["W"], place), _floats(own["b"], place)
-    matrix = matrix if isinstance(saved, Call) else matrix.T
+    matrix = matrix if isinstance(saved, PickledCall) else matrix.T
     if bias.ndim != 1 or not bias.size or matrix.shape != (bias.size, widths[-1]):
         raise ValueError(f"the output weights are {matrix.shape}, after {widths[-1]} hidden units")
     classes = _labels(own["idx_to_label_map"], bias.size, place) if kind == CLASSIFIER else np.zeros(0)
     order = np.argsort(classes) if classes.size else np.arange(bias.size)
     weights |= {OUTPUT_WEIGHTS: np.ascontiguousarray(matrix[order]), OUTPUT_BIAS: bias[order]}
-    return Network(kind, settings, widths[0], bias.size, tuple(np.sort(classes).tolist()), weights=weights)
+    return BeliefNetwork(kind, settings, widths[0], bias.size, tuple(np.sort(classes).tolist()), weights=weights)
 
 
 def _hidden_weights(machines: list[dict[str, Any]], place: str) -> tuple[dict[str, np.ndarray], list[int]]:
@@ -117,7 +117,7 @@ def _floats(value: Any, place: str) -> np.ndarray:
 
 
 def _plain(value: Any, place: str) -> Any:
-    if isinstance(value, Call) and value.maker.name == "scalar":
+    if isinstance(value, PickledCall) and value.maker.name == "scalar":
         array = array_of(value, place)
         value = (
             array.tobytes().decode("utf-32-be" if array.dtype.byteorder == ">" else "utf-32-le")
@@ -139,7 +139,7 @@ def _labels(table: Pairs, count: int, place: str) -> np.ndarray:
     return labels
 
 
-def pickled(network: Network, place: str) -> bytes:
+def pickled(network: BeliefNetwork, place: str) -> bytes:
     """Return the pickle that the original's NumPy back end would write."""
     settings, hidden = network.settings, network.widths[1:]
     keys = [key for layer in range(1, len(hidden) + 1) for key in hidden_keys(layer)]
@@ -158,11 +158,11 @@ def pickled(network: Network, place: str) -> bytes:
     return pickle.PROTO + b"\x02" + _instructions(result) + pickle.STOP
 
 
-def _instance(kind: str, attributes: dict[str, Any]) -> Call:
-    return Call(Global("dbn.models", kind), (), attributes)
+def _instance(kind: str, attributes: dict[str, Any]) -> PickledCall:
+    return PickledCall(Global("dbn.models", kind), (), attributes)
 
 
-def _machine(network: Network, layer: int) -> Call:
+def _machine(network: BeliefNetwork, layer: int) -> PickledCall:
     settings = network.settings
     own = {name: settings.get(f"{name}_rbm", settings.get(name)) for name in DEFAULTS[RBM]}
     own |= {name: network.weights[key].astype(float) for name, key in zip("Wcb", hidden_keys(layer), strict=True)}
@@ -171,7 +171,7 @@ def _machine(network: Network, layer: int) -> Call:
     return _instance(RBM, own | {"_activation_function_class": activation})
 
 
-def _output_layer(network: Network) -> dict[str, Any]:
+def _output_layer(network: BeliefNetwork) -> dict[str, Any]:
     own = {name: network.settings[name] for name in DEFAULTS[network.kind].keys() - DEFAULTS[UNSUPERVISED].keys()}
     own |= {name: network.settings[name] for name in ("batch_size", "verbose")}
     own |= {"p": 1 - own["dropout_p"], "unsupervised_dbn_class": Global("dbn.models", UNSUPERVISED)}
@@ -188,7 +188,7 @@ def _instructions(value: Any) -> bytes:
     """`pickle` only names classes that it can import, so the structure around the values is spelled out here."""
     if isinstance(value, Global):
         return pickle.GLOBAL + f"{value.module}\n{value.name}\n".encode()
-    if isinstance(value, Call):
+    if isinstance(value, PickledCall):
         state = b"".join(_instructions(each) for pair in value.state.items() for each in pair)
         made = _instructions(value.maker) + pickle.EMPTY_TUPLE + pickle.NEWOBJ
         return made + pickle.MARK + state + pickle.DICT + pickle.BUILD

@@ -27,7 +27,7 @@ class Global:
 
 
 @dataclass(eq=False, repr=False)
-class Call:
+class PickledCall:
     """What a pickle would have made by calling `maker`, and the state that it would have set."""
 
     maker: Global
@@ -146,7 +146,7 @@ class _Machine:
             maker, arguments = arguments[0], ()
         if not isinstance(maker, Global) or not isinstance(arguments, tuple):
             raise TypeError
-        return Call(maker, arguments)
+        return PickledCall(maker, arguments)
 
 
 def _paired(items: list[Any]) -> list[tuple[Any, Any]]:
@@ -167,7 +167,7 @@ def array_of(value: Any, place: str) -> np.ndarray:
     if not isinstance(shape, tuple) or not all(isinstance(size, int) and size.bit_length() < 64 for size in shape):
         raise ValueError("an array has no shape")
     limits.checked_size(shape, place)
-    if isinstance(content, Call):  # before protocol 3, bytes travel as Latin-1 text
+    if isinstance(content, PickledCall):  # before protocol 3, bytes travel as Latin-1 text
         content = content.arguments[0] if content.arguments else b""
     content = content.encode("latin-1") if isinstance(content, str) else content
     if not content and not shape and code[0] in "US":

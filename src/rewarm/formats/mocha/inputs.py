@@ -9,13 +9,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from rewarm.data.batches import Opening, open_sources
+from rewarm.data.loader import Opening, open_sources
 from rewarm.errors import RewarmError
 from rewarm.files import paths
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.julia.values import Grid
-from rewarm.formats.mocha.stored import Stored
-from rewarm.formats.mocha.topology import Layer
+from rewarm.formats.mocha.stored import ParameterFile
+from rewarm.formats.mocha.topology import MochaLayer
 from rewarm.formats.request import Request
 from rewarm.model.fillers import GaussianFiller
 from rewarm.model.graph import Graph
@@ -32,18 +32,18 @@ _LAYERS_TO_TRY = 10_000
 class Inputs:
     """`assumed` is the shape of the samples when nothing tells it, and `layers` are all the data layers."""
 
-    def __init__(self, request: Request, layers: Sequence[Layer]) -> None:
+    def __init__(self, request: Request, layers: Sequence[MochaLayer]) -> None:
         self.request = request
         self.layers = layers
         self.assumed: Shape | None = None
         self.stated: Shape | None = None
-        self.known: dict[Layer, dict[str, Shape]] = {}
+        self.known: dict[MochaLayer, dict[str, Shape]] = {}
         if "input_shape" in request.settings:
             shape = request.settings["input_shape"]
             sizes = [int(each) for each in re.findall(r"\d{1,9}", shape)] if isinstance(shape, str) else shape
             self.stated = Fields({"input_shape": sizes}, str(request.definition), "settings").wholes("input_shape")
 
-    def sample_shape(self, layer: Layer, top: str) -> Shape | None:
+    def sample_shape(self, layer: MochaLayer, top: str) -> Shape | None:
         first = top == layer.tops[0]
         if first and self.stated:
             return self.stated
@@ -52,13 +52,13 @@ class Inputs:
                 return shapes[top][1:]
         return self.assumed if first else None
 
-    def whole_shapes(self, layer: Layer) -> dict[str, Shape]:
+    def whole_shapes(self, layer: MochaLayer) -> dict[str, Shape]:
         """Return the shapes of the layer's whole data sets, as far as they can be seen."""
         if layer not in self.known:
             self.known[layer] = self.look_at(layer)
         return self.known[layer]
 
-    def look_at(self, layer: Layer) -> dict[str, Shape]:
+    def look_at(self, layer: MochaLayer) -> dict[str, Shape]:
         arrays = self.request.arrays or {}
         if any(top in arrays for top in layer.tops):
             return {top: tuple(arrays[top]) for top in layer.tops if top in arrays}
@@ -72,7 +72,7 @@ class Inputs:
             return _whole_shapes(self.source(layer, layer.tops, "train"))
         return {}
 
-    def source(self, layer: Layer, tops: tuple[str, ...], split: Split) -> Source:
+    def source(self, layer: MochaLayer, tops: tuple[str, ...], split: Split) -> Source:
         batch, shuffle = layer.whole("batch_size"), layer.flag("shuffle")
         if self.request.data:
             return Hdf5Rows("", tops, batch).reading(str(self.request.data.absolute()), split)
@@ -80,12 +80,12 @@ class Inputs:
             return Supplied(tops, batch, shuffle and layer.kind == "MemoryData")
         return Hdf5Rows(str(self.list_file(layer)), tops, batch, shuffle)
 
-    def list_file(self, layer: Layer, required: bool = False) -> Path:
+    def list_file(self, layer: MochaLayer, required: bool = False) -> Path:
         name, script = layer.text("source"), self.request.definition
         found = paths.find(name, script, layer.place, is_data=True) if required else paths.locate(name, script)
         return found or script.absolute().parent / name
 
-    def sources(self, layers: Sequence[Layer], graph: Graph, split: Split) -> tuple[Source, ...]:
+    def sources(self, layers: Sequence[MochaLayer], graph: Graph, split: Split) -> tuple[Source, ...]:
         request = self.request
         needs_files = request.purpose != "predict" and not (request.data or request.arrays)
         sources: list[Source] = []
@@ -111,7 +111,9 @@ def standard_shape(*names: str) -> Shape | None:
     return next((shape for name in names for word, shape in STANDARD_SHAPES.items() if word in name.lower()), None)
 
 
-def shape_from_weights(layers: Sequence[Layer], stored: Stored, fits: Callable[[Shape], bool]) -> Shape | None:
+def shape_from_weights(
+    layers: Sequence[MochaLayer], stored: ParameterFile, fits: Callable[[Shape], bool]
+) -> Shape | None:
     """Pooling lets a few neighbouring sizes fit the same weights. The roundest of them is the likeliest."""
     first = next((layer for layer in layers if layer.roles), None)
     weights = stored.array(first.name, first.roles[0]) if first else None

@@ -7,17 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rewarm.formats.mocha.network import Network, axis_of_dim
-from rewarm.formats.mocha.topology import Layer
+from rewarm.formats.mocha.network import MochaNetwork, axis_of_dim
+from rewarm.formats.mocha.topology import MochaLayer
 from rewarm.model.op import Op, Padding
-from rewarm.model.ops.convolution import Convolution, Linear
+from rewarm.model.ops.convolution import BorrowedLinear, Convolution, Linear
 from rewarm.model.ops.layout import Concat, Permute, Reshape
 from rewarm.model.ops.normalisation import LocalResponseNorm, Softmax
-from rewarm.model.ops.pointwise import Activation, Affine, Clip, Combine, Dropout
+from rewarm.model.ops.pointwise import Activation, Affine, Clip, Dropout, Elementwise
 from rewarm.model.ops.pooling import Pool
-from rewarm.model.ops.preparation import CropTo, OneHot
-from rewarm.model.ops.reconstruction import BorrowedLinear
-from rewarm.model.ops.selection import TopK
+from rewarm.model.ops.selection import CropTo, OneHot, TopK
 from rewarm.model.record import Shape
 
 _NEURONS: dict[str, Op | None] = {
@@ -29,15 +27,15 @@ _NEURONS: dict[str, Op | None] = {
     "Neurons.Exponential": Activation("exp"),
 }
 _OPERATIONS = {
-    "ElementWiseFunctors.Add": Combine("sum"),
-    "ElementWiseFunctors.Subtract": Combine("sum", (1.0, -1.0)),
-    "ElementWiseFunctors.Multiply": Combine("product"),
-    "ElementWiseFunctors.Divide": Combine("quotient"),
+    "ElementWiseFunctors.Add": Elementwise("sum"),
+    "ElementWiseFunctors.Subtract": Elementwise("sum", (1.0, -1.0)),
+    "ElementWiseFunctors.Multiply": Elementwise("product"),
+    "ElementWiseFunctors.Divide": Elementwise("quotient"),
 }
 _POOLINGS: dict[str, Literal["max", "average"]] = {"Pooling.Max": "max", "Pooling.Mean": "average"}
 
 
-def add_layer(net: Network, layer: Layer) -> None:
+def add_layer(net: MochaNetwork, layer: MochaLayer) -> None:
     if layer.is_data:
         net.awaited |= dict.fromkeys(layer.tops, layer)
     elif layer.kind == "RandomNormal":
@@ -64,7 +62,7 @@ def _plain(kinds: Any) -> dict[str, dict[str, Any]]:
     return {kind: {} for kind in kinds}
 
 
-def _activated(net: Network, layer: Layer, value: str) -> str:
+def _activated(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     if "neuron" not in layer.values:
         return value
     neuron = layer.choice("neuron", _plain(_NEURONS) | {"Neurons.ReLU": {"epsilon": 0.0}})
@@ -73,7 +71,7 @@ def _activated(net: Network, layer: Layer, value: str) -> str:
     return net.apply(layer, op, value) if op else value
 
 
-def _joined(net: Network, layer: Layer, values: list[str]) -> str:
+def _joined(net: MochaNetwork, layer: MochaLayer, values: list[str]) -> str:
     shapes = [net.shape(value) for value in values]
     if layer.kind == "Concat":
         return net.apply(layer, Concat(axis_of_dim(layer, "dim", shapes[0], may_be_batch=True)), *values)
@@ -82,13 +80,13 @@ def _joined(net: Network, layer: Layer, values: list[str]) -> str:
     return net.apply(layer, _OPERATIONS[layer.choice("operation", _plain(_OPERATIONS)).kind], *values)
 
 
-def _window(layer: Layer) -> tuple[Shape, Shape, Padding]:
+def _window(layer: MochaLayer) -> tuple[Shape, Shape, Padding]:
     """Mocha's pairs are (width, height)."""
     padding = tuple((size, size) for size in layer.wholes("pad", 2, least=0)[::-1])
     return layer.wholes("kernel", 2)[::-1], layer.wholes("stride", 2)[::-1], padding
 
 
-def _convolution(net: Network, layer: Layer, value: str) -> str:
+def _convolution(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     if len(net.shape(value)) != 4:
         raise layer.refusal(f"it needs a W x H x C x N blob, not one of size {net.shape(value)[::-1]}")
     return net.learned(
@@ -96,7 +94,7 @@ def _convolution(net: Network, layer: Layer, value: str) -> str:
     )
 
 
-def _tied(net: Network, layer: Layer, value: str) -> str:
+def _tied(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     tied_to = layer.text("tied_param_key")
     key = f"{net.shared.owners.get(tied_to)}/weight"
     if key not in net.shared.shapes:
@@ -109,11 +107,11 @@ def _tied(net: Network, layer: Layer, value: str) -> str:
     return result
 
 
-def _pooling_kind(layer: Layer) -> Literal["max", "average"]:
+def _pooling_kind(layer: MochaLayer) -> Literal["max", "average"]:
     return _POOLINGS[layer.choice("pooling", _plain(_POOLINGS)).kind]
 
 
-def _channel_pooling(net: Network, layer: Layer, value: str) -> str:
+def _channel_pooling(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     before, after = layer.wholes("pad", 2, least=0)
     window, stride = (layer.whole("kernel"), 1), (layer.whole("stride"), 1)
     return _pooled_along_channels(
@@ -121,8 +119,8 @@ def _channel_pooling(net: Network, layer: Layer, value: str) -> str:
     )
 
 
-def _pooled_along_channels(net: Network, layer: Layer, value: str, pool: Pool) -> str:
-    """Pool along `channel_dim` by making it the height of a picture."""
+def _pooled_along_channels(net: MochaNetwork, layer: MochaLayer, value: str, pool: Pool) -> str:
+    """Pool along `channel_dim` by making it the height of an image."""
     shape = net.shape(value)
     axis = axis_of_dim(layer, "channel_dim", shape)
     pool = replace(pool, rounding="up", divisor="window")
@@ -137,7 +135,7 @@ def _pooled_along_channels(net: Network, layer: Layer, value: str, pool: Pool) -
     return net.chain(layer, value, *steps)
 
 
-def _local_response_norm(net: Network, layer: Layer, value: str) -> str:
+def _local_response_norm(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     size, scale, power, shift = layer.whole("kernel"), *(layer.number(name) for name in ("scale", "power", "shift"))
     if layer.choice("mode", _plain(("LRNMode.AcrossChannel", "LRNMode.WithinChannel"))).kind == "LRNMode.WithinChannel":
         return net.apply(layer, LocalResponseNorm(size, scale, power, shift, "pixels"), value)
@@ -145,19 +143,19 @@ def _local_response_norm(net: Network, layer: Layer, value: str) -> str:
         return net.apply(layer, LocalResponseNorm(size, scale, power, shift), value)
     window = Pool("average", (size, 1), (1, 1), (((size - 1) // 2, size // 2), (0, 0)))
     mean = _pooled_along_channels(net, layer, net.apply(layer, Affine(power=2), value), window)
-    return net.apply(layer, Combine("product"), value, net.apply(layer, Affine(scale, shift, -power), mean))
+    return net.apply(layer, Elementwise("product"), value, net.apply(layer, Affine(scale, shift, -power), mean))
 
 
-def _crop(net: Network, layer: Layer, value: str) -> str:
+def _crop(net: MochaNetwork, layer: MochaLayer, value: str) -> str:
     random, mirror = (layer.flag(name) and net.phase == "train" for name in ("random_crop", "random_mirror"))
     return net.apply(layer, CropTo(layer.wholes("crop_size", 2)[::-1], random, mirror), value)
 
 
-def _single(make: Callable[[Layer, Shape], Op]) -> Callable[[Network, Layer, str], str]:
+def _single(make: Callable[[MochaLayer, Shape], Op]) -> Callable[[MochaNetwork, MochaLayer, str], str]:
     return lambda net, layer, value: net.apply(layer, make(layer, net.shape(value)), value)
 
 
-_ONE_TO_ONE: dict[str, Callable[[Network, Layer, str], str]] = {
+_ONE_TO_ONE: dict[str, Callable[[MochaNetwork, MochaLayer, str], str]] = {
     "Convolution": _convolution,
     "InnerProduct": lambda net, layer, value: net.learned(layer, Linear(layer.whole("output_dim")), value),
     "TiedInnerProduct": _tied,

@@ -12,11 +12,11 @@ from rewarm.files import paths
 from rewarm.files.hdf5 import open_hdf5, read_array
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.julia.values import Unknown
-from rewarm.formats.mocha.topology import Layer
+from rewarm.formats.mocha.topology import MochaLayer
 from rewarm.model import fillers
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.op import Op
-from rewarm.model.ops.pointwise import Affine, Combine, Constant
+from rewarm.model.ops.pointwise import Affine, Constant, Elementwise
 from rewarm.model.record import Shape, Table
 
 Phase = Literal["train", "test", "predict"]
@@ -41,7 +41,7 @@ TRANSFORMERS: dict[str, dict[str, Any]] = {
 
 
 @dataclass
-class Shared:
+class SharedParameters:
     """What the graphs of one model have in common.
 
     `owners` names the layer that first used each of Mocha's sharing keys, and `shapes` has the parameters
@@ -50,41 +50,41 @@ class Shared:
 
     script: Path
     owners: dict[str, str]
-    sample_shape: Callable[[Layer, str], Shape | None]
+    sample_shape: Callable[[MochaLayer, str], Shape | None]
     data_scale: float = 1.0
     shapes: dict[str, Shape] = field(default_factory=dict)
     means: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def key(self, layer: Layer, role: str) -> str:
+    def key(self, layer: MochaLayer, role: str) -> str:
         return f"{self.owners[layer.shared_as]}/{role}"
 
 
 class UnknownShapeError(Exception):
-    def __init__(self, layer: Layer, top: str) -> None:
+    def __init__(self, layer: MochaLayer, top: str) -> None:
         self.layer = layer
         self.top = top
 
 
-class Network:
+class MochaNetwork:
     """A data layer's tops become inputs when they are first read, since a label's shape may follow from its use."""
 
-    def __init__(self, shared: Shared, phase: Phase, input_names: dict[str, str]) -> None:
+    def __init__(self, shared: SharedParameters, phase: Phase, input_names: dict[str, str]) -> None:
         self.shared = shared
         self.phase = phase
         self.input_names = input_names
         self.builder = GraphBuilder()
         self.blobs: dict[str, str] = {}
-        self.awaited: dict[str, Layer] = {}
+        self.awaited: dict[str, MochaLayer] = {}
         self.outputs: dict[str, str] = {}
 
     def shape(self, value: str) -> Shape:
         return self.builder.shapes[value]
 
-    def apply(self, layer: Layer, op: Op, *inputs: str, parameters: Sequence[str] = ()) -> str:
+    def apply(self, layer: MochaLayer, op: Op, *inputs: str, parameters: Sequence[str] = ()) -> str:
         self.builder.place = layer.place
         return self.builder.add(layer.name, op, inputs, (), parameters, layer.kind)[0]
 
-    def chain(self, layer: Layer, value: str, *ops: Op) -> str:
+    def chain(self, layer: MochaLayer, value: str, *ops: Op) -> str:
         for op in ops:
             value = self.apply(layer, op, value)
         return value
@@ -103,11 +103,11 @@ class Network:
             self.blobs[blob] = self.transformed(layer, blob, value)
         return self.blobs[blob]
 
-    def declare(self, layer: Layer, blob: str, shape: Shape) -> str:
+    def declare(self, layer: MochaLayer, blob: str, shape: Shape) -> str:
         self.builder.place = layer.place
         return self.builder.input(self.input_names.get(blob, blob), shape)
 
-    def transformed(self, layer: Layer, blob: str, value: str) -> str:
+    def transformed(self, layer: MochaLayer, blob: str, value: str) -> str:
         if blob == layer.tops[0] and self.shared.data_scale != 1:
             value = self.apply(layer, Affine(self.shared.data_scale), value)
         for transformer in transformers_of(layer, blob):
@@ -118,7 +118,7 @@ class Network:
             if mean.size != math.prod(sample):
                 raise transformer.refusal(f"the mean has the shape {mean.shape}, and a sample {sample}")
             negated = self.apply(layer, Constant(Table.of(-mean.reshape(1, *sample))))
-            value = self.apply(layer, Combine("sum"), value, negated)
+            value = self.apply(layer, Elementwise("sum"), value, negated)
         return value
 
     def mean(self, transformer: Fields) -> np.ndarray:
@@ -137,7 +137,7 @@ class Network:
         """Make `value` an output. Layers may keep their default names, so these can repeat."""
         self.outputs[name if name not in self.outputs else f"{name}-{len(self.outputs) + 1}"] = value
 
-    def learned(self, layer: Layer, op: Op, value: str, borrowed: Sequence[str] = ()) -> str:
+    def learned(self, layer: MochaLayer, op: Op, value: str, borrowed: Sequence[str] = ()) -> str:
         keys = [self.shared.key(layer, role) for role in layer.roles]
         fresh = [key not in self.builder.parameters for key in keys]
         result = self.apply(layer, op, value, parameters=[*borrowed, *keys])
@@ -151,7 +151,7 @@ class Network:
         return result
 
 
-def transformers_of(layer: Layer, blob: str) -> list[Fields]:
+def transformers_of(layer: MochaLayer, blob: str) -> list[Fields]:
     pairs = layer.items("transformers")
     for pair in pairs:
         if not isinstance(pair, tuple) or len(pair) != 2 or not isinstance(pair[0], str):
@@ -159,7 +159,7 @@ def transformers_of(layer: Layer, blob: str) -> list[Fields]:
     return [layer.constructed("a transformer", made, TRANSFORMERS) for top, made in pairs if top == blob]
 
 
-def axis_of_dim(layer: Layer, name: str, shape: Shape, may_be_batch: bool = False) -> int:
+def axis_of_dim(layer: MochaLayer, name: str, shape: Shape, may_be_batch: bool = False) -> int:
     """Mocha counts dimensions from 1 in W, H, C, N order, or from -1 backwards."""
     dim = layer.whole(name, -len(shape))
     axis = -dim - 1 if dim < 0 else len(shape) - dim
@@ -168,7 +168,7 @@ def axis_of_dim(layer: Layer, name: str, shape: Shape, may_be_batch: bool = Fals
     return axis
 
 
-def _parameter_settings(layer: Layer, role: str, shape: Shape) -> dict[str, Any]:
+def _parameter_settings(layer: MochaLayer, role: str, shape: Shape) -> dict[str, Any]:
     initialiser = layer.choice(f"{role}_init", _INITIALISERS)
     regulariser = layer.choice(f"{role}_regu", _REGULARISERS)
     constraint = layer.choice(f"{role}_cons", _CONSTRAINTS)

@@ -7,7 +7,7 @@ from typing import Any
 from rewarm import limits
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.julia.values import Made
-from rewarm.model import rules
+from rewarm.model import optimizers
 from rewarm.model.recipe import NO_MOMENTUM
 from rewarm.model.schedules import Fixed, Inverse, Piecewise, Ramp, Schedule, Shifted, Staircase
 
@@ -44,7 +44,7 @@ _MOMENTUM_POLICIES: dict[str, dict[str, Any]] = {
 class Method:
     """Only with `layer_rates` do fields such as bias_lr count."""
 
-    rule: rules.Rule
+    rule: optimizers.Optimizer
     rate: Schedule
     momentum: Schedule = NO_MOMENTUM
     layer_rates: bool = False
@@ -53,18 +53,20 @@ class Method:
 def method_of(settings: Fields) -> Method:
     """Mocha counts updates from 1, yet gives each one the momentum of the update before."""
     if settings.kind == "Adagrad":
-        return Method(rules.AdaGradNorm(settings.number("epsilon", 0)), Fixed(settings.number("gamma")))
+        return Method(optimizers.AdaGradNorm(settings.number("epsilon", 0)), Fixed(settings.number("gamma")))
     if settings.kind == "Adadelta":
-        return Method(rules.AdaDelta(settings.number("eps", 0)), Fixed(1.0), Fixed(settings.number("rho", 0, 1)))
+        return Method(optimizers.AdaDelta(settings.number("eps", 0)), Fixed(1.0), Fixed(settings.number("rho", 0, 1)))
     rate = Shifted(_schedule(settings, "lr_policy", settings.values["lr_policy"], RATE_POLICIES))
     if settings.kind == "Adam":
         first, second = (settings.number(name, 0, 1 - 1e-9) for name in ("beta1", "beta2"))
-        return Method(rules.Adam(second, settings.number("epsilon", 0)), rate, Fixed(first))
+        return Method(optimizers.Adam(second, settings.number("epsilon", 0)), rate, Fixed(first))
     if "momentum" in settings.values:  # older than the policies
         momentum: Schedule = Fixed(settings.number("momentum"))
     else:
         momentum = _schedule(settings, "mom_policy", settings.values["mom_policy"], _MOMENTUM_POLICIES)
-    return Method(rules.Momentum() if settings.kind == "SGD" else rules.Nesterov(), rate, momentum, layer_rates=True)
+    return Method(
+        optimizers.Momentum() if settings.kind == "SGD" else optimizers.Nesterov(), rate, momentum, layer_rates=True
+    )
 
 
 def _schedule(settings: Fields, name: str, made: Any, signatures: dict[str, dict[str, Any]]) -> Schedule:

@@ -13,17 +13,17 @@ from rewarm.formats.mocha import graphs, weights
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.inputs import Inputs, shape_from_weights, standard_shape
 from rewarm.formats.mocha.julia.values import Made, Unknown
-from rewarm.formats.mocha.network import Shared, UnknownShapeError
-from rewarm.formats.mocha.script import Net, Script, Solver, Solving
+from rewarm.formats.mocha.network import SharedParameters, UnknownShapeError
+from rewarm.formats.mocha.script import MochaNet, Script, Solver, Solving
 from rewarm.formats.mocha.solving import SOLVER_SETTINGS, Stages, coffee_of, settings_of
-from rewarm.formats.mocha.stored import LAYERS_DOCUMENT, Stored, read_stored
-from rewarm.formats.mocha.topology import Layer, layers_of
+from rewarm.formats.mocha.stored import LAYERS_DOCUMENT, ParameterFile, read_stored
+from rewarm.formats.mocha.topology import MochaLayer, layers_of
 from rewarm.formats.request import Request
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData, Origin
+from rewarm.model.optimizers import SGD, Update
 from rewarm.model.recipe import Recipe, Stage
 from rewarm.model.record import Shape
-from rewarm.model.rules import Descent, Update
 from rewarm.model.schedules import Fixed
 
 FAMILY = "mocha"
@@ -45,13 +45,13 @@ class Reader:
         self.layers = [layer for layers in self.nets.values() for layer in layers]
         self.inputs = Inputs(request, [layer for layer in self.layers if layer.is_data])
         options = Fields({"data_scale": 1.0, **request.settings}, str(request.definition), "settings")
-        self.shared = Shared(
+        self.shared = SharedParameters(
             request.definition, _owners(self.layers), self.inputs.sample_shape, options.number("data_scale")
         )
         if len(self.nets) < len(nets):
             self.notes.append("registry_reset divides the script into experiments. The setting `net` picks another.")
 
-    def followed_nets(self) -> dict[Net, list[Layer]]:
+    def followed_nets(self) -> dict[MochaNet, list[MochaLayer]]:
         nets, errors = {}, []
         for net in self.script.all_nets():
             try:
@@ -66,7 +66,7 @@ class Reader:
             warn(f"One of the script's nets is left out. {each}")
         return nets
 
-    def chosen_net(self, nets: dict[Net, list[Layer]]) -> Net:
+    def chosen_net(self, nets: dict[MochaNet, list[MochaLayer]]) -> MochaNet:
         """Predict with the net that the weights cover, that is made for it, or that comes last."""
         if "net" in self.request.settings:
             named = [net for net in nets if net.name == self.request.settings["net"]]
@@ -77,7 +77,7 @@ class Reader:
                 )
             return named[-1]
 
-        def rank(net: Net) -> tuple[int, ...]:
+        def rank(net: MochaNet) -> tuple[int, ...]:
             layers = nets[net]
             learned = {layer.name for layer in layers if layer.roles}
             covered = len(learned) if self.stored and not self.training and learned <= self.stored.layers.keys() else 0
@@ -111,7 +111,7 @@ class Reader:
             return model
         return weights.resumed(model, self.shared, [self.nets[each.net] for each in self.solvings()], self.stored)
 
-    def named_weights(self) -> Stored | None:
+    def named_weights(self) -> ParameterFile | None:
         """Open what the script itself loads. A solver's folder of snapshots is only ever resumed on request."""
         solvers = [each.settings for each in self.script.solvers if self.training and isinstance(each.settings, dict)]
         loaded = [net.stored_in for net in self.nets]
@@ -146,7 +146,7 @@ class Reader:
             graph,
             Origin(FAMILY, self.script.path.stem, {LAYERS_DOCUMENT: json.dumps(roles).encode()}),
             task=graphs.task_of(graph, self.layers),
-            picture=graphs.picture_input(layers, self.shared.data_scale),
+            picture=graphs.image_input(layers, self.shared.data_scale),
             recipe=recipe,
             notes=(*self.notes, *stages.notes) if self.request.purpose != "test" else (),
         )
@@ -182,10 +182,10 @@ class Reader:
     def solvings(self) -> list[Solving]:
         """Return the script's calls of `solve`; without any, its last solver or a default one, on a net with a loss."""
         trainable = [net for net, layers in self.nets.items() if any(layer.is_loss for layer in layers)]
-        unfollowed = [each for each in self.script.solvings if not isinstance(each.net, Net)]
+        unfollowed = [each for each in self.script.solvings if not isinstance(each.net, MochaNet)]
         if unfollowed and len(trainable) > 1:
             raise Fields({}, unfollowed[0].solver.place, "solve").wrong("its net", unfollowed[0].net, "a Net")
-        own = [each for each in self.script.solvings if isinstance(each.net, Net) and each.net in trainable]
+        own = [each for each in self.script.solvings if isinstance(each.net, MochaNet) and each.net in trainable]
         solvers = [each.solver for each in unfollowed] or self.script.solvers or [self.default_solver()]
         return own or [Solving(solvers[-1], net, net.freezings) for net in trainable[:1]]
 
@@ -229,13 +229,13 @@ class Reader:
         validated = [net for each in solvings[-1:] for net, _ in stages.validations(each)]
         chosen = [self.net] if self.net in scored and self.net not in validated else validated or scored[-1:]
         tests = tuple(map(stages.test, chosen))
-        return Stage(chosen[0].name, Graph({}, (), {}, ()), (), (), Update(Descent()), Fixed(0.0), 0, tests=tests)
+        return Stage(chosen[0].name, Graph({}, (), {}, ()), (), (), Update(SGD()), Fixed(0.0), 0, tests=tests)
 
 
-def _owners(layers: Sequence[Layer]) -> dict[str, str]:
+def _owners(layers: Sequence[MochaLayer]) -> dict[str, str]:
     """Name shared parameters after the first layer that has them."""
     owners: dict[str, str] = {}
-    keys: dict[str, Layer] = {}
+    keys: dict[str, MochaLayer] = {}
     for layer in (each for each in layers if each.roles):
         if keys.setdefault(layer.name, layer).shared_as != layer.shared_as:
             raise layer.refusal(

@@ -5,31 +5,29 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rewarm.formats.mocha.network import Network, axis_of_dim
-from rewarm.formats.mocha.topology import Layer
+from rewarm.formats.mocha.network import MochaNetwork, axis_of_dim
+from rewarm.formats.mocha.topology import MochaLayer
 from rewarm.model.graph import Loss
 from rewarm.model.op import Op
 from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.losses import Accuracy, SoftmaxLoss, SquaredError
+from rewarm.model.ops.losses import Accuracy, SoftmaxLoss, SquaredError, WassersteinLoss
 from rewarm.model.ops.normalisation import Softmax
-from rewarm.model.ops.pointwise import Activation, Affine, Clip, Combine, Constant, StopGradient
+from rewarm.model.ops.pointwise import Activation, Affine, Clip, Constant, Elementwise, StopGradient
 from rewarm.model.ops.pooling import Reduce
-from rewarm.model.ops.preparation import OneHot
-from rewarm.model.ops.reconstruction import TransportLoss
-from rewarm.model.ops.selection import Exceeds
+from rewarm.model.ops.selection import OneHot, Threshold
 from rewarm.model.record import Shape, Table
 
 CLASS_SCORES = ("SoftmaxLoss", "MultinomialLogisticLoss", "Accuracy")
 
 _FLOOR = 1e-20
 _SAFE_LOGARITHM = (Clip(_FLOOR, 1 / _FLOOR, transparent=True), Activation("log"))
-_PRODUCT = Combine("product")
+_PRODUCT = Elementwise("product")
 
 
 class _Score:
     """A layer's `first` bottom, and its `second` in the shape that goes with it."""
 
-    def __init__(self, net: Network, layer: Layer) -> None:
+    def __init__(self, net: MochaNetwork, layer: MochaLayer) -> None:
         layer.require_ends(2, 0)
         self.net, self.layer = net, layer
         self.first = net.read(layer.bottoms[0])
@@ -62,7 +60,7 @@ class _Score:
         return Loss.plain(value, self.layer.number("weight", 0))
 
 
-def add_score(net: Network, layer: Layer) -> None:
+def add_score(net: MochaNetwork, layer: MochaLayer) -> None:
     score = _Score(net, layer)
     if layer.is_loss:
         loss = _LOSSES[layer.kind](score)
@@ -74,8 +72,8 @@ def add_score(net: Network, layer: Layer) -> None:
     if layer.kind == "Accuracy":
         accuracy = score.of(Accuracy(axis=score.axis, ties="first"), score.first, score.second)
     else:
-        sides = (score.then(each, Exceeds(layer.number("threshold"))) for each in (score.first, score.second))
-        differing = score.of(Combine("sum", (1.0, -1.0)), *sides)
+        sides = (score.then(each, Threshold(layer.number("threshold"))) for each in (score.first, score.second))
+        differing = score.of(Elementwise("sum", (1.0, -1.0)), *sides)
         accuracy = score.mean(score.then(differing, Activation("abs"), Affine(-1.0, 1.0)), summed=())
     net.report(layer.name, accuracy)
     if layer.flag("report_error"):
@@ -114,7 +112,7 @@ def _class_weights(score: _Score, weights: np.ndarray) -> np.ndarray:
 def _soft_label_loss(score: _Score) -> Loss:
     """Mocha's gradient is softmax - label, which is the derivative only if the labels sum to one."""
     logarithms = score.then(score.first, StopGradient(), Softmax(score.axis, log=True))
-    delta = score.of(Combine("sum", (1.0, -1.0)), score.then(logarithms, Activation("exp")), score.second)
+    delta = score.of(Elementwise("sum", (1.0, -1.0)), score.then(logarithms, Activation("exp")), score.second)
     objective = score.mean(score.of(_PRODUCT, score.first, score.then(delta, StopGradient())), (score.axis,))
     reported = score.mean(score.of(_PRODUCT, logarithms, score.second), (score.axis,), -1.0)
     return Loss(objective, score.loss(objective).weight, reported, score.loss(reported).weight)
@@ -130,19 +128,19 @@ def _binary_cross_entropy(score: _Score) -> Loss:
     complements = [score.then(each, Affine(-1.0, 1.0)) for each in (score.first, score.second)]
     pairs = ((score.first, score.second), complements)
     terms = (score.of(_PRODUCT, score.then(predicted, *_SAFE_LOGARITHM), label) for predicted, label in pairs)
-    return score.loss(score.mean(score.of(Combine("sum"), *terms), scale=-1.0))
+    return score.loss(score.mean(score.of(Elementwise("sum"), *terms), scale=-1.0))
 
 
 def _gaussian_divergence(score: _Score) -> Loss:
     """(mean ** 2 + deviation ** 2 - 1) / 2 - log(deviation)."""
     squares = (score.then(each, Affine(power=2)) for each in (score.first, score.second))
-    terms = score.of(Combine("sum", (0.5, 0.5, -1.0)), *squares, score.then(score.second, Activation("log")))
+    terms = score.of(Elementwise("sum", (0.5, 0.5, -1.0)), *squares, score.then(score.second, Activation("log")))
     return score.loss(score.mean(score.then(terms, Affine(shift=-0.5))))
 
 
 def _wasserstein_loss(score: _Score) -> Loss:
     layer = score.layer
-    op = TransportLoss(Table.of(layer.array("M")), layer.number("lambda"), layer.whole("sinkhorn_iter"))
+    op = WassersteinLoss(Table.of(layer.array("M")), layer.number("lambda"), layer.whole("sinkhorn_iter"))
     return Loss.plain(score.of(op, score.first, score.second))
 
 

@@ -9,7 +9,7 @@ from rewarm import limits
 from rewarm.errors import FormatError
 from rewarm.files import paths
 from rewarm.files.text import read_text
-from rewarm.formats.mocha.julia.follower import Follower, Keywords
+from rewarm.formats.mocha.julia.interpreter import Interpreter, Keywords
 from rewarm.formats.mocha.julia.statements import parse
 from rewarm.formats.mocha.julia.values import Function, Grid, Made, Symbol, Unknown, describe
 from rewarm.formats.mocha.vocabulary import CONSTRUCTORS, METHODS, defaults_of
@@ -27,7 +27,7 @@ class Freezing:
 
 
 @dataclass(eq=False)
-class Net:
+class MochaNet:
     """Nets of one `generation` share the parameters of layers with the same key."""
 
     name: str
@@ -58,14 +58,14 @@ class Solving:
     freezings: tuple[Freezing, ...] = ()
 
 
-class Script(Follower):
+class Script(Interpreter):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
         self.files: list[Path] = []
         self.included = 0
         self.layers: list[Made] = []
-        self.nets: list[Net] = []
+        self.nets: list[MochaNet] = []
         self.solvers: list[Solver] = []
         self.solvings: list[Solving] = []
         self.generation = 0
@@ -81,7 +81,7 @@ class Script(Follower):
         """Text that the user gives as a setting is a Julia expression."""
         return self.follow(parse(value, f"the setting {name}")) if isinstance(value, str) else value
 
-    def all_nets(self) -> list[Net]:
+    def all_nets(self) -> list[MochaNet]:
         """Return the script's nets. Without any, its layers make one."""
         if self.nets:
             return self.nets
@@ -95,7 +95,7 @@ class Script(Follower):
             idle = [name for name in self.globals if self.builds_layers(name)]
             remedy = f"Add a call of `{idle[0]}`." if idle else "Pass the script that holds the layers' constructors."
             raise FormatError(f"{self.path}: this script makes no layer. {remedy}")
-        self.nets.append(Net(self.path.stem, self.layers[0].place, list(self.layers)))
+        self.nets.append(MochaNet(self.path.stem, self.layers[0].place, list(self.layers)))
         return self.nets
 
     def builds_layers(self, name: str) -> bool:
@@ -146,7 +146,7 @@ class Script(Follower):
         self.read(text, path)
         return Unknown(place, "the value of an included file is not followed")
 
-    def call_Net(self, place: str, /, *arguments: Any) -> Net:
+    def call_Net(self, place: str, /, *arguments: Any) -> MochaNet:
         name = arguments[0] if isinstance(arguments[0], str) else f"net {len(self.nets) + 1}"
         limits.require_within(len(self.nets) + 1, limits.NESTING, f"{place}: the number of nets")
         items, pending = [], [arguments[-1]]
@@ -158,14 +158,14 @@ class Script(Follower):
                 pending += reversed(item)
             else:
                 items.append(item)
-        self.nets.append(Net(name, place, items, self.generation))
+        self.nets.append(MochaNet(name, place, items, self.generation))
         return self.nets[-1]
 
     def call_registry_reset(self, place: str, _: Any) -> None:
         self.generation += 1
 
     def call_freeze(self, place: str, net: Any, /, *layers: Any, frozen: bool = True) -> None:
-        if isinstance(net, Net):
+        if isinstance(net, MochaNet):
             net.freezings += tuple(Freezing(each, frozen, place) for each in layers)
             self.spend(len(net.freezings) // 16, place)
 
@@ -179,7 +179,7 @@ class Script(Follower):
         self.call_unfreeze(place, net, None)
 
     def call_load_snapshot(self, place: str, net: Any, name: Any, _: Any = None) -> None:
-        if isinstance(net, Net) and isinstance(name, str):
+        if isinstance(net, MochaNet) and isinstance(name, str):
             net.stored_in = name
 
     def call_make_solver_parameters(self, place: str, /, *_: Any, **settings: Any) -> dict[str, Any]:
@@ -205,7 +205,7 @@ class Script(Follower):
             solver = Solver(solver, solver, place)
         settings = dict(solver.settings) if isinstance(solver.settings, dict) else solver.settings
         solver = replace(solver, settings=settings, breaks=list(solver.breaks))
-        self.solvings.append(Solving(solver, net, net.freezings if isinstance(net, Net) else ()))
+        self.solvings.append(Solving(solver, net, net.freezings if isinstance(net, MochaNet) else ()))
 
     call_init_solve = call_solve
 

@@ -10,13 +10,13 @@ from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.graphs import scoring_graph
 from rewarm.formats.mocha.inputs import Inputs
 from rewarm.formats.mocha.julia.values import Made
-from rewarm.formats.mocha.network import Shared
+from rewarm.formats.mocha.network import SharedParameters
 from rewarm.formats.mocha.policies import METHOD_DEFAULTS, RATE_POLICIES, Method, method_of
-from rewarm.formats.mocha.script import Net, Solver, Solving
-from rewarm.formats.mocha.topology import Layer, frozen_among
+from rewarm.formats.mocha.script import MochaNet, Solver, Solving
+from rewarm.formats.mocha.topology import MochaLayer, frozen_among
 from rewarm.model.graph import Graph
+from rewarm.model.optimizers import Update
 from rewarm.model.recipe import Goal, Stage, Test
-from rewarm.model.rules import Update
 
 SOLVER_SETTINGS = (
     "method",
@@ -50,7 +50,7 @@ def coffee_of(solver: Solver, kind: str) -> list[tuple[Made, Made]]:
 class Stages:
     """`notes` collects what the user should hear when training starts."""
 
-    def __init__(self, shared: Shared, inputs: Inputs, nets: Mapping[Net, Sequence[Layer]]) -> None:
+    def __init__(self, shared: SharedParameters, inputs: Inputs, nets: Mapping[MochaNet, Sequence[MochaLayer]]) -> None:
         self.shared = shared
         self.inputs = inputs
         self.nets = nets
@@ -81,7 +81,7 @@ class Stages:
             goal=self.goal(solving.solver, settings, tests),
         )
 
-    def trained_graph(self, layers: Sequence[Layer], frozen: set[Layer], method: Method) -> Graph:
+    def trained_graph(self, layers: Sequence[MochaLayer], frozen: set[MochaLayer], method: Method) -> Graph:
         graph = scoring_graph(self.shared, layers, "train")
         # Every layer that shares a parameter regularises it once more.
         users = Counter(self.shared.key(layer, role) for layer in layers if layer not in frozen for role in layer.roles)
@@ -93,15 +93,15 @@ class Stages:
         }
         return replace(graph, parameters=parameters)
 
-    def test(self, net: Net) -> Test:
+    def test(self, net: MochaNet) -> Test:
         graph = scoring_graph(self.shared, self.nets[net], "test")
         return Test(graph, self.inputs.sources(self.nets[net], graph, "test"))
 
-    def validations(self, solving: Solving) -> list[tuple[Net, Made]]:
+    def validations(self, solving: Solving) -> list[tuple[MochaNet, Made]]:
         found = []
         for coffee, each in coffee_of(solving.solver, "ValidationPerformance"):
             net = next(iter(coffee.arguments), None)
-            if not isinstance(net, Net) or net not in self.nets:
+            if not isinstance(net, MochaNet) or net not in self.nets:
                 raise Fields({}, coffee.place, coffee.kind).wrong("its argument", net, "a net that can be followed")
             if self.has_data(net, solving.net):
                 found.append((net, each))
@@ -111,7 +111,7 @@ class Stages:
                 )
         return found
 
-    def has_data(self, net: Net, trained: Net) -> bool:
+    def has_data(self, net: MochaNet, trained: MochaNet) -> bool:
         """Arrays serve a validation net only if the script, too, tests on its training data."""
         request = self.inputs.request
         if request.data or request.purpose == "test":
@@ -120,14 +120,14 @@ class Stages:
         supplied = (each for each in self.nets[net] if each.is_data and (request.arrays or each.kind == "MemoryData"))
         return all(any(_data_of(layer) is each for each in training) for layer in supplied)
 
-    def interval(self, layers: Sequence[Layer], breaks: Sequence[Made]) -> int:
+    def interval(self, layers: Sequence[MochaLayer], breaks: Sequence[Made]) -> int:
         intervals = []
         for each in breaks:
             fields = Fields({"every_n_iter": 0, "every_n_epoch": 0, **each.fields}, each.place, "the coffee break")
             intervals.append(fields.whole("every_n_iter", 0) or fields.whole("every_n_epoch", 0) * self.epoch(layers))
         return min(filter(None, intervals), default=0)
 
-    def epoch(self, layers: Sequence[Layer]) -> int:
+    def epoch(self, layers: Sequence[MochaLayer]) -> int:
         for layer in (each for each in layers if each.is_data):
             for shape in self.inputs.whole_shapes(layer).values():
                 return math.ceil(math.prod(shape[:1]) / layer.whole("batch_size"))
@@ -150,6 +150,6 @@ class Stages:
         return Goal(metric, policy.flag("higher_better"), policy.number("gamma", 0))
 
 
-def _data_of(layer: Layer) -> object:
+def _data_of(layer: MochaLayer) -> object:
     data = layer.values.get("data")
     return data[0] if isinstance(data, list) and data else layer

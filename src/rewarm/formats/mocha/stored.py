@@ -23,7 +23,7 @@ _OBJECTS = 4 * limits.LAYERS
 
 
 @dataclass(frozen=True)
-class Stored:
+class ParameterFile:
     """`layers` has each layer's arrays by role; a snapshot knows no roles, and calls all weights "weight".
 
     `solver` has the fields of a snapshot's solver state.
@@ -44,13 +44,13 @@ class Stored:
         return None
 
 
-def read_stored(path: Path) -> Stored:
+def read_stored(path: Path) -> ParameterFile:
     require_kind(path, "a Mocha snapshot or parameter file", Kind.JLD, Kind.HDF5)
     with open_weights(path) as file:
         return _snapshot(file, path) if "params_all" in file else _plain(file, path)
 
 
-def _plain(file: h5py.File, path: Path) -> Stored:
+def _plain(file: h5py.File, path: Path) -> ParameterFile:
     names: list[str] = []
     file.visit(names.append)
     layers: dict[str, dict[str, np.ndarray]] = {}
@@ -64,10 +64,10 @@ def _plain(file: h5py.File, path: Path) -> Stored:
             f"{path} holds {held}, and no Mocha parameters. "
             f"Pass a snapshot-NNNNNN.jld, or an HDF5 file with data sets named like conv1{SEPARATOR}filter."
         )
-    return Stored(path, layers)
+    return ParameterFile(path, layers)
 
 
-def _snapshot(file: h5py.File, path: Path) -> Stored:
+def _snapshot(file: h5py.File, path: Path) -> ParameterFile:
     objects = _Objects(file, path)
     table = objects.read(file["params_all"])
     columns = list(table.values()) if isinstance(table, dict) else table
@@ -80,7 +80,7 @@ def _snapshot(file: h5py.File, path: Path) -> Stored:
     if not layers:
         raise FormatError(f"{path}: params_all is no table of layers and their arrays. Check that Mocha wrote it.")
     solver = objects.read(file["solver_state"]) if "solver_state" in file else {}
-    return Stored(path, layers, solver if isinstance(solver, dict) else {})
+    return ParameterFile(path, layers, solver if isinstance(solver, dict) else {})
 
 
 def _is_list(value: Any, kind: type) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from rewarm.errors import FormatError
 from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.julia.values import Made
-from rewarm.formats.mocha.script import Freezing, Net
+from rewarm.formats.mocha.script import Freezing, MochaNet
 from rewarm.formats.mocha.vocabulary import LAYER_KINDS, ROLES, defaults_of
 
 
-class Layer(Fields):
+class MochaLayer(Fields):
     """`kind` is the constructor's name without "Layer"."""
 
     def __init__(self, made: Made) -> None:
@@ -42,7 +42,7 @@ class Layer(Fields):
             raise self.refusal(f"it needs {bottoms} bottom(s) and {tops} top(s), not {found}")
 
 
-def layers_of(net: Net) -> list[Layer]:
+def layers_of(net: MochaNet) -> list[MochaLayer]:
     context = Fields({}, net.place, f"net {net.name!r}")
     for item in net.items:
         if not isinstance(item, Made) or not item.kind.endswith("Layer"):
@@ -53,19 +53,19 @@ def layers_of(net: Net) -> list[Layer]:
         raise FormatError(f"{net.place}: Mocha has no such layers. Replace them, or leave them out of the net:{listed}")
     if not net.items:
         raise context.refusal("it has no layers")
-    return _in_order([Layer(item) for item in net.items])
+    return _in_order([MochaLayer(item) for item in net.items])
 
 
-def _in_order(layers: list[Layer]) -> list[Layer]:
+def _in_order(layers: list[MochaLayer]) -> list[MochaLayer]:
     """Sort by depth, with layers that work in place ahead of the others that read the same blob."""
-    makers: dict[str, Layer] = {}
+    makers: dict[str, MochaLayer] = {}
     for layer in layers:
         for top in layer.tops:
             if top in makers:
                 remedy = "Rename one, or list the layers of each net in a call of Net."
                 raise layer.refusal(f"the blob :{top} is already made at {makers[top].place}", remedy)
             makers[top] = layer
-    readers: dict[str, list[Layer]] = {top: [] for top in makers}
+    readers: dict[str, list[MochaLayer]] = {top: [] for top in makers}
     for layer in layers:
         for bottom in dict.fromkeys(layer.bottoms):
             if bottom not in makers:
@@ -73,7 +73,7 @@ def _in_order(layers: list[Layer]) -> list[Layer]:
             readers[bottom].append(layer)
     position = {layer: at for at, layer in enumerate(layers)}
     awaited = {layer: len(set(layer.bottoms)) for layer in layers}
-    ordered: list[Layer] = []
+    ordered: list[MochaLayer] = []
     ready = [layer for layer in layers if not awaited[layer]]
     while ready:
         ordered += sorted(ready, key=lambda layer: (not layer.in_place, position[layer]))
@@ -86,7 +86,7 @@ def _in_order(layers: list[Layer]) -> list[Layer]:
     return ordered
 
 
-def needed_for(layers: Sequence[Layer], blobs: Iterable[str]) -> list[Layer]:
+def needed_for(layers: Sequence[MochaLayer], blobs: Iterable[str]) -> list[MochaLayer]:
     wanted, kept = set(blobs), []
     for layer in reversed(layers):
         if wanted.intersection(layer.tops):
@@ -95,8 +95,8 @@ def needed_for(layers: Sequence[Layer], blobs: Iterable[str]) -> list[Layer]:
     return kept[::-1]
 
 
-def frozen_among(layers: Sequence[Layer], freezings: Sequence[Freezing]) -> set[Layer]:
-    frozen: set[Layer] = set()
+def frozen_among(layers: Sequence[MochaLayer], freezings: Sequence[Freezing]) -> set[MochaLayer]:
+    frozen: set[MochaLayer] = set()
     for each in freezings:
         named = isinstance(each.layer, str | int)
         chosen = [

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from rewarm.errors import FormatError, ModelError, warn
-from rewarm.formats.mocha.network import Shared
-from rewarm.formats.mocha.stored import SEPARATOR, Stored
-from rewarm.formats.mocha.topology import Layer
+from rewarm.formats.mocha.network import SharedParameters
+from rewarm.formats.mocha.stored import SEPARATOR, ParameterFile
+from rewarm.formats.mocha.topology import MochaLayer
 from rewarm.model.model import ModelData, slot_name
+from rewarm.model.optimizers import Adam
 from rewarm.model.recipe import Progress, Stage
 from rewarm.model.record import Shape
-from rewarm.model.rules import Adam
 from rewarm.model.schedules import Fixed
 
 _MOMENTS = {"mean": "grad_1st_moment_est", "squares": "grad_2nd_moment_est"}
@@ -25,7 +25,9 @@ def alike(first: Shape, second: Shape) -> bool:
     return bool(one == other)
 
 
-def with_weights(model: ModelData, shared: Shared, layers: Sequence[Layer], stored: Stored, lenient: bool) -> ModelData:
+def with_weights(
+    model: ModelData, shared: SharedParameters, layers: Sequence[MochaLayer], stored: ParameterFile, lenient: bool
+) -> ModelData:
     parameters = model.parameters()
     weights: dict[str, np.ndarray] = {}
     placed = set()
@@ -50,7 +52,9 @@ def with_weights(model: ModelData, shared: Shared, layers: Sequence[Layer], stor
     return replace(model, weights=weights, unmatched=tuple(unmatched))
 
 
-def resumed(model: ModelData, shared: Shared, nets: Sequence[Sequence[Layer]], stored: Stored) -> ModelData:
+def resumed(
+    model: ModelData, shared: SharedParameters, nets: Sequence[Sequence[MochaLayer]], stored: ParameterFile
+) -> ModelData:
     """`nets` has the layers of each stage."""
     assert model.recipe
     step = stored.number("iteration", "iter")
@@ -78,7 +82,9 @@ def resumed(model: ModelData, shared: Shared, nets: Sequence[Sequence[Layer]], s
     )
 
 
-def _stage_index(stages: Sequence[Stage], nets: Sequence[Sequence[Layer]], stored: Stored, step: int) -> int:
+def _stage_index(
+    stages: Sequence[Stage], nets: Sequence[Sequence[MochaLayer]], stored: ParameterFile, step: int
+) -> int:
     """A snapshot holds the layers of one net, which tells the stage that wrote it."""
     names = [{layer.name for layer in layers if layer.roles} for layers in nets]
     covered = [at for at, each in enumerate(names) if each <= stored.layers.keys()]
@@ -91,7 +97,7 @@ def _stage_index(stages: Sequence[Stage], nets: Sequence[Sequence[Layer]], store
     return max(covered, key=lambda at: (len(names[at]), step <= stages[at].steps))
 
 
-def _adam_slots(stage: Stage, keys: Sequence[Sequence[str]], stored: Stored) -> dict[str, np.ndarray]:
+def _adam_slots(stage: Stage, keys: Sequence[Sequence[str]], stored: ParameterFile) -> dict[str, np.ndarray]:
     """Adam's moments have no names: they follow the order in which Mocha runs the trained layers."""
     slots = {}
     for slot, name in _MOMENTS.items() if isinstance(stage.update.rule, Adam) else ():

@@ -8,8 +8,8 @@ from pathlib import Path
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.onnx.encoding import content, encode
-from rewarm.formats.onnx.tensors import Body, Net, Tensor
-from rewarm.formats.onnx.translation import Translation
+from rewarm.formats.onnx.tensors import Body, OnnxGraph, Tensor
+from rewarm.formats.onnx.translation import GraphTranslation
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.record import Shape
@@ -70,11 +70,11 @@ def exported_graph(model: ModelData, options: Options = AS_IT_IS) -> Graph:
 def translate(model: ModelData, options: Options) -> Body:
     from rewarm.formats.onnx.interface import Interface
 
-    graph, net = exported_graph(model, options), Net()
+    graph, net = exported_graph(model, options), OnnxGraph()
     # A .t7 file states no input size, and several may fit its dense layers.
     interface = Interface(graph, fixed=options.shapes is not None, guessed=model.origin.family == "torch7")
     inputs = {name: Tensor(net, name=name, dimensions=interface.dimensions(name, name)) for name in graph.inputs}
-    translation = Translation(graph, for_prediction(model, graph), inputs, graph.inputs, net)
+    translation = GraphTranslation(graph, for_prediction(model, graph), inputs, graph.inputs, net)
     if carried := layers_of(graph, (key for key, each in graph.parameters.items() if each.role == "carried")):
         warn(f"ONNX keeps no state between runs, so {listed(carried)} will start afresh in each. Feed whole sequences.")
     outputs = {name: translation.values[graph.value(name)] for name in graph.outputs}
@@ -86,34 +86,32 @@ def translate(model: ModelData, options: Options) -> Body:
     return translation.finish(outputs, graph.names)
 
 
-def _decoded(model: ModelData, translation: Translation, options: Options) -> dict[str, Tensor]:
+def _decoded(model: ModelData, translation: GraphTranslation, options: Options) -> dict[str, Tensor]:
     from rewarm.formats.onnx.decoding import decode
-    from rewarm.formats.onnx.suppression import Suppression, detections
-    from rewarm.model.tasks.grid import GridDetections
+    from rewarm.formats.onnx.nms import NMS, detections
+    from rewarm.model.tasks.yolo import YoloDetections
 
-    task, picture = model.task, next(iter(translation.inputs.values()))
-    if not isinstance(task, GridDetections):
+    task, image = model.task, next(iter(translation.inputs.values()))
+    if not isinstance(task, YoloDetections):
         raise ModelError(f"{model.origin.name} has no YOLO heads to decode. Export it without decoding and NMS.")
     if not (0 <= options.threshold <= 1 and 0 <= (options.nms or 0) <= 1):
         raise ModelError(f"The threshold {options.threshold} and the overlap {options.nms} must lie in 0..1.")
     translation.net.layer = "decoding"
     heads = {head.output: translation.values[model.graph.value(head.output)] for head in task.heads}
-    boxes, scores = decode(task, heads, picture)
+    boxes, scores = decode(task, heads, image)
     if options.nms is None:
-        assert picture.dimensions
-        boxes.dimensions, scores.dimensions = (
-            (picture.dimensions[0], "candidates", size) for size in (4, task.classes)
-        )
+        assert image.dimensions
+        boxes.dimensions, scores.dimensions = ((image.dimensions[0], "candidates", size) for size in (4, task.classes))
         return {"boxes": boxes, "scores": scores}
     translation.net.layer = "suppression"
-    rule = Suppression(options.threshold, options.nms, distance_power=task.distance_power)
+    rule = NMS(options.threshold, options.nms, distance_power=task.distance_power)
     rows = detections(boxes.unsqueeze(1), scores.permute(0, 2, 1), rule)
     rows.dimensions = ("detections", 7)
     return {"detections": rows}
 
 
 def _metadata(model: ModelData) -> dict[str, str]:
-    picture, mean = model.picture, model.picture.mean
+    image, mean = model.picture, model.picture.mean
     metadata = {
         "source": model.origin.name,
         "family": model.origin.family,
@@ -123,6 +121,6 @@ def _metadata(model: ModelData) -> dict[str, str]:
         metadata["labels"] = json.dumps(model.labels, ensure_ascii=False)
     if model.task:
         means = None if mean is None else mean.array.reshape(len(mean.array) if mean.shape else 1, -1).mean(1).tolist()
-        preparation = {"order": picture.order, "mean": means, "scale": picture.scale, "fit": picture.fit}
+        preparation = {"order": image.order, "mean": means, "scale": image.scale, "fit": image.fit}
         metadata["picture"] = json.dumps(preparation)
     return metadata

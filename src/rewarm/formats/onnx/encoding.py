@@ -8,7 +8,7 @@ import numpy as np
 
 import rewarm
 from rewarm.files.wire import BYTES, FIXED32, encode_field, varint
-from rewarm.formats.onnx.tensors import ELEMENT_TYPES, Body, Step, Tensor
+from rewarm.formats.onnx.tensors import ELEMENT_TYPES, Body, OnnxNode, Tensor
 
 OPSET = 17
 _IR_VERSION = 8
@@ -74,7 +74,7 @@ def _declaration(tensor: Tensor) -> bytes:
     return _text(1, tensor.name) + encode_field(2, encode_field(1, described))
 
 
-def _node(step: Step) -> bytes:
+def _node(step: OnnxNode) -> bytes:
     fields = [_text(1, each.name if each else "") for each in step.inputs]
     fields += [_text(2, each.name) for each in step.outputs]
     fields += [_text(3, step.name), _text(4, step.kind)]
@@ -84,7 +84,7 @@ def _node(step: Step) -> bytes:
     return b"".join(fields)
 
 
-def _attribute(value: Any, step: Step) -> tuple[int, bytes]:
+def _attribute(value: Any, step: OnnxNode) -> tuple[int, bytes]:
     if isinstance(value, float):
         return _FLOAT, varint(2 << 3 | FIXED32) + struct.pack("<f", np.float32(value))
     if isinstance(value, str):

@@ -14,7 +14,7 @@ from rewarm.model.record import Shape
 
 Axis = tuple[str, int]
 
-_PICTURE_AXES = ("batch", "channels", "height", "width")
+_IMAGE_AXES = ("batch", "channels", "height", "width")
 # 320 is a multiple of every usual total stride, and large enough to show in the coarsest map.
 _GROWTHS: tuple[Callable[[int], int], ...] = (lambda size: 2 * size, lambda size: size + 320)
 
@@ -23,7 +23,7 @@ class Interface:
     """`variants` has the shapes of all values, first as declared and then for each other size that was accepted."""
 
     def __init__(self, graph: Graph, fixed: bool = False, guessed: bool = False) -> None:
-        """If the declared sizes are `guessed`, a picture's height and width stay open whatever the rules say."""
+        """If the declared sizes are `guessed`, an image's height and width stay open whatever the rules say."""
         self.graph = graph
         self.guessed = guessed and not fixed
         self.variants = [graph.shapes()]
@@ -66,7 +66,7 @@ class Interface:
         rank, found = len(self.variants[0][value]), list[int | str]()
         for axis in range(rank):
             sizes = self._sizes(value, axis)
-            word = _PICTURE_AXES[axis] if rank == 4 or axis == 0 else str(axis)
+            word = _IMAGE_AXES[axis] if rank == 4 or axis == 0 else str(axis)
             if counted:
                 found.append(f"{name}_{word}")
             elif len(set(sizes)) == 1 and not (self.guessed and value in self.graph.inputs and axis >= 2):

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rewarm.discovery import import_all
-from rewarm.formats.onnx.tensors import Net, Size, Tensor
+from rewarm.formats.onnx.tensors import OnnxGraph, Size, Tensor
 from rewarm.model.graph import Graph
 from rewarm.model.op import Op
 from rewarm.model.record import Shape
 
-AnyForm = Callable[[Any, "Call"], Tensor | Sequence[Tensor]]
+AnyForm = Callable[[Any, "ExportCall"], Tensor | Sequence[Tensor]]
 Form = TypeVar("Form", bound=AnyForm)
 
 _PACKAGE = "rewarm.formats.onnx.forms"
@@ -24,10 +24,10 @@ _FORMS: dict[type[Op], tuple[AnyForm, Callable[[Any], object]]] = {}
 
 
 @dataclass
-class Call:
+class ExportCall:
     """The arguments of one node. If `fixed`, its inputs will only ever have these `shapes`."""
 
-    net: Net
+    net: OnnxGraph
     inputs: Sequence[Tensor]
     parameters: Sequence[Tensor]
     shapes: Sequence[Shape]

@@ -30,7 +30,7 @@ def _binary(kind: str, swapped: bool = False) -> Callable[["Tensor", Operand], "
 class Tensor:
     """`array` is set for constants, and `dimensions` for what is declared. A missing name is made up later."""
 
-    net: "Net"
+    net: "OnnxGraph"
     dtype: str = "float32"
     name: str = ""
     array: np.ndarray | None = None
@@ -119,7 +119,7 @@ class Tensor:
 
 
 @dataclass(eq=False)
-class Step:
+class OnnxNode:
     """An ONNX node, with the source's `layer` that it belongs to."""
 
     kind: str
@@ -142,11 +142,11 @@ class Body:
     """A whole graph, or the inside of a loop."""
 
     inputs: Sequence[Tensor]
-    steps: Sequence[Step]
+    steps: Sequence[OnnxNode]
     outputs: Sequence[Tensor]
 
     @classmethod
-    def needed(cls, inputs: Sequence[Tensor], steps: Sequence[Step], outputs: Sequence[Tensor]) -> "Body":
+    def needed(cls, inputs: Sequence[Tensor], steps: Sequence[OnnxNode], outputs: Sequence[Tensor]) -> "Body":
         wanted, kept = set(outputs), []
         for step in reversed(steps):
             if not wanted.isdisjoint(step.outputs):
@@ -154,7 +154,7 @@ class Body:
                 wanted.update(step.reads())
         return cls(inputs, kept[::-1], outputs)
 
-    def all_steps(self) -> list[Step]:
+    def all_steps(self) -> list[OnnxNode]:
         return [*self.steps, *(inner for step in self.steps for body in step.bodies() for inner in body.all_steps())]
 
     def constants(self) -> list[Tensor]:
@@ -162,10 +162,10 @@ class Body:
 
 
 @dataclass
-class Net:
+class OnnxGraph:
     """New nodes belong to `layer`."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[OnnxNode] = field(default_factory=list)
     layer: str = ""
     _small_constants: dict[tuple[Any, ...], Tensor] = field(default_factory=dict)
 
@@ -210,7 +210,7 @@ class Net:
         self, kind: str, inputs: Sequence[Tensor | None], dtypes: Sequence[str], **attributes: Any
     ) -> list[Tensor]:
         outputs = [Tensor(self, dtype) for dtype in dtypes]
-        self.steps.append(Step(kind, inputs, outputs, attributes, self.layer))
+        self.steps.append(OnnxNode(kind, inputs, outputs, attributes, self.layer))
         return outputs
 
     def scan(

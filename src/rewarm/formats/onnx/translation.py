@@ -6,15 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from rewarm.errors import ModelError
-from rewarm.formats.onnx.table import Call, form_of, layers_without_form
-from rewarm.formats.onnx.tensors import Body, Net, Tensor
+from rewarm.formats.onnx.table import ExportCall, form_of, layers_without_form
+from rewarm.formats.onnx.tensors import Body, OnnxGraph, Tensor
 from rewarm.model.graph import Graph, Node
 from rewarm.model.op import HostOp
 from rewarm.model.record import Shape
 from rewarm.model.weights import listed
 
 
-class Translation:
+class GraphTranslation:
     """`values` has a tensor for each of the graph's values. `counted` are those whose size depends on the data."""
 
     def __init__(
@@ -23,7 +23,7 @@ class Translation:
         weights: Mapping[str, np.ndarray],
         inputs: Mapping[str, Tensor],
         shapes: Mapping[str, Shape],
-        net: Net,
+        net: OnnxGraph,
     ) -> None:
         """`inputs` are declared already, and `shapes` has one size that each of them may take."""
         if lacking := layers_without_form(graph):
@@ -46,7 +46,9 @@ class Translation:
         self.net.layer = node.layer
         parameters = [self._parameter(*each) for each in zip(node.parameters, node.op.parameters(shapes), strict=True)]
         fixed = self._open.isdisjoint(node.inputs)
-        made = form(node.op, Call(self.net, [self.values[value] for value in node.inputs], parameters, shapes, fixed))
+        made = form(
+            node.op, ExportCall(self.net, [self.values[value] for value in node.inputs], parameters, shapes, fixed)
+        )
         self.values.update(zip(node.outputs, [made] if isinstance(made, Tensor) else made, strict=True))
         if isinstance(node.op, HostOp) or not self.counted.isdisjoint(node.inputs):
             self.counted.update(node.outputs)

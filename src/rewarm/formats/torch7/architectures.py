@@ -115,7 +115,7 @@ def cascade(colours: int, first_ends_with: Instance) -> list[Instance]:
 
 
 def described(layers: list[Instance], colours: int, scale: int, offset: int, smallest_tile: int = 0) -> Instance:
-    """Add the fields by which waifu2x knows how to cut pictures into tiles."""
+    """Add the fields by which waifu2x knows how to cut images into tiles."""
     network = sequence(*layers)
     network.fields.update(w2nn_channels=colours, w2nn_scale_factor=scale, w2nn_offset=offset, w2nn_resize=scale > 1)
     if smallest_tile:

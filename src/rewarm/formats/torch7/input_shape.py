@@ -1,6 +1,6 @@
 """Find an input shape that a network takes, since a .t7 declares none.
 
-The shape found is only what `describe` shows and pictures are resized to. The graph takes any other
+The shape found is only what `describe` shows and images are resized to. The graph takes any other
 size that its layers allow.
 """
 

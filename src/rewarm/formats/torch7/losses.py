@@ -11,19 +11,19 @@ import numpy as np
 
 from rewarm.errors import ModelError
 from rewarm.model.builder import GraphBuilder
+from rewarm.model.fillers import PatternFiller
 from rewarm.model.graph import Loss
 from rewarm.model.op import Op
 from rewarm.model.ops.convolution import Convolution
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.losses import SoftmaxLoss
 from rewarm.model.ops.normalisation import Softmax
-from rewarm.model.ops.pointwise import Activation, Affine, Clip, Combine, Constant
+from rewarm.model.ops.pointwise import Activation, Affine, Clip, Constant, Elementwise
 from rewarm.model.ops.pooling import Reduce
-from rewarm.model.pattern_filler import PatternFiller
 from rewarm.model.record import Table
 
-PICTURE_LOSSES = ("huber", "l1", "mse", "lbp", "lbp2", "bce")
-LOSSES = (*PICTURE_LOSSES, *(f"aux_{name}" for name in PICTURE_LOSSES), "squared", "nll")
+IMAGE_LOSSES = ("huber", "l1", "mse", "lbp", "lbp2", "bce")
+LOSSES = (*IMAGE_LOSSES, *(f"aux_{name}" for name in IMAGE_LOSSES), "squared", "nll")
 HUBER_KNEE = 0.1
 CHANNEL_WEIGHTS = 3 * np.array([0.29891, 0.58661, 0.11448]).reshape(1, 3, 1, 1)
 PATTERNS = 128
@@ -63,20 +63,20 @@ class Criterion:
     def error(self, output: str, clipped: bool = True) -> str:
         output = self.shaped(output)
         output = self.apply(Clip(0.0, 1.0, transparent=True), output) if clipped else output
-        return self.apply(Combine("sum", (1.0, -1.0)), output, self.target)
+        return self.apply(Elementwise("sum", (1.0, -1.0)), output, self.target)
 
     def huber_terms(self, error: str) -> str:
         """c * (e - c / 2), with c the error clamped to the knee."""
         clamped = self.apply(Clip(-HUBER_KNEE, HUBER_KNEE), error)
-        return self.apply(Combine("product"), clamped, self.apply(Combine("sum", (1.0, -0.5)), error, clamped))
+        return self.apply(Elementwise("product"), clamped, self.apply(Elementwise("sum", (1.0, -0.5)), error, clamped))
 
     def huber(self, output: str) -> Loss:
         """Channels are weighted by luma. The gradient has the weight once where the derivative has it twice."""
         if self.builder.shapes[self.target][1:2] != (3,) or len(self.builder.shapes[self.target]) != 4:
             return Loss.plain(self.mean(self.huber_terms(self.error(output))))
         weights = self.apply(Constant(Table.of(CHANNEL_WEIGHTS)))
-        terms = self.huber_terms(self.apply(Combine("product"), self.error(output), weights))
-        return Loss(self.mean(self.apply(Combine("quotient"), terms, weights)), 1.0, self.mean(terms), 1.0)
+        terms = self.huber_terms(self.apply(Elementwise("product"), self.error(output), weights))
+        return Loss(self.mean(self.apply(Elementwise("quotient"), terms, weights)), 1.0, self.mean(terms), 1.0)
 
     def l1(self, output: str) -> Loss:
         return Loss.plain(self.mean(self.apply(Activation("abs"), self.error(output, clipped=False))))
@@ -90,10 +90,10 @@ class Criterion:
         return Loss.plain(self.mean(self.apply(Affine(power=2.0), self.error(output, clipped=False))))
 
     def lbp(self, output: str, depth: int = 1) -> Loss:
-        """Huber on the responses of fixed filters. They are linear, so filtering the error does for both pictures."""
+        """Huber on the responses of fixed filters. They are linear, so filtering the error does for both images."""
         clip = Clip(0.0, 1.0, transparent=True)
         sides = (self.apply(clip, self.shaped(output)), self.apply(clip, self.target))
-        error = value = self.apply(Combine("sum", (1.0, -1.0)), *sides)
+        error = value = self.apply(Elementwise("sum", (1.0, -1.0)), *sides)
         for level in range(depth):
             key, op = f"{LAYER}/patterns{level + 1}", Convolution(PATTERNS, (3, 3), bias=False)
             value = self.builder.apply(LAYER, op, value, parameters=[key], kind="Criterion")
@@ -109,11 +109,11 @@ class Criterion:
     def bce(self, output: str) -> Loss:
         def term(probability: str, share: str) -> str:
             logarithm = self.apply(Activation("log"), self.apply(Affine(shift=1e-12), probability))
-            return self.apply(Combine("product"), logarithm, share)
+            return self.apply(Elementwise("product"), logarithm, share)
 
         output, rest = self.shaped(output), Affine(-1.0, 1.0)
         terms = term(output, self.target), term(self.apply(rest, output), self.apply(rest, self.target))
-        return Loss.plain(self.mean(self.apply(Combine("sum", (-1.0, -1.0)), *terms)))
+        return Loss.plain(self.mean(self.apply(Elementwise("sum", (-1.0, -1.0)), *terms)))
 
     def nll(self, output: str) -> Loss:
         """Classes count from 0. A closing softmax, or its logarithm, is part of the loss."""

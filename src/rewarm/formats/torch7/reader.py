@@ -29,12 +29,12 @@ from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.recipe import Progress
 from rewarm.model.sources.pairs import Pairs
-from rewarm.model.tasks.base import Classification, PictureInput, Task
+from rewarm.model.tasks.base import Classification, ImageInput, Task
 from rewarm.model.tasks.upscaling import Upscaling, geometry_of
 
 FAMILY = "torch7"
 SKELETON, ENCODING = "skeleton", "encoding"
-UNIT_RANGE = PictureInput(scale=1 / 255)
+UNIT_RANGE = ImageInput(scale=1 / 255)
 RESUME_NOTE = (
     "A .t7 holds weights alone, so Adam's moments and the data order start afresh, as they did in waifu2x. "
     "The setting resume_epoch continues the decay of the rate."
@@ -134,8 +134,8 @@ def task_of(network: Module, graph: Graph) -> Task | None:
         tiles = network.integers("w2nn_valid_input_size", 4096) if network.has("w2nn_valid_input_size") else ()
         tiles = (network.integer("w2nn_input_size"),) if network.has("w2nn_input_size") else tiles
         return Upscaling(tiles, network.flag("w2nn_gcn"))
-    takes_picture = len(graph.inputs.get(INPUT, ())) == 4
-    if takes_picture and len(graph.outputs) == 1 and len(shape) == 2 and isinstance(last, Softmax | Linear):
+    takes_image = len(graph.inputs.get(INPUT, ())) == 4
+    if takes_image and len(graph.outputs) == 1 and len(shape) == 2 and isinstance(last, Softmax | Linear):
         return Classification(graph.outputs[0], normalised=isinstance(last, Softmax) and not last.log)
     return None
 
@@ -147,13 +147,13 @@ def with_recipe(model: ModelData, request: Request, trainer: Trainer) -> ModelDa
         recipe = trainer.on_arrays(request.arrays)
     elif request.data:
         trainer = replace(trainer, task=(task := trainer.task or Upscaling()))
-        recipe, notes = trainer.on_pictures(request.data, is_trained=bool(model.weights))
+        recipe, notes = trainer.on_images(request.data, is_trained=bool(model.weights))
         [source] = recipe.stages[0].sources
         if isinstance(source, Pairs):
             task = replace(task, enlarge=1 if source.small_input else source.degradation.scale)
     else:
         raise TrainingError(
-            f"{request.definition} names no data of its own. Pass data= (--data): a folder of pictures, "
+            f"{request.definition} names no data of its own. Pass data= (--data): a folder of images, "
             "a list of them, or arrays under the keys 'data' and 'target'."
         )
     if plain := sorted({module.kind for module in trainer.weights.network.walk()}.intersection(PLAIN_IN_TRAINING)):

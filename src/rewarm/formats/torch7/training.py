@@ -1,4 +1,4 @@
-"""The recipe for training a Torch7 network: waifu2x's, on pairs made from pictures or on given arrays."""
+"""The recipe for training a Torch7 network: waifu2x's, on pairs made from images or on given arrays."""
 
 import math
 import re
@@ -14,13 +14,13 @@ from rewarm.formats.torch7.weights import Weights
 from rewarm.model.graph import Graph
 from rewarm.model.ops.losses import Accuracy
 from rewarm.model.ops.pointwise import Affine
+from rewarm.model.optimizers import Adam, Update
 from rewarm.model.recipe import MEAN_OUTPUTS, Goal, Recipe, Stage, Test
 from rewarm.model.record import Shape
-from rewarm.model.rules import Adam, Update
 from rewarm.model.schedules import Fixed, Inverse, Shifted
 from rewarm.model.sources.base import Source, Supplied
 from rewarm.model.sources.pairs import Degradation, Pairs, Variation
-from rewarm.model.tasks.upscaling import Geometry, PictureFidelity, Upscaling, geometry_of, output_side
+from rewarm.model.tasks.upscaling import ImageFidelity, UpscaleGeometry, Upscaling, geometry_of, output_side
 
 TARGET = "target"
 SEED = 11
@@ -54,21 +54,21 @@ class Trainer:
         # With nothing held back, one test at the end tells all that there is to tell.
         return Recipe((replace(stage, test_every=0, snapshot_every=0, goal=None),), seed=SEED)
 
-    def on_pictures(self, path: Path, is_trained: bool) -> tuple[Recipe, list[str]]:
+    def on_images(self, path: Path, is_trained: bool) -> tuple[Recipe, list[str]]:
         """Return the recipe, and what the user should be told about it."""
-        from rewarm.data.pair_pictures import list_pictures, smallest_side
+        from rewarm.data.waifu2x.pair_images import list_images, smallest_side
 
         geometry = geometry_of(self.graph)
         if geometry is None:
             raise TrainingError(
-                f"{self.file} does not map pictures to pictures, so it cannot learn from a folder of them. "
+                f"{self.file} does not map images to images, so it cannot learn from a folder of them. "
                 f"Pass data= as arrays under the keys {INPUT!r} and {TARGET!r}."
             )
         settings, source = self.settings, self.pairs(path, geometry)
-        listing = list_pictures(source)
+        listing = list_images(source)
         source = replace(source, batch=min(source.batch, len(listing.train) * source.patches))
         gentler = replace(source.variation, colour_rate=0.0, overlay_rate=0.0)
-        # Each region of a held-back picture gives 16 patches, so that the test sees many degradations.
+        # Each region of a held-back image gives 16 patches, so that the test sees many degradations.
         patches = min(16, settings.validation_crops)
         test = replace(source, split="test", variation=gentler, patches=patches, passes=1)
         test = replace(test, rounds=settings.validation_crops // patches)
@@ -79,9 +79,9 @@ class Trainer:
         }
         steps = len(listing.train) * source.patches // source.batch
         stage = self.stage(shapes, source, test, steps)
-        notes = [f"{describe(source)}: {len(listing.train)} pictures to learn from, {len(listing.test)} held back."]
+        notes = [f"{describe(source)}: {len(listing.train)} images to learn from, {len(listing.test)} held back."]
         if listing.too_small:
-            notes.append(f"{listing.too_small} picture(s) under {smallest_side(source)} pixels a side are left out.")
+            notes.append(f"{listing.too_small} image(s) under {smallest_side(source)} pixels a side are left out.")
         # A model that is good already stays the best until training beats it.
         return Recipe((replace(stage, test_at_start=is_trained),), seed=SEED), notes
 
@@ -95,7 +95,7 @@ class Trainer:
         graph = self.training_graph(shapes)
         test_shapes = {name: (getattr(test, "batch", batch), *shape[1:]) for name, shape in shapes.items()}
         test_graph = self.test_graph(test_shapes)
-        is_picture = "mse" in test_graph.outputs
+        is_image = "mse" in test_graph.outputs
         epoch = steps * settings.inner_epoch
         decay = Inverse(settings.learning_rate, settings.learning_rate_decay * batch)
         return Stage(
@@ -107,12 +107,12 @@ class Trainer:
             Shifted(decay, epoch * (settings.resume_epoch - 1)),
             steps=epoch * (settings.epoch - settings.resume_epoch + 1),
             momentum=Fixed(0.9),
-            tests=(Test(test_graph, (test,), 0, PictureFidelity() if is_picture else MEAN_OUTPUTS),),
+            tests=(Test(test_graph, (test,), 0, ImageFidelity() if is_image else MEAN_OUTPUTS),),
             test_every=steps,
             report_every=min(steps, 50),
             snapshot_every=steps,
             snapshot_kept_every=10 * epoch,
-            goal=Goal("psnr", True) if is_picture and settings.update_criterion == "mse" else Goal("loss", False),
+            goal=Goal("psnr", True) if is_image and settings.update_criterion == "mse" else Goal("loss", False),
         )
 
     def loss_name(self, shapes: Mapping[str, Shape]) -> str:
@@ -144,7 +144,7 @@ class Trainer:
         builder.names.update(scores)
         return builder.finish(scores)
 
-    def pairs(self, path: Path, geometry: Geometry) -> Pairs:
+    def pairs(self, path: Path, geometry: UpscaleGeometry) -> Pairs:
         settings = self.settings
         variation = Variation(
             settings.random_half_rate,
@@ -176,9 +176,9 @@ class Trainer:
             standardise=bool(self.task and self.task.standardise),
         )
 
-    def degradation(self, geometry: Geometry) -> Degradation:
+    def degradation(self, geometry: UpscaleGeometry) -> Degradation:
         """What the settings leave open follows from the network's scale and the name of its file."""
-        from rewarm.data.degrading import FILTERS
+        from rewarm.data.waifu2x.degrading import FILTERS
 
         settings, name = self.settings, Path(self.file).name
         level = re.search(r"noise([0-3])", name)
@@ -204,7 +204,7 @@ class Trainer:
             settings.jpeg_chroma_subsampling_rate,
         )
 
-    def crop(self, geometry: Geometry) -> int:
+    def crop(self, geometry: UpscaleGeometry) -> int:
         """The side of a patch at the target's scale. By default, the least that leaves a target of some size."""
 
         def fits(crop: int) -> bool:

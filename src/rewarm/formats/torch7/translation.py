@@ -14,7 +14,7 @@ from rewarm.model.op import Op
 from rewarm.model.record import Shape
 
 Flow: TypeAlias = "str | list[Flow]"  # what passes between modules: a value of the graph, or a table of them
-Translations: TypeAlias = "Mapping[str, Callable[[Layer, Any], Flow]]"
+Translations: TypeAlias = "Mapping[str, Callable[[ModuleCall, Any], Flow]]"
 
 
 class Misfit(ModelError):
@@ -44,7 +44,7 @@ class Translation:
     def run(self, module: Module, flow: Flow) -> Flow:
         self.visits += 1
         limits.require_within(self.visits, 2 * limits.LAYERS, f"{module.file}: the number of modules that run")
-        layer, flow = Layer(module.instance, module.file, module.steps, translation=self), self.current(flow)
+        layer, flow = ModuleCall(module.instance, module.file, module.steps, translation=self), self.current(flow)
         if module.kind in self.for_tables:
             return self.for_tables[module.kind](layer, flow)
         value = layer.single(flow)
@@ -72,7 +72,7 @@ class Translation:
 
 
 @dataclass(frozen=True)
-class Layer(Module):
+class ModuleCall(Module):
     """A module in the course of a translation."""
 
     translation: Translation = field(kw_only=True)

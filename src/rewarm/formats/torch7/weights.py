@@ -21,7 +21,7 @@ OVERLAP = 4  # the most by which distinct views may exceed their storages
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTensor:
     """One parameter. Early batch norms hold 1 / sqrt(variance + `epsilon`) for the variance."""
 
     key: str
@@ -45,7 +45,7 @@ class Weights:
 
     def __init__(self, network: Module) -> None:
         self.network = network
-        self.by_view: dict[Hashable, Stored] = {}
+        self.by_view: dict[Hashable, StoredTensor] = {}
         for module in network.walk():
             for field in WEIGHT_FIELDS:
                 if isinstance(module.get(field), Tensor) and module.has(field):
@@ -61,12 +61,12 @@ class Weights:
             raise FormatError(f"{module.place}: its {field} holds whole numbers. In Torch7, call :float() and save it.")
         epsilon = module.number("eps", 1e-5) if field == "running_std" else None
         name = "running_var" if field == "running_std" and not module.has("running_var") else field
-        self.by_view.setdefault(view_of(tensor), Stored(f"{module.path}/{name}", tensor, epsilon))
+        self.by_view.setdefault(view_of(tensor), StoredTensor(f"{module.path}/{name}", tensor, epsilon))
 
-    def of(self, module: Module, field: str) -> Stored:
+    def of(self, module: Module, field: str) -> StoredTensor:
         return self.by_view[view_of(module.tensor(field))]
 
-    def all(self) -> list[Stored]:
+    def all(self) -> list[StoredTensor]:
         return list(self.by_view.values())
 
     def keep_only(self, keys: Collection[str]) -> None:

@@ -124,3 +124,8 @@ class Linear(AlongAxis):
 
     def flops(self, inputs: Shapes) -> int:
         return 2 * math.prod(inputs[0]) * self.outputs
+
+
+@record("borrowed_linear")
+class BorrowedLinear(Linear):
+    """A dense layer that leaves the training of its weights, though not of its bias, to their owner."""

@@ -151,3 +151,22 @@ class Resize(PerSampleOp):
         size = inputs[1][-2:] if len(inputs) > 1 else self.size or scaled
         require(len(size) == 2 and min(size) > 0, f"{shape} cannot be resized to {size}")
         return [(*shape[:2], *size)]
+
+
+@record("centred_concat")
+class CentredConcat(AlongAxis, Rearrangement):
+    """Join along `axis`. On the other axes smaller inputs are centred in zeros, an odd one going after."""
+
+    axis: int = 1
+
+    def paddings(self, inputs: Shapes) -> list[Padding]:
+        """Return what each input gets on each of its axes."""
+        axis = axis_of(self.axis, inputs[0])
+        largest = [max(sizes) for sizes in zip(*inputs, strict=True)]
+        gaps = [[0 if at == axis else largest[at] - size for at, size in enumerate(shape)] for shape in inputs]
+        return [tuple((gap // 2, gap - gap // 2) for gap in each) for each in gaps]
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        require(len({len(shape) for shape in inputs}) == 1, "it needs inputs with equally many axes")
+        axis = axis_of(self.axis, inputs[0])
+        return [tuple((sum if at == axis else max)(sizes) for at, sizes in enumerate(zip(*inputs, strict=True)))]

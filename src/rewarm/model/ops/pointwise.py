@@ -87,7 +87,7 @@ class Scale(PointwiseOp):
 
 
 @record("combine")
-class Combine(Pixelwise, PerSampleOp):
+class Elementwise(Pixelwise, PerSampleOp):
     """Fold inputs that broadcast to one shape. `weights`, if given, multiply the terms of a sum.
 
     Of equal extremes, the first takes the gradient.
@@ -139,3 +139,10 @@ class Variable(Op):
 
     def parameters(self, inputs: Shapes) -> Shapes:
         return [self.shape]
+
+
+@record("delayed_gradient")
+class DelayedGradient(PointwiseOp):
+    """The identity, which passes no gradient until more than `samples_before` samples have been seen."""
+
+    samples_before: int

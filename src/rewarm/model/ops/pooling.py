@@ -94,3 +94,25 @@ class Reduce(Op):
         if 0 not in self.resolved(inputs[0]):
             return "apart"
         return "summed" if self.kind == "sum" else "averaged" if self.kind == "mean" else "mixed"
+
+
+@record("adaptive_pool")
+class AdaptivePool(PerSampleOp):
+    """Pool planes to `size`. Cell i of n, over a length l, spans floor(i l / n) to ceil((i + 1) l / n)."""
+
+    kind: Literal["max", "average"]
+    size: Shape
+
+    def spans(self, axis: int, length: int) -> list[tuple[int, int]]:
+        """Return the cells along axis 0 (rows) or 1 (columns)."""
+        cells = self.size[axis]
+        return [(cell * length // cells, -(-(cell + 1) * length // cells)) for cell in range(cells)]
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        [shape] = inputs
+        require(len(shape) == 4, f"pooling needs an N x C x H x W input, not {shape}")
+        require(len(self.size) == 2 and min(self.size) > 0, f"{self.size} is no size to pool to")
+        return [(*shape[:2], *self.size)]
+
+    def flops(self, inputs: Shapes) -> int:
+        return math.prod(inputs[0])

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from rewarm.model.op import AlongAxis, HostOp, PointwiseOp, Shapes, axis_of, require, with_size
+from rewarm.model.op import AlongAxis, HostOp, PerSampleOp, PointwiseOp, Shapes, axis_of, require, with_size
 from rewarm.model.ops.layout import Rearrangement
 from rewarm.model.record import Shape, record
 
-_MOST_RANKS = 1000
+_MAX_RANKS = 1000
 
 
 @record("chunk")
@@ -86,7 +86,7 @@ class TopK(AlongAxis):
 
     def infer(self, inputs: Shapes) -> Shapes:
         [shape] = inputs
-        most = min(shape[axis_of(self.axis, shape)], _MOST_RANKS)
+        most = min(shape[axis_of(self.axis, shape)], _MAX_RANKS)
         require(0 < self.count <= most, f"it can rank 1 to {most} elements, not {self.count}")
         return [with_size(shape, self.axis, self.count)] * 2
 
@@ -95,7 +95,7 @@ class TopK(AlongAxis):
 
 
 @record("exceeds")
-class Exceeds(PointwiseOp):
+class Threshold(PointwiseOp):
     """1 where x > `threshold`, and 0 elsewhere."""
 
     threshold: float = 0.0
@@ -113,3 +113,37 @@ class FilterRows(HostOp):
 
     def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return [table[inputs[-1].reshape(-1) != 0] for table in inputs[:-1]]
+
+
+@record("crop_to")
+class CropTo(Rearrangement, PerSampleOp):
+    """Cut a window of `size` (H, W) from the centre of each image, with its offsets rounded down.
+
+    `random` places each window anywhere and `mirror` flips half of them. Both are for training graphs only.
+    """
+
+    size: Shape
+    random: bool = False
+    mirror: bool = False
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        [shape] = inputs
+        require(len(shape) == 4, f"cropping needs an N x C x H x W input, not {shape}")
+        fits = all(0 < kept <= size for kept, size in zip(self.size, shape[2:], strict=True))
+        require(fits, f"a window of {self.size} does not fit {shape}")
+        return [(*shape[:2], *self.size)]
+
+
+@record("one_hot")
+class OneHot(PerSampleOp):
+    """Turn class numbers, along an `axis` of size 1, into `classes` indicators."""
+
+    classes: int
+    axis: int = 1
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        [shape] = inputs
+        axis = axis_of(self.axis, shape)
+        require(axis and shape[axis] == 1, f"axis {axis} of {shape} must hold one class number for each sample")
+        require(self.classes > 0, "the number of classes must be positive")
+        return [with_size(shape, axis, self.classes)]

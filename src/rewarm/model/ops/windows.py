@@ -16,7 +16,7 @@ def _require_small(window: Shape) -> None:
 
 
 @record("patches")
-class Patches(PerSampleOp):
+class Im2Col(PerSampleOp):
     """The elements under each window of `convolution`, as channels ordered (channel, *window)."""
 
     convolution: Convolution
@@ -74,7 +74,7 @@ class StochasticPool(PerSampleOp):
 
 
 @record("binned_pool")
-class BinnedPool(PerSampleOp):
+class SpatialPyramidPool(PerSampleOp):
     """Pool planes of any size with disjoint windows of ceil(size / `bins`), padded evenly to fit."""
 
     kind: Literal["max", "average"]
@@ -92,8 +92,8 @@ class BinnedPool(PerSampleOp):
 
 
 @record("region_pool")
-class RegionPool(Op):
-    """Pool each region into a grid of `bins`. Regions are rows of (picture, x0, y0, x1, y1), ends included.
+class ROIPool(Op):
+    """Pool each region into a grid of `bins`. Regions are rows of (image, x0, y0, x1, y1), ends included.
 
     "max" scales the corners and then rounds them. "position_sensitive" rounds first, and averages each
     bin over a group of channels of its own, ordered (output, row, column). An empty bin gives 0.

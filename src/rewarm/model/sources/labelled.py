@@ -11,7 +11,7 @@ from rewarm.model.sources.base import Source, Split
 class Transform:
     """(sample - mean) * scale, cropped to a square and perhaps mirrored.
 
-    `mean` is (C, 1, 1), (1, 1, 1) or a whole (C, H, W) picture, which is subtracted before cropping.
+    `mean` is (C, 1, 1), (1, 1, 1) or a whole (C, H, W) image, which is subtracted before cropping.
     The crop is central unless `random_crop`.
     """
 
@@ -29,9 +29,9 @@ UNCHANGED = Transform()
 class LabelledSamples(Source):
     """C x H x W samples with a class each. `outputs` names the samples and, if it has two, the labels.
 
-    What `path` holds is recognised by content: LMDB, LevelDB, a list of "picture label" lines (whose
-    pictures lie under `root`), IDX files, an .npz file, or a folder of pictures for each class. With a
-    `split`, `path` holds both splits and this source reads one. Decoded pictures are BGR, with
+    What `path` holds is recognised by content: LMDB, LevelDB, a list of "image label" lines (whose
+    images lie under `root`), IDX files, an .npz file, or a folder of images for each class. With a
+    `split`, `path` holds both splits and this source reads one. Decoded images are BGR, with
     `channels` channels (0: as stored), resized to `size` (H, W) if there is one.
     """
 

@@ -1,4 +1,4 @@
-"""Pairs of a degraded patch and its original, made from pictures."""
+"""Pairs of a degraded patch and its original, made from images."""
 
 from dataclasses import replace
 from typing import Literal
@@ -12,7 +12,7 @@ class Degradation:
     """Shrink by `scale` with one of `filters`, widened within `blur`; then compress at `noise_level`, if any.
 
     The level and the `style` set the JPEG qualities. A share `noisy_rate` of the patches get the noise,
-    and a share `subsampling_rate` of the pictures lose chroma resolution to it.
+    and a share `subsampling_rate` of the images lose chroma resolution to it.
     """
 
     scale: int = 1
@@ -26,7 +26,7 @@ class Degradation:
 
 @record("picture_variation")
 class Variation:
-    """How often each change is made to a picture before it is degraded."""
+    """How often each change is made to an image before it is degraded."""
 
     half_rate: float = 0.0
     blur_rate: float = 0.0
@@ -39,9 +39,9 @@ class Variation:
 
 @record("pair_source")
 class Pairs(Source):
-    """`path` is a folder of pictures or a list of them, of which a share `held_back` is the test split.
+    """`path` is a folder of images or a list of them, of which a share `held_back` is the test split.
 
-    In each round every picture gives a square of side `region`, which is degraded and gives `patches`
+    In each round every image gives a square of side `region`, which is degraded and gives `patches`
     patches of side `crop`; the round then passes over them `passes` times. A share `detail_rate` of the
     patches is the most detailed of `detail_tries`. The target lacks a `border`. The input is smaller by
     the scale if `small_input`, and otherwise enlarged again. The test split is the same for every seed,

@@ -1,1 +1,1 @@
-"""What a model is for: how pictures go in and how its outputs are read."""
+"""What a model is for: how images go in and how its outputs are read."""

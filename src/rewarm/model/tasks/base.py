@@ -1,4 +1,4 @@
-"""The base of all tasks, and how a picture becomes an input."""
+"""The base of all tasks, and how an image becomes an input."""
 
 from typing import Literal
 
@@ -6,10 +6,10 @@ from rewarm.model.record import Table, record
 
 
 @record("picture_input")
-class PictureInput:
+class ImageInput:
     """The input is (pixels in 0..255 - `mean`) * `scale`, with the channels in `order`.
 
-    `mean` is as in `Transform`. `fit` says how a picture gets the input's size: "stretch" resizes it;
+    `mean` is as in `Transform`. `fit` says how an image gets the input's size: "stretch" resizes it;
     "crop" resizes it to `frame` x `frame` (0: until it just covers the input) and takes the centre;
     "letterbox" keeps its proportions and fills the rest with grey. `sampling` is bilinear either way:
     "centres" as OpenCV does it, "corners" with the corner pixels aligned.
@@ -37,6 +37,6 @@ class Classification(Task):
 
 @record("listed_detections")
 class ListedDetections(Task):
-    """`output` holds rows of (picture, class, score, x0, y0, x1, y1), with coordinates in 0..1."""
+    """`output` holds rows of (image, class, score, x0, y0, x1, y1), with coordinates in 0..1."""
 
     output: str

@@ -1,4 +1,4 @@
-"""Networks that turn a picture into a cleaner or larger one."""
+"""Networks that turn an image into a cleaner or larger one."""
 
 import math
 from dataclasses import dataclass
@@ -29,12 +29,12 @@ class Upscaling(Task):
 
 
 @record("picture_fidelity")
-class PictureFidelity(Scoring):
+class ImageFidelity(Scoring):
     """The mean of each output over the batches, and "psnr" in decibels from the one named "mse"."""
 
 
 @dataclass(frozen=True)
-class Geometry:
+class UpscaleGeometry:
     """A square of side n gives one of side `scale` * n - 2 * `border`, perhaps flattened."""
 
     channels: int
@@ -56,8 +56,8 @@ def output_side(graph: Graph, tile: int) -> int | None:
     return side if found in ((1, shape[1], side, side), (1, shape[1] * side**2), (shape[1] * side**2,)) else None
 
 
-def geometry_of(graph: Graph) -> Geometry | None:
-    """Work out scale and border from the shapes alone. None if the graph does not map pictures to pictures."""
+def geometry_of(graph: Graph) -> UpscaleGeometry | None:
+    """Work out scale and border from the shapes alone. None if the graph does not map images to images."""
     shapes = list(graph.inputs.values())
     if len(shapes) != 1 or not graph.outputs or len(shapes[0]) != 4 or shapes[0][1] not in (1, 3):
         return None
@@ -67,7 +67,7 @@ def geometry_of(graph: Graph) -> Geometry | None:
         return None
     scale = (large - small) // _PROBE
     lost = scale * tile - small
-    return Geometry(channels, scale, lost // 2) if lost >= 0 and lost % 2 == 0 else None
+    return UpscaleGeometry(channels, scale, lost // 2) if lost >= 0 and lost % 2 == 0 else None
 
 
 def standardised(batch: np.ndarray) -> np.ndarray:

@@ -123,7 +123,7 @@ def crop(layer: Layer) -> None:
 
 
 def _aligning_offsets(layer: Layer) -> Shape | None:
-    """Return the offsets at which the two bottoms see the same part of the picture, if the first is enlarged."""
+    """Return the offsets at which the two bottoms see the same part of the image, if the first is enlarged."""
     own, reference = (_lineage(layer, value) for value in layer.inputs)
     if not any(isinstance(op, TransposedConvolution) for op in own):
         return None

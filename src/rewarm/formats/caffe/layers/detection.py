@@ -5,20 +5,20 @@ from typing import Literal
 
 from rewarm import limits
 from rewarm.formats.caffe.layer import Layer, translates
-from rewarm.model.ops.priors import PriorBoxes, PriorDetections, RegionProposals
+from rewarm.model.ops.ssd import PriorBoxes, RegionProposals, SSDDetectionOutput
 
 _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER": "corner",
     "CENTER_SIZE": "centre_size",
     "CORNER_SIZE": "corner_size",
 }
-_MOST_SIZES = 100
+_MAX_SIZES = 100
 
 
 def _box_sizes(layer: Layer) -> list[tuple[float, float]]:
     settings = layer.spec.prior_box_param
     numbers = [*settings.min_size, *settings.max_size, *settings.aspect_ratio, *settings.width, *settings.height]
-    limits.require_within(len(numbers), _MOST_SIZES, f"{settings.place}: the number of sizes and ratios")
+    limits.require_within(len(numbers), _MAX_SIZES, f"{settings.place}: the number of sizes and ratios")
     layer.require(all(1e-6 < each < 1e6 for each in numbers), "needs positive sizes and ratios.")
     layer.require(len(settings.max_size) in (0, len(settings.min_size)), "needs one max_size for each min_size.")
     layer.require(len(settings.width) == len(settings.height), "needs one height for each width.")
@@ -40,14 +40,14 @@ def prior_box(layer: Layer) -> None:
     variances = settings.variance or [0.1]
     layer.require(len(variances) in (1, 4), "needs one variance, or four.")
     step = (settings.step_h or settings.step, settings.step_w or settings.step)
-    picture = (settings.img_h or settings.img_size, settings.img_w or settings.img_size)
+    image = (settings.img_h or settings.img_size, settings.img_w or settings.img_size)
     op = PriorBoxes(
         tuple(_box_sizes(layer)),
         tuple(variances * (4 // len(variances))),
         settings.offset,
         settings.clip,
         step if all(step) else (),
-        picture if all(picture) else (),
+        image if all(image) else (),
     )
     layer.top(op, *layer.inputs)
 
@@ -55,7 +55,7 @@ def prior_box(layer: Layer) -> None:
 @translates("DetectionOutput", bottoms=(3, 4))
 def detection_output(layer: Layer) -> None:
     settings, suppression = layer.spec.detection_output_param, layer.spec.detection_output_param.nms_param
-    op = PriorDetections(
+    op = SSDDetectionOutput(
         settings.num_classes,
         _CODINGS[settings.code_type],
         settings.background_label_id,
@@ -75,7 +75,7 @@ def detection_output(layer: Layer) -> None:
 def proposal(layer: Layer) -> None:
     settings = layer.spec.proposal_param
     ratios, scales = settings.ratio or [0.5, 1, 2], settings.scale or [8, 16, 32]
-    limits.require_within(len(ratios) + len(scales), _MOST_SIZES, f"{settings.place}: the number of ratios and scales")
+    limits.require_within(len(ratios) + len(scales), _MAX_SIZES, f"{settings.place}: the number of ratios and scales")
     layer.require(all(1e-6 < each < 1e6 for each in (*ratios, *scales)), "needs positive ratios and scales.")
     widths = [round(settings.base_size / math.sqrt(ratio)) for ratio in ratios]
     anchors = tuple(

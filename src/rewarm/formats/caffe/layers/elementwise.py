@@ -11,13 +11,13 @@ from rewarm.model.ops.pointwise import (
     ActivationKind,
     Affine,
     Clip,
-    Combine,
     Dropout,
+    Elementwise,
     Identity,
     PReLU,
     Scale,
 )
-from rewarm.model.ops.selection import Exceeds
+from rewarm.model.ops.selection import Threshold
 
 _PLAIN: dict[str, ActivationKind] = {
     "AbsVal": "abs",
@@ -70,7 +70,7 @@ def clip(layer: Layer) -> None:
 
 @translates("Threshold")
 def threshold(layer: Layer) -> None:
-    layer.top(Exceeds(layer.spec.threshold_param.threshold), layer.x)
+    layer.top(Threshold(layer.spec.threshold_param.threshold), layer.x)
 
 
 @translates("PReLU")
@@ -124,7 +124,7 @@ def eltwise(layer: Layer) -> None:
     layer.require(len(set(map(len, shapes))) == 1, f"has bottoms of different shapes: {shapes}. Reshape them first.")
     layer.require(not settings.coeff or settings.operation != "PROD", "takes coefficients only for SUM.")
     weights = tuple(settings.coeff) if settings.operation == "SUM" else ()
-    layer.top(Combine(_COMBINATIONS[settings.operation], weights), *layer.inputs)
+    layer.top(Elementwise(_COMBINATIONS[settings.operation], weights), *layer.inputs)
 
 
 def _aligned(layer: Layer, value: str, axis: int) -> str:
@@ -151,9 +151,9 @@ def scale(layer: Layer) -> None:
     factors = (layer.x, _aligned(layer, layer.inputs[1], settings.axis))
     if settings.bias_term:
         span = len(layer.builder.shapes[layer.inputs[1]])
-        layer.top(Scale(False, True, settings.axis, span), layer.step(Combine("product"), *factors), blobs=[bias])
+        layer.top(Scale(False, True, settings.axis, span), layer.step(Elementwise("product"), *factors), blobs=[bias])
     else:
-        layer.top(Combine("product"), *factors)
+        layer.top(Elementwise("product"), *factors)
 
 
 @translates("Bias", bottoms=(1, 2))
@@ -163,7 +163,7 @@ def bias(layer: Layer) -> None:
         op = Scale(False, True, settings.axis, settings.num_axes)
         layer.top(op, layer.x, blobs=[Blob("bias", settings.stated("filler"))])
     else:
-        layer.top(Combine("sum"), layer.x, _aligned(layer, layer.inputs[1], settings.axis))
+        layer.top(Elementwise("sum"), layer.x, _aligned(layer, layer.inputs[1], settings.axis))
 
 
 @translates("Axpy", bottoms=(3, 3))
@@ -172,4 +172,4 @@ def axpy(layer: Layer) -> None:
     missing = len(layer.builder.shapes[x]) - len(layer.shape)
     if missing > 0:
         factor = layer.step(Reshape((1,) * missing, axis=len(layer.shape)), factor)
-    layer.top(Combine("sum"), layer.step(Combine("product"), x, factor), y)
+    layer.top(Elementwise("sum"), layer.step(Elementwise("product"), x, factor), y)

@@ -5,15 +5,24 @@ import numpy as np
 from rewarm.files.paths import find
 from rewarm.formats.caffe.layer import Layer, translates
 from rewarm.formats.caffe.stored import read_blob
-from rewarm.model.ops.criteria import ContrastiveLoss, Divisor, GainLoss, OneAgainstAllLoss, SigmoidLoss, SmoothL1Loss
 from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.losses import Accuracy, SoftmaxLoss, SquaredError
+from rewarm.model.ops.losses import (
+    Accuracy,
+    ContrastiveLoss,
+    Divisor,
+    HingeLoss,
+    InfogainLoss,
+    SigmoidLoss,
+    SmoothL1Loss,
+    SoftmaxLoss,
+    SquaredError,
+)
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Constant
 from rewarm.model.record import Table
 
 _DIVISORS: dict[str, Divisor] = {"FULL": "labels", "VALID": "valid", "BATCH_SIZE": "batch", "NONE": "one"}
-_LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
+_MIN_PROBABILITY = float(np.finfo(np.float32).tiny)
 
 
 def _counting(layer: Layer, default: Divisor) -> tuple[int | None, Divisor]:
@@ -34,7 +43,7 @@ def _probabilities(layer: Layer, axis: int) -> None:
 @translates("SoftmaxWithLoss", bottoms=(2, 2), tops=(1, 2), loss=True)
 def softmax_loss(layer: Layer) -> None:
     axis = layer.axis(layer.spec.softmax_param.axis)
-    layer.top(SoftmaxLoss(axis, *_counting(layer, "valid"), _LEAST_PROBABILITY), *layer.inputs)
+    layer.top(SoftmaxLoss(axis, *_counting(layer, "valid"), _MIN_PROBABILITY), *layer.inputs)
     _probabilities(layer, axis)
 
 
@@ -46,13 +55,13 @@ def infogain_loss(layer: Layer) -> None:
         matrix = read_blob(find(settings.source, layer.net.file, settings.place))
         inputs.append(layer.step(Constant(Table.of(matrix))))
     axis = layer.axis(settings.axis)
-    layer.top(GainLoss(axis, *_counting(layer, "valid"), logits=True), *inputs)
+    layer.top(InfogainLoss(axis, *_counting(layer, "valid"), logits=True), *inputs)
     _probabilities(layer, axis)
 
 
 @translates("MultinomialLogisticLoss", bottoms=(2, 2), loss=True)
 def multinomial_loss(layer: Layer) -> None:
-    layer.top(GainLoss(divisor="batch"), layer.step(Reshape((-1,), axis=1), layer.x), layer.inputs[1])
+    layer.top(InfogainLoss(divisor="batch"), layer.step(Reshape((-1,), axis=1), layer.x), layer.inputs[1])
 
 
 @translates("SigmoidCrossEntropyLoss", bottoms=(2, 2), loss=True)
@@ -67,7 +76,7 @@ def euclidean_loss(layer: Layer) -> None:
 
 @translates("HingeLoss", bottoms=(2, 2), loss=True)
 def hinge_loss(layer: Layer) -> None:
-    layer.top(OneAgainstAllLoss(layer.spec.hinge_loss_param.norm == "L2"), *layer.inputs)
+    layer.top(HingeLoss(layer.spec.hinge_loss_param.norm == "L2"), *layer.inputs)
 
 
 @translates("ContrastiveLoss", bottoms=(3, 3), loss=True)

@@ -3,10 +3,9 @@
 import math
 
 from rewarm.formats.caffe.layer import Blob, Layer, translates
-from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax
-from rewarm.model.ops.pointwise import Affine, Combine, Scale
+from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax, Standardise
+from rewarm.model.ops.pointwise import Affine, Elementwise, Scale
 from rewarm.model.ops.pooling import Reduce
-from rewarm.model.ops.standardising import Standardise
 from rewarm.model.record import Shape
 
 _MEAN = Blob("mean", use="statistic")
@@ -53,13 +52,13 @@ def fork_batch_norm(layer: Layer) -> None:
     if settings.bn_mode == "LEARN":
         axes = (0, *range(2, len(layer.shape)))
         centred = _centred(layer, axes)
-        variance = layer.step(Reduce("mean", axes), layer.step(Combine("product"), centred, centred))
-        x = layer.step(Combine("product"), centred, layer.step(Affine(shift=1e-9, power=-0.5), variance))
+        variance = layer.step(Reduce("mean", axes), layer.step(Elementwise("product"), centred, centred))
+        x = layer.step(Elementwise("product"), centred, layer.step(Affine(shift=1e-9, power=-0.5), variance))
     layer.add(Scale(), x, tops=layer.spec.top, keys=[layer.declare(blob, shape) for blob in (scale, bias)])
 
 
 def _centred(layer: Layer, axes: Shape) -> str:
-    return layer.step(Combine("sum", (1.0, -1.0)), layer.x, layer.step(Reduce("mean", axes), layer.x))
+    return layer.step(Elementwise("sum", (1.0, -1.0)), layer.x, layer.step(Reduce("mean", axes), layer.x))
 
 
 @translates("LRN")
@@ -79,15 +78,15 @@ def mvn(layer: Layer) -> None:
         layer.top(Standardise(first, settings.eps), layer.x)
     else:
         mean = layer.step(Reduce("mean", tuple(range(first, len(layer.shape)))), layer.x)
-        layer.top(Combine("sum", (1.0, -1.0)), layer.x, mean)
+        layer.top(Elementwise("sum", (1.0, -1.0)), layer.x, mean)
 
 
 @translates("Normalize")
 def normalize(layer: Layer) -> None:
     settings = layer.spec.norm_param
     axes = tuple(range(1, len(layer.shape))) if settings.across_spatial else (1,)
-    squares = layer.step(Reduce("sum", axes), layer.step(Combine("product"), layer.x, layer.x))
-    unit = layer.step(Combine("product"), layer.x, layer.step(Affine(shift=settings.eps, power=-0.5), squares))
+    squares = layer.step(Reduce("sum", axes), layer.step(Elementwise("product"), layer.x, layer.x))
+    unit = layer.step(Elementwise("product"), layer.x, layer.step(Affine(shift=settings.eps, power=-0.5), squares))
     op = Scale(add=False, span=0 if settings.channel_shared else 1)
     layer.top(op, unit, blobs=[Blob("scale", settings.stated("scale_filler"), 1.0)])
 

@@ -5,10 +5,10 @@ from typing import Literal
 from rewarm.formats.caffe.layer import Layer, translates
 from rewarm.model.op import Op
 from rewarm.model.ops.layout import Concat, Pad, Reshape, Resize
-from rewarm.model.ops.pointwise import Activation, Affine, Combine
+from rewarm.model.ops.pointwise import Activation, Affine, Elementwise
 from rewarm.model.ops.pooling import Pool, Reduce
 from rewarm.model.ops.selection import TopK
-from rewarm.model.ops.windows import BinnedPool, PoolIndices, RegionPool, StochasticPool, Unpool
+from rewarm.model.ops.windows import PoolIndices, ROIPool, SpatialPyramidPool, StochasticPool, Unpool
 
 _TINY = 1e-30
 _TALLEST_PYRAMID = 16
@@ -45,12 +45,12 @@ def pooling(layer: Layer) -> None:
         layer.top(*_stochastic(layer, op))
 
 
-def _stochastic(layer: Layer, op: Pool | BinnedPool) -> tuple[Op, *tuple[str, ...]]:
+def _stochastic(layer: Layer, op: Pool | SpatialPyramidPool) -> tuple[Op, *tuple[str, ...]]:
     """Return the last op and its inputs. Training draws from each window of `op`, and testing takes the expectation."""
     if layer.training:
         return StochasticPool(op if isinstance(op, Pool) else op.pool(layer.shape)), layer.x
-    squares = layer.step(op, layer.step(Combine("product"), layer.x, layer.x))
-    return Combine("quotient"), squares, layer.step(Affine(shift=_TINY), layer.step(op, layer.x))
+    squares = layer.step(op, layer.step(Elementwise("product"), layer.x, layer.x))
+    return Elementwise("quotient"), squares, layer.step(Affine(shift=_TINY), layer.step(op, layer.x))
 
 
 @translates("SPP")
@@ -59,7 +59,10 @@ def pyramid_pooling(layer: Layer) -> None:
     layer.require(
         0 < settings.pyramid_height <= _TALLEST_PYRAMID, f"needs a pyramid_height of 1 to {_TALLEST_PYRAMID}."
     )
-    pools = [BinnedPool("max" if settings.pool == "MAX" else "average", 2**at) for at in range(settings.pyramid_height)]
+    pools = [
+        SpatialPyramidPool("max" if settings.pool == "MAX" else "average", 2**at)
+        for at in range(settings.pyramid_height)
+    ]
     levels = [_stochastic(layer, pool) if settings.pool == "STOCHASTIC" else (pool, layer.x) for pool in pools]
     if len(levels) == 1:
         layer.top(*levels[0])
@@ -70,7 +73,7 @@ def pyramid_pooling(layer: Layer) -> None:
 @translates("ROIPooling", bottoms=(2, 2))
 def roi_pooling(layer: Layer) -> None:
     settings = layer.spec.roi_pooling_param
-    layer.top(RegionPool("max", (settings.pooled_h, settings.pooled_w), settings.spatial_scale), *layer.inputs)
+    layer.top(ROIPool("max", (settings.pooled_h, settings.pooled_w), settings.spatial_scale), *layer.inputs)
 
 
 @translates("PSROIPooling", bottoms=(2, 2))
@@ -78,7 +81,7 @@ def position_sensitive_pooling(layer: Layer) -> None:
     settings = layer.spec.psroi_pooling_param
     wanted = settings.output_dim * settings.group_size**2
     layer.require(layer.shape[1:2] == (wanted,), f"needs output_dim x group_size ** 2 = {wanted} channels.")
-    layer.top(RegionPool("position_sensitive", (settings.group_size,) * 2, settings.spatial_scale), *layer.inputs)
+    layer.top(ROIPool("position_sensitive", (settings.group_size,) * 2, settings.spatial_scale), *layer.inputs)
 
 
 @translates("Reduction")
@@ -87,7 +90,7 @@ def reduction(layer: Layer) -> None:
     if settings.operation == "ASUM":
         x = layer.step(Activation("abs"), x)
     elif settings.operation == "SUMSQ":
-        x = layer.step(Combine("product"), x, x)
+        x = layer.step(Elementwise("product"), x, x)
     axes = tuple(range(layer.axis(settings.axis), len(layer.shape)))
     total = layer.step(Reduce("mean" if settings.operation == "MEAN" else "sum", axes, keep=False), x)
     layer.top(Affine(settings.coeff), total)
@@ -115,7 +118,7 @@ def interp(layer: Layer) -> None:
     if len(layer.inputs) == 2:
         layer.top(Resize("bilinear"), x, layer.inputs[1])
     elif zoom > 1 and shrink > 1:
-        # The shrunken size is rounded down before it is zoomed, but the picture is resampled only once.
+        # The shrunken size is rounded down before it is zoomed, but the image is resampled only once.
         shrunk = layer.step(Resize("nearest", (1 / shrink,) * 2, inset=1), x)
         layer.top(Resize("bilinear"), x, layer.step(Resize("nearest", (zoom, zoom), inset=1), shrunk))
     elif "height" in settings and "width" in settings and zoom == shrink:

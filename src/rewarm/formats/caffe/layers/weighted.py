@@ -1,15 +1,19 @@
 """Convolutions, inner products, embeddings and recurrent layers."""
 
+from typing import TypeVar
+
 from rewarm.formats.caffe.layer import MANY, Blob, Layer, translates
 from rewarm.formats.caffe.message import Message
 from rewarm.model.graph import Parameter
-from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
 from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.pointwise import Activation, Combine, Scale, Variable
+from rewarm.model.ops.pointwise import Activation, Elementwise, Scale, Variable
 from rewarm.model.ops.selection import TakeRows
 from rewarm.model.ops.sequences import Recurrence
-from rewarm.model.ops.windows import Patches
+from rewarm.model.ops.windows import Im2Col
 from rewarm.model.record import Shape
+
+Sliding = TypeVar("Sliding", bound=FilterBank)
 
 
 def _weights_and_bias(settings: Message, prefix: str = "") -> list[Blob]:
@@ -32,7 +36,7 @@ def _per_axis(layer: Layer, name: str, rank: int, default: int | None) -> Shape:
     return tuple(values * (rank // len(values)))
 
 
-def _sliding(layer: Layer, op: type[Convolution], filters: int, groups: int) -> Convolution:
+def _sliding(layer: Layer, op: type[Sliding], filters: int, groups: int) -> Sliding:
     settings = layer.spec.convolution_param
     rank = len(layer.shape) - layer.axis(settings.axis) - 1
     layer.require(1 <= rank <= 3, f"has {rank} spatial axes in its input {layer.shape}. It takes one to three.")
@@ -65,7 +69,7 @@ def convolution(layer: Layer) -> None:
 
 @translates("Im2col")
 def im2col(layer: Layer) -> None:
-    layer.top(Patches(_sliding(layer, Convolution, 1, 1)), layer.x)
+    layer.top(Im2Col(_sliding(layer, Convolution, 1, 1)), layer.x)
 
 
 @translates("InnerProduct")
@@ -110,7 +114,7 @@ def recurrent(layer: Layer) -> None:
     drive = layer.step(Linear(width, axis=2), x, blobs=_weights_and_bias(settings))
     if static:
         fixed = layer.step(Linear(width, bias=False), *static, blobs=[Blob("static_weights", filler)])
-        drive = layer.step(Combine("sum"), drive, fixed)
+        drive = layer.step(Elementwise("sum"), drive, fixed)
     inputs = [drive, continuation, *first_state]
     keys = layer.keys(op, inputs, [Blob("recurrent_weights", filler)])
     for state in ("hidden", "cell")[: op.states - exposed]:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
 from rewarm.model.op import Padding
-from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import BorrowedLinear, Convolution, FilterBank, Linear, TransposedConvolution
 
 
 def pads(padding: Padding) -> list[int]:
@@ -28,12 +28,12 @@ def _geometry(op: FilterBank) -> dict[str, Any]:
 
 
 @exports(Convolution)
-def convolution(op: Convolution, call: Call) -> Tensor:
+def convolution(op: Convolution, call: ExportCall) -> Tensor:
     return _own_batch_axes(op, call, convolve(op, _one_batch_axis(op, call), call.parameters))
 
 
 @exports(TransposedConvolution)
-def transposed_convolution(op: TransposedConvolution, call: Call) -> Tensor:
+def transposed_convolution(op: TransposedConvolution, call: ExportCall) -> Tensor:
     x, rank = _one_batch_axis(op, call), len(op.window)
     growth = tuple((-before, -after) for before, after in crops(op.trim))
     if not any(map(any, growth)):
@@ -44,19 +44,22 @@ def transposed_convolution(op: TransposedConvolution, call: Call) -> Tensor:
     return _own_batch_axes(op, call, y)
 
 
-def _one_batch_axis(op: FilterBank, call: Call) -> Tensor:
+def _one_batch_axis(op: FilterBank, call: ExportCall) -> Tensor:
     own = len(op.window) + 1
     return call.x if call.rank == own + 1 else call.x.reshape(-1, *call.sizes()[-own:])
 
 
-def _own_batch_axes(op: FilterBank, call: Call, y: Tensor) -> Tensor:
+def _own_batch_axes(op: FilterBank, call: ExportCall, y: Tensor) -> Tensor:
     own = len(op.window) + 1
     return y if call.rank == own + 1 else y.reshape(*call.sizes()[:-own], y.then("Shape").slice(0, 1))
 
 
 @exports(Linear)
-def linear(op: Linear, call: Call) -> Tensor:
+def linear(op: Linear, call: ExportCall) -> Tensor:
     axis = op.axis % call.rank
     rows = call.x if (call.rank, axis) == (2, 1) else call.x.then("Flatten", axis=axis)
     y = rows.then("Gemm", *call.parameters, transB=not op.transposed)
     return y if axis == 1 else y.reshape(*call.sizes()[:axis], op.outputs)
+
+
+exports(BorrowedLinear)(linear)

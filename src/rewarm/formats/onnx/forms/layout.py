@@ -1,13 +1,13 @@
 """Rearrangement and resampling."""
 
 from rewarm.formats.onnx.forms.convolution import crops
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import END, Size, Tensor
-from rewarm.model.ops.layout import Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
+from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
 
 
 @exports(Reshape)
-def reshape(op: Reshape, call: Call) -> Tensor:
+def reshape(op: Reshape, call: ExportCall) -> Tensor:
     if call.fixed:
         return call.x.reshape(*op.infer(call.shapes)[0])
     first, last = op.replaced(call.shapes[0])
@@ -16,22 +16,22 @@ def reshape(op: Reshape, call: Call) -> Tensor:
 
 
 @exports(Permute)
-def permute(op: Permute, call: Call) -> Tensor:
+def permute(op: Permute, call: ExportCall) -> Tensor:
     return call.x.permute(*op.order) if op.order else call.x
 
 
 @exports(Concat)
-def concat(op: Concat, call: Call) -> Tensor:
+def concat(op: Concat, call: ExportCall) -> Tensor:
     return call.net.concat(call.inputs, op.axis % call.rank)
 
 
 @exports(Slice)
-def slice_(op: Slice, call: Call) -> Tensor:
+def slice_(op: Slice, call: ExportCall) -> Tensor:
     return call.x.slice(op.axis % call.rank, op.start, END if op.stop is None else op.stop, op.step)
 
 
 @exports(Pad)
-def pad(op: Pad, call: Call) -> Tensor:
+def pad(op: Pad, call: ExportCall) -> Tensor:
     if op.mode == "constant":
         return call.x.pad(call.rank, op.amounts, op.value)
     growth = [(max(before, 0), max(after, 0)) for before, after in op.amounts]
@@ -40,12 +40,12 @@ def pad(op: Pad, call: Call) -> Tensor:
 
 
 @exports(DepthToSpace)
-def depth_to_space(op: DepthToSpace, call: Call) -> Tensor:
+def depth_to_space(op: DepthToSpace, call: ExportCall) -> Tensor:
     return call.x.then("DepthToSpace", blocksize=op.factor, mode="CRD")
 
 
 @exports(Resize)
-def resize(op: Resize, call: Call) -> Tensor:
+def resize(op: Resize, call: ExportCall) -> Tensor:
     if op.mode == "nearest":
         settings = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     else:
@@ -64,10 +64,23 @@ def resize(op: Resize, call: Call) -> Tensor:
     return x
 
 
-def _new_size(op: Resize, call: Call) -> list[Size]:
+def _new_size(op: Resize, call: ExportCall) -> list[Size]:
     if len(call.inputs) > 1:
         return call.sizes(1)[-2:]
     if op.size or call.fixed:
         return list(op.infer(call.shapes)[0][2:])
     spans = (call.net.vector([old - op.inset]).cast("float64") for old in call.sizes()[2:])
     return [(span * factor + 1e-6).cast("int64") + op.inset for span, factor in zip(spans, op.factor, strict=True)]
+
+
+@exports(CentredConcat)
+def centred_concat(op: CentredConcat, call: ExportCall) -> Tensor:
+    axis, net = op.axis % call.rank, call.net
+    if call.fixed:
+        paddings = op.paddings(call.shapes)
+        return net.concat([x.pad(call.rank, each) for x, each in zip(call.inputs, paddings, strict=True)], axis)
+    shapes = [x.then("Shape") for x in call.inputs]
+    largest, others = net.op("Max", *shapes), net.vector([int(at != axis) for at in range(call.rank)])
+    gaps = [(largest - shape) * others for shape in shapes]
+    amounts = [net.vector([gap // 2, gap - gap // 2]) for gap in gaps]
+    return net.concat([x.then("Pad", each) for x, each in zip(call.inputs, amounts, strict=True)], axis)

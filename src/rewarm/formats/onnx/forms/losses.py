@@ -2,16 +2,25 @@
 
 import math
 
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Size, Tensor, product
-from rewarm.model.ops.criteria import ContrastiveLoss, GainLoss, OneAgainstAllLoss, SigmoidLoss, SmoothL1Loss
-from rewarm.model.ops.losses import Accuracy, LabelledOp, SoftmaxLoss, SquaredError
+from rewarm.model.ops.losses import (
+    Accuracy,
+    ContrastiveLoss,
+    HingeLoss,
+    InfogainLoss,
+    LabelledOp,
+    SigmoidLoss,
+    SmoothL1Loss,
+    SoftmaxLoss,
+    SquaredError,
+)
 
 
 class _ByClass:
     """`scores` and `labelled` are (outer, classes, inner); `labels` and `valid` are (outer, 1, inner)."""
 
-    def __init__(self, op: LabelledOp, call: Call) -> None:
+    def __init__(self, op: LabelledOp, call: ExportCall) -> None:
         axis, sizes = op.axis % call.rank, call.sizes()
         self.outer = product(sizes[:axis])
         self.scores = call.x.reshape(self.outer, sizes[axis], -1)
@@ -38,19 +47,19 @@ def _divided(divisor: str, terms: Tensor, valid: Tensor, batch: Size) -> Tensor:
     return total / terms.net.number(batch) if divisor == "batch" else total
 
 
-def _batch_mean(terms: Tensor, call: Call) -> Tensor:
+def _batch_mean(terms: Tensor, call: ExportCall) -> Tensor:
     return terms.reduce("sum") / call.net.number(product(call.sizes()[:1]))
 
 
 @exports(SoftmaxLoss)
-def softmax_loss(op: SoftmaxLoss, call: Call) -> Tensor:
+def softmax_loss(op: SoftmaxLoss, call: ExportCall) -> Tensor:
     given = _ByClass(op, call)
     terms = -given.labelled.where(given.scores.then("LogSoftmax", axis=1), 0)
     return _divided(op.divisor, terms.at_most(-math.log(op.floor)) if op.floor else terms, given.valid, given.outer)
 
 
 @exports(Accuracy)
-def accuracy(op: Accuracy, call: Call) -> list[Tensor]:
+def accuracy(op: Accuracy, call: ExportCall) -> list[Tensor]:
     given = _ByClass(op, call)
     scores, labelled = given.scores, given.labelled
     own = labelled.where(scores, 0).reduce("sum", [1], True)
@@ -62,13 +71,13 @@ def accuracy(op: Accuracy, call: Call) -> list[Tensor]:
 
 
 @exports(SquaredError)
-def squared_error(op: SquaredError, call: Call) -> Tensor:
+def squared_error(op: SquaredError, call: ExportCall) -> Tensor:
     difference = call.x - call.inputs[1].reshape_like(call.x)
     return _batch_mean(difference * difference, call) / 2
 
 
-@exports(GainLoss)
-def gain_loss(op: GainLoss, call: Call) -> Tensor:
+@exports(InfogainLoss)
+def infogain_loss(op: InfogainLoss, call: ExportCall) -> Tensor:
     given = _ByClass(op, call)
     if op.logits:
         logarithms = given.scores.then("LogSoftmax", axis=1).at_least(math.log(op.floor))
@@ -81,14 +90,14 @@ def gain_loss(op: GainLoss, call: Call) -> Tensor:
 
 
 @exports(SigmoidLoss)
-def sigmoid_loss(op: SigmoidLoss, call: Call) -> Tensor:
+def sigmoid_loss(op: SigmoidLoss, call: ExportCall) -> Tensor:
     scores, targets = call.x, call.inputs[1].reshape_like(call.x)
     valid = _valid(targets.cast("int64"), op.ignore)
     return _divided(op.divisor, valid.where(scores.then("Softplus") - scores * targets, 0), valid, call.sizes()[0])
 
 
-@exports(OneAgainstAllLoss)
-def one_against_all_loss(op: OneAgainstAllLoss, call: Call) -> Tensor:
+@exports(HingeLoss)
+def hinge_loss(op: HingeLoss, call: ExportCall) -> Tensor:
     scores = call.x.reshape(0, -1)
     labelled = call.net.range(product(call.sizes()[1:]), "int64").equals(call.inputs[1].reshape(-1, 1).cast("int64"))
     margins = (labelled.where(-scores, scores) + 1).then("Relu")
@@ -96,7 +105,7 @@ def one_against_all_loss(op: OneAgainstAllLoss, call: Call) -> Tensor:
 
 
 @exports(ContrastiveLoss)
-def contrastive_loss(op: ContrastiveLoss, call: Call) -> Tensor:
+def contrastive_loss(op: ContrastiveLoss, call: ExportCall) -> Tensor:
     first, second, similar = (each.reshape(call.sizes()[0], -1) for each in call.inputs)
     squares = (first - second).then("ReduceSumSquare", axes=[1])
     apart = (
@@ -108,7 +117,7 @@ def contrastive_loss(op: ContrastiveLoss, call: Call) -> Tensor:
 
 
 @exports(SmoothL1Loss)
-def smooth_l1_loss(op: SmoothL1Loss, call: Call) -> Tensor:
+def smooth_l1_loss(op: SmoothL1Loss, call: ExportCall) -> Tensor:
     second, *weights = (each.reshape_like(call.x) for each in call.inputs[1:])
     size = ((call.x - second) * weights[0] if weights else call.x - second).then("Abs")
     terms = (size < op.knee).where(size * size / (2 * op.knee), size - op.knee / 2)

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor, product
-from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax
-from rewarm.model.ops.standardising import Standardise
+from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax, Standardise
 
 
 @exports(BatchNorm)
-def batch_norm(op: BatchNorm, call: Call) -> Tensor:
+def batch_norm(op: BatchNorm, call: ExportCall) -> Tensor:
     x = call.x if call.rank > 1 else call.x.reshape(-1, 1)
     y = _by_batch(op, call, x) if op.statistics == "batch" else _by_stored(op, call, x)
     return y if call.rank > 1 else y.reshape(*call.sizes())
 
 
-def _by_stored(op: BatchNorm, call: Call, x: Tensor) -> Tensor:
+def _by_stored(op: BatchNorm, call: ExportCall, x: Tensor) -> Tensor:
     moments, channels = call.parameters[:2], call.array(0).shape
     if op.averaging == "sums":
         share = 1 / call.array(2) if call.array(2).any() else np.float32(0)
@@ -24,7 +23,7 @@ def _by_stored(op: BatchNorm, call: Call, x: Tensor) -> Tensor:
     return x.then("BatchNormalization", *affine, *moments, epsilon=float(op.epsilon))
 
 
-def _by_batch(op: BatchNorm, call: Call, x: Tensor) -> Tensor:
+def _by_batch(op: BatchNorm, call: ExportCall, x: Tensor) -> Tensor:
     axes, sizes = [0, *range(2, call.rank)], call.sizes()
     centred = x - x.reduce("mean", axes, True)
     variance = (centred * centred).reduce("mean", axes, True)
@@ -37,7 +36,7 @@ def _by_batch(op: BatchNorm, call: Call, x: Tensor) -> Tensor:
 
 
 @exports(LocalResponseNorm)
-def local_response_norm(op: LocalResponseNorm, call: Call) -> Tensor:
+def local_response_norm(op: LocalResponseNorm, call: ExportCall) -> Tensor:
     x, around = call.x, ((op.size - 1) // 2, op.size // 2)
     if op.across == "pixels":
         mean = (x * x).pad(4, [around, around]).then("AveragePool", kernel_shape=(op.size, op.size))
@@ -50,12 +49,12 @@ def local_response_norm(op: LocalResponseNorm, call: Call) -> Tensor:
 
 
 @exports(Softmax)
-def softmax(op: Softmax, call: Call) -> Tensor:
+def softmax(op: Softmax, call: ExportCall) -> Tensor:
     return call.x.then("LogSoftmax" if op.log else "Softmax", axis=op.axis % call.rank)
 
 
 @exports(Standardise)
-def standardise(op: Standardise, call: Call) -> Tensor:
+def standardise(op: Standardise, call: ExportCall) -> Tensor:
     axes = range(op.axis % call.rank, call.rank)
     centred = call.x - call.x.reduce("mean", axes, True)
     return centred / ((centred * centred).reduce("mean", axes, True).then("Sqrt") + op.epsilon)

@@ -3,9 +3,10 @@
 import functools
 from collections.abc import Callable
 
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
 from rewarm.model.ops import pointwise as ops
+from rewarm.model.ops.pointwise import DelayedGradient
 
 _ACTIVATIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "leaky": lambda x, slope: x.then("LeakyRelu", alpha=slope),
@@ -21,36 +22,36 @@ def _times(x: Tensor, factor: float) -> Tensor:
 
 
 @exports(ops.Identity, ops.StopGradient)
-def identity(op: object, call: Call) -> Tensor:
+def identity(op: object, call: ExportCall) -> Tensor:
     return call.x
 
 
 @exports(ops.Activation)
-def activation(op: ops.Activation, call: Call) -> Tensor:
+def activation(op: ops.Activation, call: ExportCall) -> Tensor:
     if op.kind in _ACTIVATIONS:
         return _ACTIVATIONS[op.kind](call.x, float(op.alpha))
     return call.x.then(op.kind.title())
 
 
 @exports(ops.Clip)
-def clip(op: ops.Clip, call: Call) -> Tensor:
+def clip(op: ops.Clip, call: ExportCall) -> Tensor:
     return call.x.then("Clip", op.low, op.high)
 
 
 @exports(ops.Affine)
-def affine(op: ops.Affine, call: Call) -> Tensor:
+def affine(op: ops.Affine, call: ExportCall) -> Tensor:
     x = _times(call.x, op.scale)
     x = x + op.shift if op.shift else x
     return x if op.power == 1 else x**op.power
 
 
 @exports(ops.PReLU)
-def prelu(op: ops.PReLU, call: Call) -> Tensor:
+def prelu(op: ops.PReLU, call: ExportCall) -> Tensor:
     return call.x.then("PRelu", call.reshaped(0, -1, *[1] * (call.rank - 2)))
 
 
 @exports(ops.Scale)
-def scale(op: ops.Scale, call: Call) -> Tensor:
+def scale(op: ops.Scale, call: ExportCall) -> Tensor:
     x = call.x
     for index, kind in enumerate(["Mul"] * op.multiply + ["Add"] * op.add):
         shape = call.array(index).shape
@@ -59,17 +60,20 @@ def scale(op: ops.Scale, call: Call) -> Tensor:
     return x
 
 
-@exports(ops.Combine)
-def combine(op: ops.Combine, call: Call) -> Tensor:
+@exports(ops.Elementwise)
+def elementwise(op: ops.Elementwise, call: ExportCall) -> Tensor:
     terms = map(_times, call.inputs, op.weights or (1.0,) * len(call.inputs))
     return functools.reduce(lambda first, second: first.then(_COMBINATIONS[op.kind], second), terms)
 
 
 @exports(ops.Constant)
-def constant(op: ops.Constant, call: Call) -> Tensor:
+def constant(op: ops.Constant, call: ExportCall) -> Tensor:
     return call.net.tensor(op.table.array)
 
 
 @exports(ops.Variable)
-def variable(op: ops.Variable, call: Call) -> Tensor:
+def variable(op: ops.Variable, call: ExportCall) -> Tensor:
     return call.parameters[0]
+
+
+exports(DelayedGradient)(identity)

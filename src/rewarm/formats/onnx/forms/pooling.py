@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from rewarm.formats.onnx.forms.convolution import crops, pads
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import LOWEST, Tensor
 from rewarm.model.op import Padding
-from rewarm.model.ops.pooling import Pool, Reduce
+from rewarm.model.ops.pooling import AdaptivePool, Pool, Reduce
 
 
 def rounded_down(op: Pool) -> Padding:
@@ -29,7 +29,7 @@ def is_native(op: Pool, padding: Padding) -> bool:
 
 
 @exports(Pool)
-def pool(op: Pool, call: Call) -> Tensor:
+def pool(op: Pool, call: ExportCall) -> Tensor:
     x, padding = call.x, rounded_down(op)
     if call.fixed and op.extent(call.shapes[0][2:]) == replace(op, rounding="down").extent(call.shapes[0][2:]):
         padding = op.padding
@@ -56,9 +56,21 @@ def _average(op: Pool, x: Tensor, padding: Padding = ((0, 0), (0, 0)), counts: b
 
 
 @exports(Reduce)
-def reduce(op: Reduce, call: Call) -> Tensor:
+def reduce(op: Reduce, call: ExportCall) -> Tensor:
     axes = op.resolved(call.shapes[0])
     if call.rank == 4 and axes == (2, 3) and op.kind in ("mean", "max"):
         pooled = call.x.then("GlobalAveragePool" if op.kind == "mean" else "GlobalMaxPool")
         return pooled if op.keep else pooled.then("Flatten")
     return call.x.reduce(op.kind, axes, op.keep) if axes else call.x
+
+
+@exports(AdaptivePool)
+def adaptive_pool(op: AdaptivePool, call: ExportCall) -> Tensor:
+    x, sizes, kind = call.x, call.sizes(), "max" if op.kind == "max" else "mean"
+    for axis, cells in enumerate(op.size, 2):
+        length = sizes[axis]
+        spans = (
+            x.slice(axis, length * cell // cells, (length * (cell + 1) + cells - 1) // cells) for cell in range(cells)
+        )
+        x = call.net.concat([span.reduce(kind, [axis], True) for span in spans], axis)
+    return x

@@ -1,12 +1,12 @@
 """Recurrent cells. ONNX's own cannot reset their state within a sequence, so these are loops."""
 
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
 from rewarm.model.ops.sequences import Recurrence
 
 
 @exports(Recurrence)
-def recurrence(op: Recurrence, call: Call) -> list[Tensor]:
+def recurrence(op: Recurrence, call: ExportCall) -> list[Tensor]:
     drive, continuation, *given = call.inputs
     weights, *carried = call.parameters
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from rewarm.formats.onnx.forms.convolution import convolve, pads
 from rewarm.formats.onnx.forms.pooling import is_native, rounded_down
-from rewarm.formats.onnx.table import Call, exports
+from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import LOWEST, Size, Tensor
-from rewarm.model.ops.windows import BinnedPool, Patches, PoolIndices, RegionPool, Unpool
+from rewarm.model.ops.windows import Im2Col, PoolIndices, ROIPool, SpatialPyramidPool, Unpool
 
 
-@exports(Patches)
-def patches(op: Patches, call: Call) -> Tensor:
+@exports(Im2Col)
+def patches(op: Im2Col, call: ExportCall) -> Tensor:
     window, sizes = op.convolution.window, call.sizes()
     taps, rank = math.prod(window), len(window)
     picks = call.net.tensor(np.eye(taps).reshape(taps, 1, *window))
@@ -22,7 +22,7 @@ def patches(op: Patches, call: Call) -> Tensor:
 
 
 @exports(PoolIndices, unless=lambda op: not is_native(op.pool, rounded_down(op.pool)))
-def pool_indices(op: PoolIndices, call: Call) -> Tensor:
+def pool_indices(op: PoolIndices, call: ExportCall) -> Tensor:
     geometry = {"kernel_shape": op.pool.window, "strides": op.pool.stride, "pads": pads(rounded_down(op.pool))}
     _, places = call.net.node("MaxPool", [call.x], ["float32", "int64"], **geometry)
     height, width = call.sizes()[2:]
@@ -30,7 +30,7 @@ def pool_indices(op: PoolIndices, call: Call) -> Tensor:
 
 
 @exports(Unpool)
-def unpool(op: Unpool, call: Call) -> Tensor:
+def unpool(op: Unpool, call: ExportCall) -> Tensor:
     sizes, x = call.sizes(), call.x.reshape(0, 0, -1)
     height, width = op.size or (
         old * factor - trim for old, factor, trim in zip(sizes[2:], op.factor, op.trim, strict=True)
@@ -41,8 +41,8 @@ def unpool(op: Unpool, call: Call) -> Tensor:
     return (sums / counts.at_least(1)).reshape(0, 0, height, width)
 
 
-@exports(BinnedPool)
-def binned_pool(op: BinnedPool, call: Call) -> Tensor:
+@exports(SpatialPyramidPool)
+def spatial_pyramid_pool(op: SpatialPyramidPool, call: ExportCall) -> Tensor:
     sizes = call.sizes()[2:]
     window = [(size + op.bins - 1) // op.bins for size in sizes]
     gaps = [each * op.bins - size for each, size in zip(window, sizes, strict=True)]
@@ -50,21 +50,21 @@ def binned_pool(op: BinnedPool, call: Call) -> Tensor:
     return x.reshape(0, 0, op.bins, window[0], op.bins, window[1]).reduce("max" if op.kind == "max" else "mean", (3, 5))
 
 
-@exports(RegionPool)
-def region_pool(op: RegionPool, call: Call) -> Tensor:
+@exports(ROIPool)
+def roi_pool(op: ROIPool, call: ExportCall) -> Tensor:
     regions, (count, _, height, width) = call.inputs[1].reshape(-1, 5), call.sizes()
-    picture, left, top, right, bottom = (regions.slice(1, at, at + 1) for at in range(5))
-    picture = picture.then("Floor").at_least(0).at_most(call.net.number(count - 1))
+    image, left, top, right, bottom = (regions.slice(1, at, at + 1) for at in range(5))
+    image = image.then("Floor").at_least(0).at_most(call.net.number(count - 1))
     if op.kind == "max":
-        regions = call.net.concat([picture, regions.slice(1, 1)], 1)
+        regions = call.net.concat([image, regions.slice(1, 1)], 1)
         return call.x.then("MaxRoiPool", regions, pooled_shape=op.bins, spatial_scale=float(op.scale))
     down, across = _shares(op, top, bottom, op.bins[0], height), _shares(op, left, right, op.bins[1], width)
-    own = picture.equals(call.net.range(count)).cast()
+    own = image.equals(call.net.range(count)).cast()
     rows = call.x.reshape(0, -1, *op.bins, height, width).then("Einsum", across, equation="noabhw,rbw->rnoabh")
     return rows.then("Einsum", own.unsqueeze(2, 3) * down.unsqueeze(1), equation="rnoabh,rnah->roab")
 
 
-def _shares(op: RegionPool, first: Tensor, last: Tensor, bins: int, size: Size) -> Tensor:
+def _shares(op: ROIPool, first: Tensor, last: Tensor, bins: int, size: Size) -> Tensor:
     """Return what each place along an axis contributes to the mean of each bin, as (regions, bins, size)."""
     index, places = first.net.range(bins), first.net.range(size)
     start = _rounded(first) * op.scale

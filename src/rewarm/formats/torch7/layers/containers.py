@@ -6,46 +6,45 @@ from typing import Any, Literal
 from rewarm import limits
 from rewarm.formats.torch7.layers.shaping import selected
 from rewarm.formats.torch7.objects import LuaTable
-from rewarm.formats.torch7.translation import Flow, Layer, Translations
+from rewarm.formats.torch7.translation import Flow, ModuleCall, Translations
 from rewarm.formats.torch7.tree import node_data
-from rewarm.model.ops.fitting import CentredConcat
-from rewarm.model.ops.layout import Concat, Reshape
-from rewarm.model.ops.pointwise import Combine
+from rewarm.model.ops.layout import CentredConcat, Concat, Reshape
+from rewarm.model.ops.pointwise import Elementwise
 from rewarm.model.ops.pooling import Reduce
 
 
-def sequential(layer: Layer, flow: Flow) -> Flow:
+def sequential(layer: ModuleCall, flow: Flow) -> Flow:
     for child in layer.children():
         flow = layer.translation.run(child, flow)
     return flow
 
 
-def concat_table(layer: Layer, flow: Flow) -> Flow:
+def concat_table(layer: ModuleCall, flow: Flow) -> Flow:
     return [layer.translation.run(child, flow) for child in layer.children()]
 
 
-def parallel_table(layer: Layer, flow: Flow) -> Flow:
+def parallel_table(layer: ModuleCall, flow: Flow) -> Flow:
     children = layer.children()
     items = layer.items(flow[: len(children)] if isinstance(flow, list) else flow, len(children))
     return [layer.translation.run(child, item) for child, item in zip(children, items, strict=True)]
 
 
-def map_table(layer: Layer, flow: Flow) -> Flow:
+def map_table(layer: ModuleCall, flow: Flow) -> Flow:
     return [sequential(layer, item) for item in layer.items(flow)]
 
 
-def concat(layer: Layer, flow: Flow) -> Flow:
+def concat(layer: ModuleCall, flow: Flow) -> Flow:
     values = layer.tensors(concat_table(layer, flow))
     axis = layer.axis(values[0], "dimension")
     return layer.apply(CentredConcat(axis) if layer.kind == "DepthConcat" else Concat(axis), *values)
 
 
-def join_table(layer: Layer, flow: Flow) -> Flow:
+def join_table(layer: ModuleCall, flow: Flow) -> Flow:
     values = layer.tensors(flow)
     return layer.apply(Concat(layer.axis(values[0], "dimension", "nInputDims")), *values)
 
 
-def slices(layer: Layer, value: str, axis: int) -> list[Flow]:
+def slices(layer: ModuleCall, value: str, axis: int) -> list[Flow]:
     count = layer.shape(value)[axis]
     limits.require_within(count, limits.LAYERS, f"{layer.place}: the number of slices")
     # The graph has a branch for each slice, so this makes an input of another length fail, not lose slices.
@@ -53,25 +52,25 @@ def slices(layer: Layer, value: str, axis: int) -> list[Flow]:
     return [selected(layer, value, axis, index) for index in range(count)]
 
 
-def split_table(layer: Layer, value: str) -> Flow:
+def split_table(layer: ModuleCall, value: str) -> Flow:
     return slices(layer, value, layer.axis(value, "dimension", "nInputDims"))
 
 
-def parallel(layer: Layer, value: str) -> Flow:
+def parallel(layer: ModuleCall, value: str) -> Flow:
     axis = layer.axis(value, "inputDimension")
     layer.demand_size(value, axis, len(layer.children()))
     values = layer.tensors(parallel_table(layer, slices(layer, value, axis)))
     return layer.apply(Concat(layer.axis(values[0], "outputDimension")), *values)
 
 
-def select_table(layer: Layer, flow: Flow, name: str = "index") -> Flow:
+def select_table(layer: ModuleCall, flow: Flow, name: str = "index") -> Flow:
     items, index = layer.items(flow), layer.integer(name, 1)
     if not 0 < abs(index) <= len(items):
         raise layer.fail(f"a table of {len(items)} has no entry {index}")
     return items[index - (index > 0)]
 
 
-def narrow_table(layer: Layer, flow: Flow) -> Flow:
+def narrow_table(layer: ModuleCall, flow: Flow) -> Flow:
     first = layer.integer("offset", least=1) - 1
     return layer.items(flow)[first : first + layer.integer("length", 1, least=1)]
 
@@ -80,35 +79,35 @@ def flatten_table(flow: Flow) -> list[str]:
     return [flow] if isinstance(flow, str) else [value for item in flow for value in flatten_table(item)]
 
 
-def auxiliary_outputs(layer: Layer, flow: Flow) -> Flow:
+def auxiliary_outputs(layer: ModuleCall, flow: Flow) -> Flow:
     """All are outputs in training. The one that counts otherwise is put first, for losses that take only it."""
     main = select_table(layer, flow, "i")
     return [main, *(item for item in layer.items(flow) if item is not main)] if layer.training else main
 
 
-def combined(kind: Literal["sum", "product", "quotient", "max", "min"], layer: Layer, flow: Flow) -> Flow:
+def combined(kind: Literal["sum", "product", "quotient", "max", "min"], layer: ModuleCall, flow: Flow) -> Flow:
     values = layer.tensors(flow)
     for value in values[1:]:
         if len(layer.shape(value)) != len(layer.shape(values[0])):
             raise layer.fail(f"its inputs have different shapes: {layer.shape(values[0])} and {layer.shape(value)}")
     weights = {"CSubTable": (1.0, -1.0), "CAveTable": (1 / len(values),) * len(values)}.get(layer.kind, ())
-    result = layer.apply(Combine(kind, weights), *values)
+    result = layer.apply(Elementwise(kind, weights), *values)
     if layer.flag("inplace"):
         layer.overwrite(values[0], result)
     return result
 
 
-def shake_shake(layer: Layer, flow: Flow) -> Flow:
+def shake_shake(layer: ModuleCall, flow: Flow) -> Flow:
     if layer.training:
         raise layer.fail("its random mixing of branches is not implemented, so this model can only predict")
     return combined("sum", layer, flow)
 
 
-def dot_product(layer: Layer, flow: Flow) -> Flow:
-    return layer.apply(Reduce("sum", (-1,), keep=False), layer.apply(Combine("product"), *layer.tensors(flow, 2)))
+def dot_product(layer: ModuleCall, flow: Flow) -> Flow:
+    return layer.apply(Reduce("sum", (-1,), keep=False), layer.apply(Elementwise("product"), *layer.tensors(flow, 2)))
 
 
-def graph_module(layer: Layer, flow: Flow) -> Flow:
+def graph_module(layer: ModuleCall, flow: Flow) -> Flow:
     """Each node's `mapindex` lists the data of the nodes that feed it, in the order of its inputs."""
     first, last = node_data(layer.get("innode")), node_data(layer.get("outnode"))
     children = iter(layer.children())

@@ -3,16 +3,16 @@
 import math
 
 from rewarm.formats.torch7.layers.pointwise import NEGATE, SUBTRACT, always
-from rewarm.formats.torch7.translation import Layer, Translations
+from rewarm.formats.torch7.translation import ModuleCall, Translations
 from rewarm.model.fillers import ConstantFiller, UniformFiller
 from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax
-from rewarm.model.ops.pointwise import Activation, Affine, Combine, Scale
+from rewarm.model.ops.pointwise import Activation, Affine, Elementwise, Scale
 from rewarm.model.ops.pooling import Reduce
 
 RANKS = {"BatchNormalization": 2, "SpatialBatchNormalization": 4, "VolumetricBatchNormalization": 5}
 
 
-def batch_norm(layer: Layer, value: str) -> str:
+def batch_norm(layer: ModuleCall, value: str) -> str:
     layer.demand(value, (None, layer.tensor("running_mean").size, *[None] * (RANKS[layer.kind] - 2)))
     variance = "running_var" if layer.has("running_var") or not layer.has("running_std") else "running_std"
     affine = layer.has("weight")
@@ -27,22 +27,22 @@ def batch_norm(layer: Layer, value: str) -> str:
     return value
 
 
-def instance_norm(layer: Layer, value: str) -> str:
+def instance_norm(layer: ModuleCall, value: str) -> str:
     """Each channel of each sample, by its own moments, whether training or not."""
     layer.demand(value, (None, layer.integer("nOutput", least=1), None, None))
     mean = Reduce("mean", (2, 3))
     centred = layer.apply(SUBTRACT, value, layer.apply(mean, value))
     factor = always(Affine(power=2.0), mean, Affine(shift=layer.number("eps", 1e-5), power=-0.5))(layer, centred)
-    value = layer.apply(Combine("product"), centred, factor)
+    value = layer.apply(Elementwise("product"), centred, factor)
     return layer.apply(Scale(), value, fields=["weight", "bias"]) if layer.has("weight") else value
 
 
-def cross_map_norm(layer: Layer, value: str) -> str:
+def cross_map_norm(layer: ModuleCall, value: str) -> str:
     settings = (layer.number("alpha", 1e-4), layer.number("beta", 0.75), layer.number("k", 1))
     return layer.apply(LocalResponseNorm(layer.integer("size"), *settings), value)
 
 
-def normalise(layer: Layer, value: str) -> str:
+def normalise(layer: ModuleCall, value: str) -> str:
     """x / (sum(|x| ** p) + eps) ** (1 / p), or x / (max(|x|) + eps)."""
     power, epsilon = layer.number("p"), layer.number("eps", 1e-10)
     if power <= 0:
@@ -53,10 +53,10 @@ def normalise(layer: Layer, value: str) -> str:
         ops = [Reduce("max", (-1,)), Affine(shift=epsilon, power=-1.0)]
     else:
         ops = [Affine(power=power), Reduce("sum", (-1,)), Affine(shift=epsilon, power=-1 / power)]
-    return layer.apply(Combine("product"), value, always(Activation("abs"), *ops)(layer, value))
+    return layer.apply(Elementwise("product"), value, always(Activation("abs"), *ops)(layer, value))
 
 
-def softmax(layer: Layer, value: str) -> str:
+def softmax(layer: ModuleCall, value: str) -> str:
     """Over the channels; a tensor of one or three axes is a single sample."""
     value = layer.apply(NEGATE, value) if layer.kind == "SoftMin" else value
     return layer.apply(Softmax(int(len(layer.shape(value)) not in (1, 3)), log="Log" in layer.kind), value)

@@ -5,21 +5,21 @@ import math
 from typing import Literal
 
 from rewarm import limits
-from rewarm.formats.torch7.translation import Layer, Translations
+from rewarm.formats.torch7.translation import ModuleCall, Translations
 from rewarm.formats.torch7.tree import whole_numbers
 from rewarm.model.ops.layout import Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
 from rewarm.model.ops.pooling import Reduce
 from rewarm.model.ops.selection import Repeat
 
 
-def sizes_of(layer: Layer) -> tuple[int, ...]:
+def sizes_of(layer: ModuleCall) -> tuple[int, ...]:
     sizes = layer.integers("size")
     if not sizes or 0 in sizes or min(sizes) < -1:
         layer.refuse("size", "a shape")
     return sizes
 
 
-def view(layer: Layer, value: str) -> str:
+def view(layer: ModuleCall, value: str) -> str:
     """Without a size of -1, whatever is left over becomes the batch."""
     sizes = sizes_of(layer)
     leading = len(layer.shape(value)) - layer.integer("numInputDims", limits.AXES)
@@ -33,7 +33,7 @@ def view(layer: Layer, value: str) -> str:
     return layer.apply(Reshape(sizes), value)
 
 
-def reshape(layer: Layer, value: str) -> str:
+def reshape(layer: ModuleCall, value: str) -> str:
     sizes = sizes_of(layer)
     if not layer.flag("batchMode", True) or len(layer.shape(value)) == 1:
         return layer.apply(Reshape(sizes), value)
@@ -42,11 +42,11 @@ def reshape(layer: Layer, value: str) -> str:
     return layer.apply(Reshape(sizes, axis=1), value)
 
 
-def collapse(layer: Layer, value: str) -> str:
+def collapse(layer: ModuleCall, value: str) -> str:
     return layer.apply(Reshape((-1,), max(len(layer.shape(value)) - layer.integer("nInputDim"), 0)), value)
 
 
-def squeeze(layer: Layer, value: str) -> str:
+def squeeze(layer: ModuleCall, value: str) -> str:
     shape = layer.shape(value)
     axes = [layer.axis(value, "dim", "numInputDims")] if layer.has("dim") else range(len(shape) - 1, 0, -1)
     for axis in axes:
@@ -54,19 +54,19 @@ def squeeze(layer: Layer, value: str) -> str:
     return value
 
 
-def unsqueeze(layer: Layer, value: str) -> str:
+def unsqueeze(layer: ModuleCall, value: str) -> str:
     rank = len(layer.shape(value))
     axis = layer.integer("pos", least=1) - 1 + rank - layer.integer("numInputDims", rank)
     return layer.apply(Reshape((1,), axis, 0), value)
 
 
-def replicate(layer: Layer, value: str) -> str:
+def replicate(layer: ModuleCall, value: str) -> str:
     axis = layer.integer("dim", 1, least=1) - 1 + (len(layer.shape(value)) > layer.integer("ndim", limits.AXES))
     copies = layer.integer("nfeatures", least=1)
     return layer.apply(Repeat(axis, copies), layer.apply(Reshape((1,), axis, 0), value))
 
 
-def transpose(layer: Layer, value: str) -> str:
+def transpose(layer: ModuleCall, value: str) -> str:
     order = list(range(len(layer.shape(value))))
     leading = len(order) - layer.integer("numInputDims", len(order))
     for pair in layer.table("permutations").sequence():
@@ -77,11 +77,11 @@ def transpose(layer: Layer, value: str) -> str:
     return layer.apply(Permute(tuple(order)), value)
 
 
-def at_least(layer: Layer, value: str, axis: int, size: int) -> None:
+def at_least(layer: ModuleCall, value: str, axis: int, size: int) -> None:
     layer.demand_size(value, axis, max(size, layer.shape(value)[axis]))
 
 
-def narrow(layer: Layer, value: str) -> str:
+def narrow(layer: ModuleCall, value: str) -> str:
     """A negative length counts from the end."""
     axis, index, length = layer.axis(value, "dimension"), layer.integer("index"), layer.integer("length", 1)
     if index < 0:
@@ -91,17 +91,17 @@ def narrow(layer: Layer, value: str) -> str:
     return layer.apply(Slice(axis, index - 1, index - 1 + length if length >= 0 else (length + 1 or None)), value)
 
 
-def selected(layer: Layer, value: str, axis: int, index: int) -> str:
+def selected(layer: ModuleCall, value: str, axis: int, index: int) -> str:
     return layer.apply(Reshape((), axis, 1), layer.apply(Slice(axis, index, index + 1 or None), value))
 
 
-def select(layer: Layer, value: str) -> str:
+def select(layer: ModuleCall, value: str) -> str:
     axis, index = layer.axis(value, "dimension"), layer.integer("index")
     at_least(layer, value, axis, abs(index))
     return selected(layer, value, axis, index - (index > 0))
 
 
-def padding(layer: Layer, value: str) -> str:
+def padding(layer: ModuleCall, value: str) -> str:
     """A negative amount goes before the `index`th element, a positive one after the `index`th from the end."""
     layer.expect_samples(value, "nInputDim")
     rank, amount, inset = len(layer.shape(value)), layer.integer("pad"), layer.integer("index", 1, least=1) - 1
@@ -121,24 +121,24 @@ def padding(layer: Layer, value: str) -> str:
     return layer.apply(Concat(axis), padded(head, before=False), tail)
 
 
-def border(mode: Literal["constant", "reflect", "replicate"], layer: Layer, value: str) -> str:
+def border(mode: Literal["constant", "reflect", "replicate"], layer: ModuleCall, value: str) -> str:
     top, bottom, left, right = (layer.integer(f"pad_{side}") for side in "tblr")
     return layer.apply(Pad(((top, bottom), (left, right)), mode), value)
 
 
-def shave(layer: Layer, value: str) -> str:
+def shave(layer: ModuleCall, value: str) -> str:
     size = layer.integer("size", least=0)
     return layer.apply(Pad(((-size, -size),) * 2), value)
 
 
-def pixel_shuffle(layer: Layer, value: str) -> str:
+def pixel_shuffle(layer: ModuleCall, value: str) -> str:
     factor, shape = layer.integer("upscaleFactor", least=1), layer.shape(value)
     if len(shape) == 4 and shape[1] % factor**2:
         layer.demand_size(value, 1, shape[1] * factor**2)
     return layer.apply(DepthToSpace(factor), value)
 
 
-def upsample(layer: Layer, value: str) -> str:
+def upsample(layer: ModuleCall, value: str) -> str:
     nearest = layer.kind == "SpatialUpSamplingNearest" or layer.get("mode") == "nearest"
     mode: Literal["nearest", "bilinear"] = "nearest" if nearest else "bilinear"
     if layer.has("scale_factor"):
@@ -147,7 +147,7 @@ def upsample(layer: Layer, value: str) -> str:
     return layer.apply(Resize(mode, size=size), value)
 
 
-def reduction(kind: Literal["sum", "mean", "max", "min"], layer: Layer, value: str) -> str:
+def reduction(kind: Literal["sum", "mean", "max", "min"], layer: ModuleCall, value: str) -> str:
     kind = "mean" if kind == "sum" and layer.flag("sizeAverage") else kind
     keep = not layer.flag("squeeze", True) or len(layer.shape(value)) == 1
     return layer.apply(Reduce(kind, (layer.axis(value, "dimension", "nInputDims"),), keep), value)

@@ -4,15 +4,14 @@ import functools
 import math
 from typing import Literal
 
-from rewarm.formats.torch7.translation import Layer, Translations
+from rewarm.formats.torch7.translation import ModuleCall, Translations
 from rewarm.formats.torch7.tree import Module
 from rewarm.model.fillers import GaussianFiller, UniformFiller
 from rewarm.model.op import Padding
 from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
-from rewarm.model.ops.fitting import AdaptivePool
 from rewarm.model.ops.layout import Permute, Reshape
 from rewarm.model.ops.pointwise import Affine, Scale, Variable
-from rewarm.model.ops.pooling import Pool
+from rewarm.model.ops.pooling import AdaptivePool, Pool
 from rewarm.model.ops.selection import CropLike, TakeRows
 from rewarm.model.ops.windows import PoolIndices, Unpool
 from rewarm.model.record import Shape
@@ -31,7 +30,7 @@ def padding_of(module: Module, axes: str) -> Padding:
     return tuple((amount, amount) for amount in each_axis(module, "pad", axes, 0, least=0))
 
 
-def convolution(layer: Layer, value: str) -> str:
+def convolution(layer: ModuleCall, value: str) -> str:
     axes = "THW" if layer.kind.startswith("Volumetric") else "HW"
     channels, filters = layer.integer("nInputPlane", least=1), layer.integer("nOutputPlane", least=1)
     layer.demand(value, (None, channels, *[None] * len(axes)))
@@ -39,7 +38,9 @@ def convolution(layer: Layer, value: str) -> str:
     dilation, groups = each_axis(layer, "dilation", axes, 1), layer.integer("groups", 1, least=1)
     settings = (filters, window, stride, padding_of(layer, axes), dilation, groups, layer.has("bias"))
     if "Full" in layer.kind:
-        op: Convolution = TransposedConvolution(*settings, extra=each_axis(layer, "adj", axes, 0, least=0))
+        op: Convolution | TransposedConvolution = TransposedConvolution(
+            *settings, extra=each_axis(layer, "adj", axes, 0, least=0)
+        )
     else:
         op = Convolution(*settings)
     rate = float(layer.kind not in FIXED_FILTERS)
@@ -49,7 +50,7 @@ def convolution(layer: Layer, value: str) -> str:
     return value
 
 
-def linear(layer: Layer, value: str) -> str:
+def linear(layer: ModuleCall, value: str) -> str:
     shape = layer.tensor("weight").shape
     if len(shape) != 2:
         layer.refuse("weight", "a matrix")
@@ -59,7 +60,7 @@ def linear(layer: Layer, value: str) -> str:
     return layer.apply(op, value, fields=["weight", *layer.present("bias")], filler=UniformFiller(-bound, bound))
 
 
-def lookup_table(layer: Layer, value: str) -> str:
+def lookup_table(layer: ModuleCall, value: str) -> str:
     """The input holds row numbers, counted from 1."""
     if len(layer.shape(value)) > 2:
         layer.demand(value, (None, None))
@@ -67,17 +68,19 @@ def lookup_table(layer: Layer, value: str) -> str:
     return layer.apply(TakeRows(), layer.apply(Variable(layer.tensor("weight").shape), fields=["weight"]), rows)
 
 
-def temporal_convolution(layer: Layer, value: str) -> str:
-    """N x frames x features, as a picture of one channel under a window as wide as it."""
+def temporal_convolution(layer: ModuleCall, value: str) -> str:
+    """N x frames x features, as an image of one channel under a window as wide as it."""
     features = layer.integer("inputFrameSize", least=1)
     layer.demand(value, (None, None, features))
     window, stride = (layer.integer("kW", least=1), features), (layer.integer("dW", 1, least=1), 1)
-    op = Convolution(layer.integer("outputFrameSize"), window, stride, bias=layer.has("bias"))
+    op: Convolution | TransposedConvolution = Convolution(
+        layer.integer("outputFrameSize"), window, stride, bias=layer.has("bias")
+    )
     value = layer.apply(op, layer.apply(Reshape((1,), 1, 0), value), fields=["weight", *layer.present("bias")])
     return layer.apply(Permute((0, 2, 1)), layer.apply(Reshape((), 3, 1), value))
 
 
-def temporal_pooling(layer: Layer, value: str) -> str:
+def temporal_pooling(layer: ModuleCall, value: str) -> str:
     layer.demand(value, (None, None, None))
     op = Pool("max", (layer.integer("kW", least=1), 1), (layer.integer("dW", least=1), 1))
     return layer.apply(Reshape((), 1, 1), layer.apply(op, layer.apply(Reshape((1,), 1, 0), value)))
@@ -95,18 +98,18 @@ def pool_of(kind: Literal["max", "average"], module: Module) -> Pool:
     )
 
 
-def max_pooling(layer: Layer, value: str) -> str:
+def max_pooling(layer: ModuleCall, value: str) -> str:
     layer.translation.pooled[layer.instance] = value
     return layer.apply(pool_of("max", layer), value)
 
 
-def average_pooling(layer: Layer, value: str) -> str:
+def average_pooling(layer: ModuleCall, value: str) -> str:
     op = pool_of("average", layer)
     value = layer.apply(op, value)
     return value if layer.flag("divide", True) else layer.apply(Affine(math.prod(op.window)), value)
 
 
-def subsampling(layer: Layer, value: str) -> str:
+def subsampling(layer: ModuleCall, value: str) -> str:
     """A window's sum, with a learned scale and shift for each channel."""
     layer.demand(value, (None, layer.tensor("weight").size, None, None))
     op = pool_of("average", layer)
@@ -114,7 +117,7 @@ def subsampling(layer: Layer, value: str) -> str:
     return layer.apply(Scale(), value, fields=["weight", "bias"])
 
 
-def unpooling(layer: Layer, value: str) -> str:
+def unpooling(layer: ModuleCall, value: str) -> str:
     if layer.get("pooling") not in layer.translation.pooled:
         layer.refuse("pooling", "an earlier max pooling")
     pool = pool_of("max", Module(layer.get("pooling"), layer.file, layer.steps))
@@ -126,7 +129,7 @@ def unpooling(layer: Layer, value: str) -> str:
     return layer.apply(CropLike(2, (0, 0)), value, pooled)
 
 
-def adaptive_pooling(kind: Literal["max", "average"], layer: Layer, value: str) -> str:
+def adaptive_pooling(kind: Literal["max", "average"], layer: ModuleCall, value: str) -> str:
     return layer.apply(AdaptivePool(kind, each_axis(layer, "", "HW")), value)
 
 

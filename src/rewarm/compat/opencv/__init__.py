@@ -1,0 +1,1 @@
+"""The stand-in for OpenCV 4's `cv2.dnn`."""

@@ -1,0 +1,72 @@
+"""The planner's convolutions and products as launches of the hand-tuned routines."""
+
+import math
+
+from rewarm.compiler.codegen.generated import Dispatch, epilogue_of
+from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.nodes import Convolution, Geometry
+from rewarm.compiler.ir.steps import RoutineCall
+from rewarm.compiler.kernels.contract import ConvolutionProblem, MatMulProblem
+from rewarm.compiler.kernels.routines import Kind, Problem, key_of, routine_of
+from rewarm.compiler.target import Target
+
+_FLOPS_PER_MICROSECOND = 50_000
+_MIN_TERMS = 24  # with fewer, memory sets the pace
+_KINDS: dict[str, Kind] = {"y": "forward", "dx": "input_gradient", "dw": "weight_gradient"}
+_NAMES = {
+    "forward": ("x", "w", "y"),
+    "input_gradient": ("dy", "w", "dx"),
+    "weight_gradient": ("x", "dy", "dw"),
+    "matmul": ("a", "b", "c"),
+}
+
+
+def convolution_problem(geometry: Geometry, fixed_weights: bool) -> ConvolutionProblem:
+    x, w, y = geometry.x, geometry.w, geometry.y
+    extents = (x[2], x[3]), (y[2], y[3]), (w[2], w[3])
+    settings = geometry.stride, geometry.padding, geometry.dilation
+    return ConvolutionProblem(x[0], x[1], y[1], *extents, *settings, geometry.groups, fixed_weights)
+
+
+def problem_of(call: RoutineCall) -> tuple[Kind, Problem]:
+    node = call.routine
+    if isinstance(node, Convolution):
+        return _KINDS[node.result], convolution_problem(node.geometry, call.fixed_weights and node.result != "dw")
+    batch, rows, columns = (1, *node.shape)[-3:]
+    a, b = ((0, *view.strides)[-3:] for view in call.operands)
+    return "matmul", MatMulProblem(
+        batch, rows, columns, node.depth, (a[0], a[1], a[2]), (b[0], b[1], b[2]), call.fixed_weights
+    )
+
+
+def _flops(problem: Problem) -> int:
+    if isinstance(problem, MatMulProblem):
+        return 2 * problem.batch * problem.rows * problem.columns * problem.depth
+    per_result = max(problem.channels // problem.groups * math.prod(problem.window), _MIN_TERMS)
+    return 2 * problem.batch * math.prod(problem.output) * problem.filters * per_result
+
+
+def dispatches_of(call: RoutineCall, target: Target) -> list[Dispatch]:
+    epilogue, operands = epilogue_of(call, target)
+    kind, problem = problem_of(call)
+    routine = routine_of(kind, problem, epilogue, target)
+    views = zip(_NAMES[kind], (*call.operands, call.result), strict=True)
+    places = {name: (view.array.home, view.offset) for name, view in views}
+    places |= {name: (array, 0) for name, array in operands.items()}
+    places |= {name: (Array(size), 0) for name, size in routine.scratch.items()}
+    return [
+        Dispatch(
+            launch.source,
+            [places[name] for name in launch.arrays],
+            frozenset(places[name][0] for name in launch.writes),
+            launch.grid,
+            launch.group,
+            routine.label,
+            call.layers,
+            call.phase,
+            _flops(problem) / _FLOPS_PER_MICROSECOND / len(routine.launches),
+            launch.numbers,
+            key_of(kind, problem, target),
+        )
+        for launch in routine.launches
+    ]

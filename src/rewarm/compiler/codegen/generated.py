@@ -1,0 +1,89 @@
+"""What the generators of both kernel families produce, and the parts that they share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from rewarm.compiler.codegen.expressions import LANE, Unit, Writer, indented
+from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.index import variable
+from rewarm.compiler.ir.steps import LoopNest, RoutineCall
+from rewarm.compiler.ir.values import needed_by
+from rewarm.compiler.kernels.contract import Epilogue
+from rewarm.compiler.target import Target
+
+_INSTRUCTIONS_PER_MICROSECOND = 3000
+_WIDEST_ROW = 2**31 - 16
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """One launch over the planner's arrays. Each argument is an array and an offset in floats."""
+
+    source: str
+    arguments: Sequence[tuple[Array, int]]
+    writes: frozenset[Array]
+    grid: tuple[int, ...]
+    group: tuple[int, ...]
+    label: str
+    layers: tuple[str, ...]
+    phase: str
+    work: float  # in microseconds of one core, roughly
+    numbers: tuple[int, ...] = ()
+    problem: str = ""
+
+
+def pointers_of(nests: Iterable[LoopNest]) -> dict[Array, str]:
+    """Name arrays by their first use, so that equal work on other arrays gives the same source."""
+    arrays = [
+        array.home
+        for nest in nests
+        for array in (*(load.detail for load in nest.loads), *(store.array for store in nest.stores))
+    ]
+    return {array: f"a{at}" for at, array in enumerate(dict.fromkeys(arrays))}
+
+
+def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
+    parameters = ", ".join(f"global float *restrict {name}_buffer, long {name}_offset" for name in pointers.values())
+    lines = [f"kernel void KERNEL_NAME({parameters}) {{"]
+    return lines + [f"global float *{name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
+
+
+def dispatch_of(nests: Sequence[LoopNest], source: str, items: int, group: int, instructions: int) -> Dispatch:
+    kinds = {"scatter" if nest.ordered else "reduce" if _folds(nest) else "element-wise" for nest in nests}
+    return Dispatch(
+        source,
+        [(array, 0) for array in pointers_of(nests)],
+        frozenset(array.home for nest in nests for array in nest.writes),
+        (items,),
+        (group,),
+        " + ".join(sorted(kinds)),
+        tuple(dict.fromkeys(layer for nest in nests for layer in nest.layers)),
+        nests[0].phase,
+        instructions / _INSTRUCTIONS_PER_MICROSECOND,
+    )
+
+
+def _folds(nest: LoopNest) -> bool:
+    return any(value.operation == "loop" for value in nest.values)
+
+
+def epilogue_of(call: RoutineCall, target: Target) -> tuple[Epilogue, dict[str, Array]]:
+    """Return a call's epilogue in the form that routines take, and the arrays behind its operands' names."""
+    if call.epilogue is None:
+        return Epilogue(row_stride=call.row_stride, pool=call.pool), {}
+    unit, values, lines = Unit(target.family == "cpu"), needed_by([call.epilogue]), list[str]()
+    arrays = dict.fromkeys(value.detail.home for value in values if value.operation == "load")
+    pointers = {array: f"operand{at}" for at, array in enumerate(arrays)}
+    for width in sorted({1, 8, target.lanes}):
+        own_type = f"float{width}" if width > 1 else "float"
+        lines.append(
+            f"static inline __attribute__((always_inline)) {own_type} "
+            f"epilogue{width}({own_type} value, long row, int column EPILOGUE_PARAMETERS) {{"
+        )
+        bindings = {"column": variable("column", _WIDEST_ROW) + variable(LANE, width)}
+        writer = Writer(unit, pointers, bindings, width, lines)
+        writer.write(values)
+        result = writer.terms[call.epilogue]
+        lines += [f"return {writer.widened(result) if width > 1 else result.text};", "}"]
+    epilogue = Epilogue(unit.preamble() + indented(lines), tuple(pointers.values()), call.row_stride, call.pool)
+    return epilogue, {name: array for array, name in pointers.items()}

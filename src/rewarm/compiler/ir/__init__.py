@@ -1,0 +1,1 @@
+"""The intermediate representations: nodes over whole arrays, then steps over scalar values."""

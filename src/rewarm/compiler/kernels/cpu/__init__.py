@@ -1,0 +1,1 @@
+"""Kernels for CPUs: explicit vectors and register tiles."""

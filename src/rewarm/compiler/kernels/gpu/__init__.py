@@ -1,0 +1,1 @@
+"""Kernels for GPUs: work-groups and local memory."""

@@ -1,0 +1,1 @@
+"""From nodes to steps: layout, fusion, scheduling and memory placement."""

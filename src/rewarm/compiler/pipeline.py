@@ -1,0 +1,184 @@
+"""From a traced step to a plan: launches, their sources, and a place for every array."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from rewarm import limits
+from rewarm.compiler.codegen.calls import convolution_problem, dispatches_of
+from rewarm.compiler.codegen.cpu_nests import CpuNest, dispatch_alone, dispatch_together
+from rewarm.compiler.codegen.generated import Dispatch, pointers_of
+from rewarm.compiler.codegen.gpu_nests import dispatch_on_gpu
+from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, Kernel, KernelLaunch, Upload
+from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.nodes import Geometry, Trace
+from rewarm.compiler.ir.steps import LoopNest, RoutineCall
+from rewarm.compiler.kernels import routines
+from rewarm.compiler.passes import memory
+from rewarm.compiler.passes.schedule import StepOrder, schedule
+from rewarm.compiler.passes.storage import FusionOptions
+from rewarm.compiler.target import Target
+from rewarm.errors import OutOfMemoryError
+
+_PARCEL_BYTES = 2**15
+_MAX_WORK_TOGETHER = 400_000
+
+
+def scheduled(trace: Trace, target: Target, predicts: bool, fused: bool = True) -> StepOrder:
+    def can_pool(geometry: Geometry) -> bool:
+        return routines.can_pool(convolution_problem(geometry, predicts), target)
+
+    return schedule(trace, FusionOptions(predicts, fused, target.family == "gpu", can_pool))
+
+
+def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool, fused: bool = True) -> Executable:
+    work = scheduled(trace, target, predicts, fused)
+    units = [
+        each
+        for step in work.steps
+        for each in (dispatches_of(step, target) if isinstance(step, RoutineCall) else [step])
+        if isinstance(each, Dispatch | LoopNest)
+    ]
+    once = _hoistable(units, work) if predicts else set()
+    prologue, main = (
+        list(_dispatches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
+        for hoisted in (True, False)
+    )
+    lifetimes = _lifetimes(prologue, main, work)
+    _require_fit(lifetimes, [*prologue, *main], slab_limit)
+    parcels = _parcels(work.feeds, lifetimes, slab_limit)
+    placement = memory.place(list(lifetimes.values()), slab_limit)
+    places = _Places(
+        {array: BufferRef("scratch", *slot) for array, slot in zip(lifetimes, placement.slots, strict=True)}
+    )
+    for parcel, offsets in parcels.items():
+        places.known |= {work.feeds[name]: places.of(parcel, offset // 4) for name, offset in offsets.items()}
+    kernels: dict[str, Kernel] = {}
+
+    def planned(each: Dispatch) -> KernelLaunch:
+        digest = hashlib.sha256(each.source.encode()).hexdigest()[:24]
+        kernels[digest] = Kernel(each.source, len(each.arguments), len(each.numbers))
+        arguments = [places.of(*argument) for argument in each.arguments]
+        phase: Any = each.phase or "forward"
+        shown = each.label, each.layers, phase
+        return KernelLaunch(digest, arguments, each.numbers, each.grid, each.group, *shown, each.work, each.problem)
+
+    return Executable(
+        kernels,
+        [planned(each) for each in prologue],
+        [planned(each) for each in main],
+        [Upload(places.of(parcel), parcel.bytes, offsets) for parcel, offsets in parcels.items()],
+        {name: (places.of(array.home), trace.outputs[name].shape) for name, array in work.outputs.items()},
+        work.changed,
+        placement.slabs,
+        memory.largest_live_set(list(lifetimes.values())),
+        bytes(places.constants),
+    )
+
+
+class _Places:
+    def __init__(self, scratch: dict[Array, BufferRef]) -> None:
+        self.known = scratch
+        self.constants = bytearray()
+
+    def of(self, array: Array, floats: int = 0) -> BufferRef:
+        if array not in self.known and array.content is not None:
+            self.known[array] = BufferRef("constants", 0, len(self.constants))
+            self.constants += array.content.tobytes().ljust(memory.aligned(array.bytes), b"\0")
+        place = self.known.get(array) or BufferRef("state", array.name, 0)
+        return place._replace(offset=place.offset + 4 * floats)
+
+
+def _touched(unit: Dispatch | LoopNest) -> tuple[set[Array], set[Array]]:
+    """Return all the arrays that a unit uses, and those that it writes."""
+    if isinstance(unit, LoopNest):
+        return set(pointers_of([unit])), {array.home for array in unit.writes}
+    return {array for array, _ in unit.arguments}, set(unit.writes)
+
+
+def _hoistable(units: Sequence[Dispatch | LoopNest], work: StepOrder) -> set[int]:
+    """Return which units give the same result on every run, as long as the state stays the same."""
+    touched = [_touched(unit) for unit in units]
+    varying = {array for used, _ in touched for array in used if array.kind == "state" and array.name in work.changed}
+    varying.update(work.feeds.values())
+    once, settled = set(range(len(units))), False
+    while not settled:
+        settled = True
+        for at in sorted(once):
+            if touched[at][0] & varying:
+                once.remove(at)
+                varying |= touched[at][1]
+                settled = False
+    return once
+
+
+def _dispatches(units: Sequence[Dispatch | LoopNest], target: Target, fused: bool) -> Iterator[Dispatch]:
+    small: list[CpuNest] = []
+    for unit in units:
+        nest = CpuNest(unit) if isinstance(unit, LoopNest) and target.family == "cpu" else None
+        if small and not (nest and _can_join(small, nest, fused)):
+            yield dispatch_together(small)
+            small = []
+        if nest and nest.is_small:
+            small.append(nest)
+        elif nest:
+            yield dispatch_alone(nest)
+        else:
+            yield dispatch_on_gpu(unit, target) if isinstance(unit, LoopNest) else unit
+    if small:
+        yield dispatch_together(small)
+
+
+def _can_join(small: Sequence[CpuNest], nest: CpuNest, fused: bool) -> bool:
+    first, together = small[0].nest, [*small, nest]
+    return (
+        nest.is_small
+        and nest.nest.phase == first.phase
+        and (fused or nest.nest.layers == first.layers)
+        and sum(each.work for each in together) <= _MAX_WORK_TOGETHER
+        and len(pointers_of(each.nest for each in together)) <= MAX_BUFFERS
+    )
+
+
+def _lifetimes(prologue: Sequence[Dispatch], main: Sequence[Dispatch], work: StepOrder) -> dict[Array, memory.Lifetime]:
+    """Feeds arrive after the prologue. What the prologue leaves for the runs, and the outputs, stay to the end."""
+    start, end = len(prologue), len(prologue) + len(main)
+    spans = dict.fromkeys(work.feeds.values(), (start, start))
+    for at, dispatch in enumerate([*prologue, *main]):
+        for array, _ in dispatch.arguments:
+            if array.kind in ("scratch", "feed"):
+                first = spans.get(array, (at, at))[0]
+                spans[array] = (first, end if first < start <= at else at)
+    for array in work.outputs.values():
+        spans[array.home] = (spans[array.home][0], end)
+    return {array: memory.Lifetime(max(array.bytes, 1), *span) for array, span in spans.items()}
+
+
+def _parcels(
+    feeds: Mapping[str, Array], lifetimes: dict[Array, memory.Lifetime], limit: int
+) -> dict[Array, dict[str, int]]:
+    """Let small feeds travel in one copy: their `lifetimes` become that of one array, which holds each at an offset."""
+    small, size = dict[str, int](), 0
+    for name, array in sorted(feeds.items(), key=lambda item: item[1].bytes):
+        if size + memory.aligned(array.bytes) <= min(_PARCEL_BYTES, limit):
+            small[name] = size
+            size += memory.aligned(array.bytes)
+    parcels = {array: {name: 0} for name, array in feeds.items() if name not in small}
+    if small:
+        parcel, lives = Array(size, element_bytes=1), [lifetimes.pop(feeds[name]) for name in small]
+        lifetimes[parcel] = memory.Lifetime(size, lives[0].first, max(life.last for life in lives))
+        parcels[parcel] = small
+    return parcels
+
+
+def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], dispatches: Sequence[Dispatch], slab_limit: int) -> None:
+    for dispatch in dispatches:
+        for array, _ in dispatch.arguments:
+            too_large = array in lifetimes and memory.aligned(array.bytes) > slab_limit
+            if too_large or array.size > limits.TENSOR_ELEMENTS:
+                where = f"Layer {dispatch.layers[0]!r}" if dispatch.layers else "The step"
+                most = min(slab_limit, limits.TENSOR_ELEMENTS * array.element_bytes)
+                raise OutOfMemoryError(
+                    f"{where} needs one array of {array.bytes:,} bytes, and this OpenCL device holds at most "
+                    f"{most:,} in one. Use a smaller batch or input, or set a memory limit."
+                )

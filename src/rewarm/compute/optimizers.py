@@ -1,0 +1,136 @@
+"""The update rules. Each returns the amount to subtract from the weights, then its new slots."""
+
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass
+from functools import singledispatch
+
+import torch
+from torch import Tensor
+
+from rewarm.compute.execute import UNOBSERVED, Observer
+from rewarm.model import optimizers
+from rewarm.model.graph import Parameter
+from rewarm.model.job import SETTINGS, Job, gradient_name
+from rewarm.model.model import slot_name
+
+
+@dataclass(frozen=True)
+class UpdateInputs:
+    gradient: Tensor
+    slots: list[Tensor]
+    rate: Tensor
+    momentum: Tensor
+
+
+@singledispatch
+def apply_rule(rule: optimizers.Optimizer, given: UpdateInputs) -> tuple[Tensor, ...]:
+    raise NotImplementedError(type(rule))
+
+
+@apply_rule.register
+def descent(rule: optimizers.SGD, given: UpdateInputs) -> tuple[Tensor, ...]:
+    return (given.gradient * given.rate,)
+
+
+@apply_rule.register
+def momentum(rule: optimizers.Momentum, given: UpdateInputs) -> tuple[Tensor, ...]:
+    """v' = momentum * v + rate * g with the step v', or v' = momentum * v + g with the step rate * v'."""
+    if rule.rate_inside:
+        velocity = torch.addcmul(given.slots[0] * given.momentum, given.gradient, given.rate)
+        return velocity, velocity
+    velocity = torch.addcmul(given.gradient, given.slots[0], given.momentum)
+    return velocity * given.rate, velocity
+
+
+@apply_rule.register
+def nesterov(rule: optimizers.Nesterov, given: UpdateInputs) -> tuple[Tensor, ...]:
+    """v' = momentum * v + rate * g, and the step is (1 + momentum) * v' - momentum * v."""
+    carried = given.slots[0] * given.momentum
+    velocity = torch.addcmul(carried, given.gradient, given.rate)
+    return velocity * (1 + given.momentum) - carried, velocity
+
+
+@apply_rule.register
+def adagrad(rule: optimizers.AdaGrad, given: UpdateInputs) -> tuple[Tensor, ...]:
+    squares = torch.addcmul(given.slots[0], given.gradient, given.gradient)
+    return given.gradient * given.rate / (squares.sqrt() + rule.epsilon), squares
+
+
+@apply_rule.register
+def adagrad_norm(rule: optimizers.AdaGradNorm, given: UpdateInputs) -> tuple[Tensor, ...]:
+    squares = torch.addcmul(given.slots[0], given.gradient, given.gradient)
+    return given.gradient * (given.rate / (squares.sum().sqrt() + rule.epsilon)), squares
+
+
+@apply_rule.register
+def rmsprop(rule: optimizers.RMSProp, given: UpdateInputs) -> tuple[Tensor, ...]:
+    squares = _blend(given.slots[0], given.gradient * given.gradient, rule.keep)
+    return given.gradient * given.rate / (squares.sqrt() + rule.epsilon), squares
+
+
+@apply_rule.register
+def adadelta(rule: optimizers.AdaDelta, given: UpdateInputs) -> tuple[Tensor, ...]:
+    squares = _blend(given.slots[0], given.gradient * given.gradient, given.momentum)
+    step = given.gradient * ((given.slots[1] + rule.epsilon) / (squares + rule.epsilon)).sqrt()
+    return step * given.rate, squares, _blend(given.slots[1], step * step, given.momentum)
+
+
+@apply_rule.register
+def adam(rule: optimizers.Adam, given: UpdateInputs) -> tuple[Tensor, ...]:
+    """The bias corrections arrive in the rate."""
+    mean = _blend(given.slots[0], given.gradient, given.momentum)
+    squares = _blend(given.slots[1], given.gradient * given.gradient, rule.keep)
+    return mean * given.rate / (squares.sqrt() + rule.epsilon), mean, squares
+
+
+def _blend(old: Tensor, new: Tensor, keep: Tensor | float) -> Tensor:
+    return old * keep + new * (1 - keep)
+
+
+class UpdateStep:
+    def __init__(self, job: Job) -> None:
+        assert job.update
+        self.update, self.norm_intervals = job.update, job.norm_intervals
+        self.parameters = {key: job.graph.parameters[key] for key in job.trained}
+        self.layers = {key: node.layer for node in reversed(job.graph.nodes) for key in node.parameters}
+
+    def __call__(
+        self, state: MutableMapping[str, Tensor], feed: Mapping[str, Tensor], observer: Observer = UNOBSERVED
+    ) -> dict[str, Tensor]:
+        rate, momentum, *flags = feed[SETTINGS].unbind()
+        due = dict(zip(self.norm_intervals, flags, strict=True))
+        with torch.no_grad():
+            with observer.scope("", "update"):
+                shrink = self.clipping(state)
+            for key, parameter in self.parameters.items():
+                with observer.scope(self.layers.get(key, ""), "update"):
+                    gradient = state[gradient_name(key)]
+                    gradient = self.penalised(gradient if shrink is None else gradient * shrink, state[key], parameter)
+                    names = [slot_name(slot, key) for slot in self.update.rule.slots]
+                    own_rate = rate if parameter.rate == 1 else rate * parameter.rate
+                    given = UpdateInputs(gradient, [state[name] for name in names], own_rate, momentum)
+                    step, *slots = apply_rule(self.update.rule, given)
+                    state[key] = constrained(state[key] - step, parameter.max_norm, due.get(parameter.max_norm_every))
+                    state.update(zip(names, slots, strict=True))
+        return {}
+
+    def clipping(self, state: Mapping[str, Tensor]) -> Tensor | None:
+        if self.update.clip is None or not self.parameters:
+            return None
+        squares = [state[gradient_name(key)].square().sum() for key in self.parameters]
+        return (self.update.clip / sum(squares[1:], squares[0]).sqrt()).clamp(max=1.0)
+
+    def penalised(self, gradient: Tensor, weights: Tensor, parameter: Parameter) -> Tensor:
+        decay = self.update.decay * parameter.decay
+        if not decay:
+            return gradient
+        absolute = (parameter.penalty or self.update.penalty) == "l1"
+        return gradient.add(weights.sign() if absolute else weights, alpha=decay)
+
+
+def constrained(weights: Tensor, max_norm: float | None, due: Tensor | None) -> Tensor:
+    if max_norm is None:
+        return weights
+    rows = weights.reshape(weights.shape[0], -1)
+    shrink = (max_norm / rows.square().sum(1, keepdim=True).sqrt()).clamp(max=1.0)
+    return (rows * (shrink if due is None else torch.where(due > 0, shrink, 1.0))).reshape(weights.shape)

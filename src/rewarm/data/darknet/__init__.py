@@ -1,0 +1,1 @@
+"""Darknet's data sets and augmentation."""

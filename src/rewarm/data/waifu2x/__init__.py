@@ -1,0 +1,1 @@
+"""waifu2x's training pairs."""

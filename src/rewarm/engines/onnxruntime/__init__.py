@@ -1,0 +1,1 @@
+"""The onnxruntime engine: prediction on the CPU with nothing to compile."""

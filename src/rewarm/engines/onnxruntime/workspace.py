@@ -1,0 +1,210 @@
+"""The onnxruntime engine: prediction on the CPU that needs neither torch nor a compiler."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
+from rewarm.errors import DeviceError, OutOfMemoryError
+from rewarm.formats.onnx.encoding import encode
+from rewarm.formats.onnx.table import form_of
+from rewarm.formats.onnx.tensors import Body, OnnxGraph, Tensor
+from rewarm.formats.onnx.translation import GraphTranslation
+from rewarm.model.graph import Graph
+from rewarm.model.job import Job
+from rewarm.model.op import HostOp
+from rewarm.model.weights import layers_of, listed
+
+_CACHED_SESSIONS = 6  # each holds its own repacked copy of the weights
+_LENT_BYTES = 4096  # larger arrays are lent to the runtime instead of being serialised
+_FATAL_ONLY = 4  # failures arrive as exceptions, and need not be logged too
+
+
+def can_run(graph: Graph) -> bool:
+    return not _carried(graph) and all(isinstance(node.op, HostOp) or form_of(node.op) for node in graph.nodes)
+
+
+def _carried(graph: Graph) -> list[str]:
+    return [key for key, each in graph.parameters.items() if each.role == "carried"]
+
+
+@dataclass
+class Session:
+    """`body` keeps alive the arrays that `runtime` has borrowed."""
+
+    body: Body
+    runtime: Any
+
+    def run(self, job: Job, feed: Arrays) -> dict[str, np.ndarray]:
+        with _failures_explained():
+            given = {tensor.name: feed[name] for tensor, name in zip(self.body.inputs, job.inputs, strict=True)}
+            return dict(zip(job.outputs, self.runtime.run(None, given), strict=True))
+
+
+@dataclass
+class OnnxProgram:
+    job: Job
+    session: tuple[Any, ...]
+    outputs: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class OnnxRuntimeWorkspace(Workspace[OnnxProgram]):
+    """The first size that a graph is run at gets a session of its own, and one more serves all other sizes."""
+
+    def __init__(self) -> None:
+        self.state: dict[str, np.ndarray] = {}
+        self.programs: dict[str, OnnxProgram] = {}
+        self.sessions: dict[tuple[Any, ...], Session] = {}
+
+    def write(self, arrays: Arrays) -> None:
+        self.sessions.clear()
+        self.state |= {
+            name: array if _is_immutable(array) else np.array(array, order="C") for name, array in arrays.items()
+        }
+
+    def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: self.state[name].copy() for name in names}
+
+    def discard(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.state.pop(name, None)
+
+    def need(self, job: Job) -> int:
+        """The runtime plans its own memory, so this is an estimate: repacked weights and the most that is live."""
+        sizes = {value: 4 * math.prod(shape) for value, shape in job.shapes().items()}
+        live, peak = set(job.outputs.values()), 0
+        for node in reversed(job.graph.nodes):
+            live.update(node.inputs, node.outputs)
+            peak = max(peak, sum(sizes[value] for value in live))
+            live.difference_update(node.outputs)
+        return peak + sum(4 * math.prod(each.shape) for each in job.graph.parameters.values())
+
+    def prepare(self, job: Job) -> OnnxProgram:
+        if job.digest not in self.programs:
+            _require_runnable(job)
+            structure = _structure(job)
+            fixed = not any(key[0] == structure for key in self.sessions)
+            if len(self.programs) == CACHED_PROGRAMS:
+                del self.programs[next(iter(self.programs))]
+            own = (structure, job.digest)
+            self.programs[job.digest] = OnnxProgram(job, own if fixed or own in self.sessions else (structure, ""))
+        self._session(self.programs[job.digest])
+        return self.programs[job.digest]
+
+    def _session(self, program: OnnxProgram) -> Session:
+        session = self.sessions.pop(program.session, None)
+        if session is None:
+            if len(self.sessions) == _CACHED_SESSIONS:
+                del self.sessions[next(iter(self.sessions))]
+            session = open_session(self.translate(program.job, fixed=bool(program.session[1])), session_options())
+        self.sessions[program.session] = session
+        return session
+
+    def translate(self, job: Job, fixed: bool = True) -> Body:
+        net, inputs = OnnxGraph(), {}
+        for at, (name, spec) in enumerate(job.inputs.items()):
+            dimensions = spec.shape if fixed else tuple(f"size{at}_{axis}" for axis in range(len(spec.shape)))
+            inputs[name] = Tensor(net, spec.dtype, name, dimensions=dimensions)
+        translation = GraphTranslation(
+            job.graph, self.state, inputs, {name: spec.shape for name, spec in job.inputs.items()}, net
+        )
+        return translation.finish({name: translation.values[value] for name, value in job.outputs.items()}, {})
+
+    def run(self, program: OnnxProgram, feed: Arrays) -> None:
+        program.outputs = self._session(program).run(program.job, feed)
+
+    def fetch(self, program: OnnxProgram) -> dict[str, np.ndarray]:
+        # Every run makes new arrays, so they are handed over instead of being copied.
+        outputs, program.outputs = program.outputs, {}
+        return outputs
+
+    def wait(self) -> None:
+        pass
+
+    def timings(self, job: Job, feed: Arrays, fused: bool = True) -> list[Timing]:
+        from rewarm.engines.onnxruntime.timing import time_layers
+
+        _require_runnable(job)
+        return time_layers(self.translate(job), job, feed, fused)
+
+    def close(self) -> None:
+        self.sessions.clear()
+        self.programs.clear()
+        self.state.clear()
+
+
+def session_options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = _threads()
+    # Threads spin between the nodes of a run, and sleep as soon as it ends.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def open_session(body: Body, options: Any) -> Session:
+    import onnxruntime
+
+    lent = {each: each.array for each in body.constants() if each.array is not None and each.array.nbytes > _LENT_BYTES}
+    with _failures_explained():
+        borrowed = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in lent.values()]
+        if borrowed:
+            options.add_external_initializers([each.name for each in lent], borrowed)
+        model = b"".join(encode(body, "job", {}, {each: {"location": "memory"} for each in lent}))
+        runtime = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    runtime.borrowed = borrowed
+    return Session(body, runtime)
+
+
+def _threads() -> int:
+    """Follow OMP_NUM_THREADS as the torch engine does. 0 leaves it to the runtime, which takes every core."""
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    if asked.isdecimal():
+        return int(asked)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 0
+    return allowed if allowed != os.cpu_count() or allowed <= 2 else 0
+
+
+def _require_runnable(job: Job) -> None:
+    if job.kind != "predict":
+        raise DeviceError("The onnxruntime engine only predicts. Use torch or opencl, or leave the engine out.")
+    if carried := layers_of(job.graph, _carried(job.graph)):
+        raise DeviceError(
+            f"The onnxruntime engine cannot carry the state of {listed(carried)} from call to call. "
+            "Use torch or opencl, or leave the engine out."
+        )
+
+
+def _structure(job: Job) -> tuple[Any, ...]:
+    """Return what jobs must have in common to share a session with open sizes."""
+    shapes = job.shapes()
+    parameters = tuple(tuple(node.op.parameters([shapes[value] for value in node.inputs])) for node in job.graph.nodes)
+    inputs = tuple((name, len(spec.shape), spec.dtype) for name, spec in job.inputs.items())
+    return job.graph.nodes, parameters, inputs, tuple(job.outputs.items())
+
+
+def _is_immutable(array: np.ndarray) -> bool:
+    """Whether it is a view of a file's bytes, which is as good as a copy."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, bytes) and array.flags.aligned
+
+
+@contextlib.contextmanager
+def _failures_explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if any(words in str(error) for words in ("Failed to allocate", "bad_alloc", "bad allocation")):
+            raise OutOfMemoryError("The CPU is out of memory. Use a smaller batch, image or tile.") from error
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise DeviceError(f"ONNX Runtime cannot run this model: {error} Use the torch or opencl engine.") from error

@@ -1,0 +1,136 @@
+"""The torch engine: a job's step, called directly on the CPU, CUDA or MPS."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rewarm.compute.execute import UNOBSERVED, Observer
+from rewarm.compute.steps import Step, step_of
+from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
+from rewarm.errors import DeviceError, OutOfMemoryError
+from rewarm.model.job import Job
+
+_FIRST_WITH_BFLOAT16 = (8, 0)
+
+
+@dataclass
+class TorchProgram:
+    job: Job
+    step: Step
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+
+
+class State(dict[str, Tensor]):
+    """Holds tensors dense. Kernels round differently by layout, and a resumed run must match to the bit."""
+
+    def __setitem__(self, name: str, tensor: Tensor) -> None:
+        super().__setitem__(name, tensor.contiguous())
+
+    def update(self, items: Any = (), /, **named: Tensor) -> None:
+        for name, tensor in dict(items, **named).items():
+            self[name] = tensor
+
+
+class TorchWorkspace(Workspace[TorchProgram]):
+    def __init__(self, device: str) -> None:
+        self.device = torch.device(device)
+        self.state = State()
+        self.programs: dict[str, TorchProgram] = {}
+        self.latest: TorchProgram | None = None
+
+    def write(self, arrays: Arrays) -> None:
+        with self.failures_explained():
+            for name, array in arrays.items():
+                self.state[name] = torch.from_numpy(np.array(array, order="C")).to(self.device)
+
+    def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: _to_host(self.state[name]) for name in names}
+
+    def discard(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.state.pop(name, None)
+
+    def need(self, job: Job) -> int:
+        from rewarm.compute.footprint import peak_bytes
+
+        return peak_bytes(job)
+
+    def prepare(self, job: Job) -> TorchProgram:
+        if job.digest not in self.programs:
+            if job.numerics.mixed and torch.cuda.get_device_capability(self.device) < _FIRST_WITH_BFLOAT16:
+                raise DeviceError(f"{self.device} has no bfloat16, which mixed precision needs. Leave it off.")
+            if len(self.programs) == CACHED_PROGRAMS:
+                del self.programs[next(iter(self.programs))]
+            # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
+            channels_last = self.device.type == "cpu" or job.numerics.mixed
+            self.programs[job.digest] = TorchProgram(job, step_of(job, self.device, channels_last))
+        return self.programs[job.digest]
+
+    def run(self, program: TorchProgram, feed: Arrays, observer: Observer = UNOBSERVED) -> None:
+        if self.latest:
+            self.latest.outputs = {}
+        with self.failures_explained(), self.numerics(program.job):
+            started = time.perf_counter()
+            tensors = {name: self.upload(array) for name, array in feed.items()}
+            self.copy_seconds += time.perf_counter() - started
+            program.outputs = program.step(self.state, tensors, observer)
+        self.latest = program
+
+    def upload(self, array: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        if self.device.type == "cuda":
+            # PyTorch recycles pinned blocks once their copy is done, so the host need not wait.
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    @contextlib.contextmanager
+    def numerics(self, job: Job) -> Iterator[None]:
+        if self.device.type != "cuda":
+            yield
+            return
+        strict, mixed = job.numerics.strict, job.numerics.mixed
+        with (
+            torch.backends.cudnn.flags(enabled=True, benchmark=not strict, deterministic=strict, allow_tf32=mixed),
+            torch.autocast("cuda", torch.bfloat16, enabled=mixed and job.kind != "update", cache_enabled=False),
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def failures_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except NotImplementedError as error:
+            raise DeviceError(f"{self.device} cannot run this model: {error} Use another device.") from error
+        except RuntimeError as error:
+            if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+                raise
+            raise OutOfMemoryError(f"{self.device} is out of memory. Use a smaller batch or --memory-limit.") from error
+
+    def fetch(self, program: TorchProgram) -> dict[str, np.ndarray]:
+        return {name: _to_host(tensor.float()) for name, tensor in program.outputs.items()}
+
+    def wait(self) -> None:
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+    def timings(self, job: Job, feed: Arrays, fused: bool = True) -> list[Timing]:
+        from rewarm.engines.torch.timing import time_layers
+
+        return time_layers(self, job, feed)
+
+    def close(self) -> None:
+        self.state.clear()
+        self.programs.clear()
+        self.latest = None
+        if self.device.type == "cuda":
+            torch.cuda.empty_cache()
+
+
+def _to_host(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True).numpy()

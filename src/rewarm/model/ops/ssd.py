@@ -1,0 +1,173 @@
+"""The layers of SSD: prior boxes and detections. Also the proposals of Faster R-CNN."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from rewarm.model.op import HostOp, Op, Shapes, require
+from rewarm.model.record import Shape, record
+
+
+@record("prior_boxes")
+class PriorBoxes(Op):
+    """Boxes of `sizes` (width, height in pixels) around each cell, for the inputs (feature map, image).
+
+    Only the inputs' shapes matter. The output is (1, 2, 4 * boxes): corners (x0, y0, x1, y1) in 0..1 by
+    row, column and size, then `variances` for each box. `image` (H, W) and `step` (down, across)
+    replace what the shapes imply.
+    """
+
+    sizes: tuple[tuple[float, float], ...]
+    variances: tuple[float, float, float, float] = (0.1, 0.1, 0.1, 0.1)
+    offset: float = 0.5
+    clip: bool = False
+    step: tuple[float, ...] = ()
+    picture: Shape = ()
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        require([len(shape) for shape in inputs] == [4, 4], "it needs a feature map and an image, N x C x H x W")
+        require(self.sizes, "it has no box sizes")
+        return [(1, 2, inputs[0][2] * inputs[0][3] * len(self.sizes) * 4)]
+
+    def flops(self, inputs: Shapes) -> int:
+        return 0
+
+    def table(self, inputs: Shapes) -> np.ndarray:
+        (rows, columns), (height, width) = inputs[0][2:], self.picture or inputs[1][2:]
+        down, across = self.step or (height / rows, width / columns)
+        grid = np.meshgrid((np.arange(columns) + self.offset) * across, (np.arange(rows) + self.offset) * down)
+        centres, halves = np.stack(grid, -1)[:, :, None], np.array(self.sizes) / 2
+        boxes = np.concatenate([centres - halves, centres + halves], -1) / (width, height, width, height)
+        planes = [boxes.clip(0, 1) if self.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
+        return np.stack(planes).reshape(1, 2, -1).astype(np.float32)
+
+
+@record("prior_detections")
+class SSDDetectionOutput(HostOp):
+    """Decode (offsets, class scores, prior boxes) and suppress overlaps within each class.
+
+    The output is (1, 1, detections, 7): rows of (image, class, score, x0, y0, x1, y1), by image,
+    class and falling score. Each class has at most `candidates` before suppression and each image at
+    most `kept` after it. The `overlap` allowed shrinks by `tightening` with each box kept, down to 0.5.
+    """
+
+    classes: int
+    coding: Literal["corner", "centre_size", "corner_size"] = "corner"
+    background: int = 0
+    threshold: float = -math.inf
+    overlap: float = 0.3
+    tightening: float = 1.0
+    candidates: int | None = None
+    kept: int | None = None
+    shared_boxes: bool = True
+    scaled_offsets: bool = False
+    clip: bool = False
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        offsets, scores, priors = inputs
+        require(len(priors) > 2 and priors[1] == 2 and self.classes > 0, "it needs classes and (1, 2, 4 n) priors")
+        count, batch = math.prod(priors[2:]) // 4, offsets[0]
+        wanted = count * 4 * (1 if self.shared_boxes else self.classes)
+        require(math.prod(offsets[1:]) == wanted, f"{count} priors need {wanted} offsets for each image")
+        fits = math.prod(scores) == batch * count * self.classes
+        require(fits, f"{count} priors and {self.classes} classes need {count * self.classes} scores for each image")
+        most = self.classes * min(count, count if self.candidates is None else self.candidates)
+        return [(1, 1, batch * min(most, most if self.kept is None else self.kept), 7)]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        priors, variances = inputs[2][0].reshape(2, -1, 1, 4)
+        offsets = inputs[0].reshape(len(inputs[0]), len(priors), -1, 4)
+        scores = inputs[1].reshape(len(offsets), len(priors), self.classes)
+        rows = [np.zeros((0, 7))]
+        for image in range(len(offsets)):
+            boxes = self.decoded(offsets[image] if self.scaled_offsets else offsets[image] * variances, priors)
+            found = self.detections(boxes, scores[image])
+            rows.append(np.column_stack([np.full(len(found), image), found]))
+        return [np.concatenate(rows).astype(np.float32)[None, None]]
+
+    def decoded(self, offsets: np.ndarray, priors: np.ndarray) -> np.ndarray:
+        low, size = priors[..., :2], priors[..., 2:] - priors[..., :2]
+        if self.coding == "centre_size":
+            centre, half = low + size * (0.5 + offsets[..., :2]), size * np.exp(offsets[..., 2:].clip(max=40)) / 2
+            boxes = np.concatenate([centre - half, centre + half], -1)
+        else:
+            boxes = priors + (offsets if self.coding == "corner" else offsets * np.tile(size, 2))
+        return boxes.clip(0, 1) if self.clip else boxes
+
+    def detections(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Return one image's rows of (class, score, box)."""
+        rows = [np.zeros((0, 6))]
+        passing = scores > np.float32(self.threshold)
+        for label in np.flatnonzero(passing.any(0)):
+            if label != self.background:
+                found = np.flatnonzero(passing[:, label])
+                found = found[np.argsort(-scores[found, label], kind="stable")[: self.candidates]]
+                own = boxes[:, 0 if self.shared_boxes else label]
+                found = found[survivors(own[found], self.overlap, self.kept, self.tightening)]
+                rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
+        table = np.concatenate(rows)
+        return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
+
+
+@record("region_proposals")
+class RegionProposals(HostOp):
+    """The likeliest regions of one image, from (scores, offsets, (height, width, zoom)) over a grid of anchors.
+
+    `anchors` are (width, height) around `centre` + `step` * cell; pixel ranges include their ends. The
+    second half of the scores' channels is read. The outputs are rows of (0, x0, y0, x1, y1), best first,
+    and their scores. Regions with a side under `least_side` * zoom are dropped.
+    """
+
+    anchors: tuple[tuple[float, float], ...]
+    centre: float = 8.0
+    step: int = 16
+    least_side: int = 16
+    overlap: float = 0.7
+    candidates: int = 6000
+    kept: int = 300
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        scores, offsets, image = inputs
+        count = len(self.anchors)
+        fits = len(scores) == 4 and scores[:2] == (1, 2 * count) and offsets == (1, 4 * count, *scores[2:])
+        require(fits, f"{count} anchors need one image with {2 * count} channels of scores and {4 * count} of offsets")
+        require(math.prod(image) >= 3, "the third input must hold the image's height, width and zoom")
+        most = min(self.kept, self.candidates, count * math.prod(scores[2:]))
+        require(most > 0, "it must keep at least one region")
+        return [(most, 5), (most, 1)]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        (rows, columns), (height, width, zoom) = inputs[0].shape[2:], inputs[2].ravel()[:3]
+        scores = inputs[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
+        offsets = inputs[1][0].transpose(1, 2, 0).reshape(rows, columns, -1, 4)
+        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)[:, :, None]
+        centres = self.centre + self.step * cells + offsets[..., :2] * self.anchors
+        halves = np.exp(offsets[..., 2:].clip(max=40)) * self.anchors / 2
+        boxes = np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4)
+        boxes = boxes.clip(0, (width - 1, height - 1) * 2)
+        found = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_side * zoom).all(1))
+        found = found[np.argsort(-scores[found], kind="stable")[: self.candidates]]
+        found = found[survivors(boxes[found] + (0, 0, 1, 1), self.overlap, self.kept)]
+        return [np.pad(boxes[found], ((0, 0), (1, 0))).astype(np.float32), scores[found, None]]
+
+
+def survivors(boxes: np.ndarray, allowed: float, most: int | None, tightening: float = 1.0) -> list[int]:
+    """Return the indices of the boxes, which come best first, that overlap no better survivor too much."""
+    left, top, right, bottom = np.ascontiguousarray(boxes.T, np.float64)
+    areas = (right - left).clip(0) * (bottom - top).clip(0)
+    worst = np.zeros(len(boxes))
+    kept: list[int] = []
+    for at in range(len(boxes)):
+        if worst[at] > allowed:
+            continue
+        kept.append(at)
+        if len(kept) == most:
+            break
+        width = np.maximum(np.minimum(right, right[at]) - np.maximum(left, left[at]), 0)
+        shared = width * np.maximum(np.minimum(bottom, bottom[at]) - np.maximum(top, top[at]), 0)
+        np.maximum(worst, shared / np.maximum(areas + areas[at] - shared, 1e-300), out=worst)
+        if tightening < 1 and allowed > 0.5:
+            allowed *= tightening
+    return kept

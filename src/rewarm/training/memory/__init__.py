@@ -1,0 +1,1 @@
+"""Fit a step into the memory there is."""
