@@ -1,7 +1,7 @@
 """Convolutions and matrix products."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch.nn.functional as F
@@ -20,14 +20,25 @@ _TRANSPOSED: dict[int, Callable[..., Tensor]] = {1: F.conv_transpose1d, 2: F.con
 def convolution(op: Convolution, call: Call) -> Tensor:
     x, rank = _one_batch_axis(op, call.x), len(op.window)
     weights, bias = call.parameters[0], call.parameters[1] if op.bias else None
-    if op.window == (1, 1) != op.stride and weights.shape[1] < _WIDEST_VECTOR and not any(map(any, op.padding)):
+    padding = op.padding
+    dilation = tuple(gap if size > 1 else 1 for size, gap in zip(op.window, op.dilation, strict=True))
+    if _may_miss(op, x.shape[2:]):
+        # oneDNN crashes on some dilated windows that hold nothing but its own padding.
+        x, padding = padded(x, padding), ((0, 0),) * rank
+    if op.window == (1, 1) != op.stride and weights.shape[1] < _WIDEST_VECTOR and not any(map(any, padding)):
         # With fewer channels than a vector holds, oneDNN's backward pass of this writes out of bounds.
         y = F.conv2d(x[:, :, :: op.stride[0], :: op.stride[1]], weights, bias, groups=op.groups)
-    elif rank in _CONVOLVE and all(before == after >= 0 for before, after in op.padding):
-        y = _CONVOLVE[rank](x, weights, bias, op.stride, [pad[0] for pad in op.padding], op.dilation, op.groups)
+    elif rank in _CONVOLVE and all(before == after >= 0 for before, after in padding):
+        y = _CONVOLVE[rank](x, weights, bias, op.stride, [pad[0] for pad in padding], dilation, op.groups)
     else:
-        y = _biased(_convolve(padded(x, op.padding), weights, op.stride, op.dilation, op.groups), bias)
+        y = _biased(_convolve(padded(x, padding), weights, op.stride, dilation, op.groups), bias)
     return _own_batch_axes(y, call.x)
+
+
+def _may_miss(op: Convolution, sizes: Sequence[int]) -> bool:
+    """Whether a dilated window can lie beside the input, or have it between two taps."""
+    axes = zip(sizes, op.reach, op.dilation, op.padding, strict=True)
+    return max(op.dilation) > 1 and any(max(pad) >= reach or size < gap < reach for size, reach, gap, pad in axes)
 
 
 @computes(TransposedConvolution)

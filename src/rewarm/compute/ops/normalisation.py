@@ -11,6 +11,10 @@ from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax, Standardise
 
+# Values in a channel up to which a running float32 sum stays within about 1e-5 in the result.
+_LONGEST_FORWARD_SUM = 2**15
+_LONGEST_BACKWARD_SUM = 2**19
+
 
 @computes(BatchNorm)
 def batch_norm(op: BatchNorm, call: Call) -> Tensor:
@@ -56,8 +60,14 @@ class NormaliseBatch(torch.autograd.Function):
         root, used = math.sqrt(shrink), scale
         if shrink != 1:
             used = x.new_full(x.shape[1:2], root, dtype=torch.float32) if scale is None else scale * root
-        y, mean, inverse = torch.native_batch_norm(x, used, shift, None, None, True, 0.0, epsilon * shrink)
-        variance = (1 / (inverse * inverse) - epsilon * shrink).clamp(min=0)
+        if _sums_drift(x, _LONGEST_FORWARD_SUM):
+            mean = x.mean(_other_axes(x), keepdim=True)
+            variance, mean = (x - mean).square_().mean(_other_axes(x)), mean.flatten()
+            inverse = (variance + epsilon * shrink).rsqrt()
+            y = F.batch_norm(x, mean, variance, used, shift, eps=epsilon * shrink)
+        else:
+            y, mean, inverse = torch.native_batch_norm(x, used, shift, None, None, True, 0.0, epsilon * shrink)
+            variance = (1 / (inverse * inverse) - epsilon * shrink).clamp(min=0)
         context.save_for_backward(x, scale, mean, inverse * root)
         context.epsilon = epsilon
         context.mark_non_differentiable(mean, variance)
@@ -67,10 +77,37 @@ class NormaliseBatch(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         x, scale, mean, inverse = context.saved_tensors
         wanted = list(context.needs_input_grad[:3])
-        found = torch.ops.aten.native_batch_norm_backward(
-            gradient, x, scale, None, None, mean, inverse, True, context.epsilon, wanted
-        )
+        if _sums_drift(x, _LONGEST_BACKWARD_SUM):
+            found = _gradients_by_pairwise_sums(gradient, x, scale, mean, inverse)
+        else:
+            found = torch.ops.aten.native_batch_norm_backward(
+                gradient, x, scale, None, None, mean, inverse, True, context.epsilon, wanted
+            )
         return *(each if needed else None for each, needed in zip(found, wanted, strict=True)), None, None
+
+
+def _sums_drift(x: Tensor, longest: int) -> bool:
+    """With the channels innermost, PyTorch's CPU kernel adds a channel's values one by one in float32.
+
+    A traced tensor is of a subclass, and never meets that kernel.
+    """
+    on_cpu = type(x) is Tensor and x.is_cpu and x.dtype == torch.float32
+    return on_cpu and x.numel() > longest * x.shape[1] and x.stride(1) == 1
+
+
+def _other_axes(x: Tensor) -> tuple[int, ...]:
+    return (0, *range(2, x.ndim))
+
+
+def _gradients_by_pairwise_sums(
+    gradient: Tensor, x: Tensor, scale: Tensor | None, mean: Tensor, inverse: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    count, by_channel = x.numel() // x.shape[1], (-1, *[1] * (x.ndim - 2))
+    normalised = (x - mean.reshape(by_channel)).mul_(inverse.reshape(by_channel))
+    by_scale, by_shift = (gradient * normalised).sum(_other_axes(x)), gradient.sum(_other_axes(x))
+    by_x = normalised.mul_(by_scale.reshape(by_channel) / -count).add_(gradient)
+    by_x.sub_(by_shift.reshape(by_channel) / count)
+    return by_x.mul_((inverse if scale is None else inverse * scale).reshape(by_channel)), by_scale, by_shift
 
 
 @computes(LocalResponseNorm)
