@@ -9,6 +9,7 @@ from pathlib import Path
 from rewarm.cli.output import say
 from rewarm.errors import DataError, RewarmError
 from rewarm.files import images
+from rewarm.files.animation import is_animation
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing, find
 from rewarm.files.text import read_lines
@@ -24,7 +25,7 @@ _ENDLESS = 10**6  # frames to expect of a stream
 
 @dataclass(frozen=True)
 class Input:
-    """An image or a video. `name` is the relative path that its results are saved under."""
+    """An image, or a video or an animation. `name` is the relative path that its results are saved under."""
 
     source: str
     name: Path
@@ -41,12 +42,12 @@ def _inputs_of(argument: str) -> list[Input]:
         return [Input(argument, Path("stream"), is_video=True)]
     path = existing(argument)
     if path.is_dir():
-        found = [Input(str(each), each.relative_to(path)) for each in images.images_in(path)]
+        found = [Input(str(each), each.relative_to(path), is_animation(each)) for each in images.images_in(path)]
         if not found:
             raise DataError(f"{path} holds no images. Check the path; name videos one by one.")
         return found
     if path.suffix.lower() in images.SUFFIXES or (kind := recognise(path)) is Kind.IMAGE:
-        return [Input(str(path), Path(path.name))]
+        return [Input(str(path), Path(path.name), is_animation(path))]
     if path.suffix.lower() in (".txt", ".list"):
         listed = [find(line, path, f"{path}:{number}") for number, line in read_lines(path)]
         return [Input(str(each), Path(each.name)) for each in listed]
@@ -84,7 +85,7 @@ def detect_all(detector: Detector, inputs: Sequence[Input], sinks: Sequence[Sink
 
 def require_all_read(unreadable: int) -> None:
     if unreadable:
-        raise DataError(f"{unreadable} image(s) could not be read, as listed above. The others are done.")
+        raise DataError(f"{unreadable} input(s) could not be read in full, as listed above. The rest is done.")
 
 
 def _length(given: Input) -> int:
@@ -92,21 +93,23 @@ def _length(given: Input) -> int:
         return 1
     if video.is_live(given.source):
         return _ENDLESS
-    with contextlib.closing(video.Video(given.source)) as opened:
-        return opened.length
+    with contextlib.suppress(DataError), contextlib.closing(video.open_clip(given.source)) as clip:
+        return clip.length
+    return 1  # its fault is reported when its turn comes
 
 
 def _frames(inputs: Sequence[Input], unreadable: list[str]) -> Generator[Frame, None, None]:
     for given in inputs:
-        if given.is_video:
-            with contextlib.closing(video.Video(given.source)) as opened:
-                for number, pixels in enumerate(opened):
-                    yield Frame(given.source, given.name, images.DecodedImage(pixels), number, opened.rate)
-            continue
+        number = -1
         try:
-            yield Frame(given.source, given.name, images.open_image(given.source))
+            if given.is_video:
+                with contextlib.closing(video.open_clip(given.source)) as clip:
+                    for number, timed in enumerate(clip):
+                        yield Frame(given.source, given.name, timed.image, number, clip, timed)
+            else:
+                yield Frame(given.source, given.name, images.open_image(given.source))
         except RewarmError as error:
-            if len(inputs) == 1:
+            if len(inputs) == 1 and number < 0:
                 raise
             say(f"error: {error}")
             unreadable.append(given.source)

@@ -5,16 +5,17 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TextIO
 
 from rewarm.cli.detecting import Input, Sink
 from rewarm.cli.output import show
 from rewarm.errors import RewarmError
-from rewarm.files import images
+from rewarm.files import animation, images
 from rewarm.files.atomic import replacing, write_bytes
 from rewarm.files.compression import read_head
-from rewarm.tasks import video
+from rewarm.tasks import video, video_writing
 from rewarm.tasks.detect import Detection
 from rewarm.tasks.frames import Frame
 
@@ -47,8 +48,16 @@ def json_list(path: Path | None, entries: Entries) -> Iterator[Sink]:
                 written += 1
             frames += 1
 
-        yield write
+        stop = None
+        try:
+            yield write
+        except KeyboardInterrupt as error:
+            if not written:
+                raise
+            stop = error
         file.write("\n]\n" if written else "[]\n")
+    if stop:
+        raise stop
 
 
 def plain_entries(_: int, frame: Frame, found: list[Detection]) -> list[dict[str, Any]]:
@@ -117,17 +126,17 @@ def annotated_files(out: Path, inputs: Sequence[Input]) -> Iterator[Sink]:
 
     targets = dict(zip((each.source for each in inputs), _annotated_targets(out, inputs), strict=True))
     with contextlib.ExitStack() as open_video:
-        append: Callable[..., None]
+        append: video_writing.Append
 
         def write(frame: Frame, found: list[Detection]) -> None:
             nonlocal append
-            pixels = annotated(frame.image.plain(), found)
-            if frame.number is None:
-                return images.save_image(targets[frame.source], images.DecodedImage(pixels))
+            image = images.DecodedImage(annotated(frame.image.plain(), found))
+            if frame.clip is None or frame.timed is None:
+                return images.save_image(targets[frame.source], image)
             if frame.number == 0:
                 open_video.close()
-                append = open_video.enter_context(video.video_writer(targets[frame.source], frame.rate))
-            return append(pixels)
+                append = open_video.enter_context(video_writing.video_writer(targets[frame.source], frame.clip))
+            return append(replace(frame.timed, image=image))
 
         yield write
 
@@ -137,9 +146,9 @@ def _annotated_targets(out: Path, inputs: Sequence[Input]) -> list[Path]:
     if suffix in images.SUFFIXES | video.SUFFIXES:
         if len(inputs) != 1:
             raise RewarmError(f"{out} is one file, and there are {len(inputs)} inputs. Give a folder.")
-        if inputs[0].is_video != (suffix in video.SUFFIXES):
+        if suffix not in (video_writing.SUFFIXES if inputs[0].is_video else images.SUFFIXES):
             kind, fitting = ("video", ".mp4") if inputs[0].is_video else ("image", ".jpg")
-            raise RewarmError(f"{inputs[0].source} is a {kind}, and {out} is not. Name a {fitting} file or a folder.")
+            raise RewarmError(f"{out} cannot hold the {kind} {inputs[0].source}. Name a {fitting} file or a folder.")
         targets = [out]
     else:
         targets = [out / _writable_name(each) for each in inputs]
@@ -149,7 +158,7 @@ def _annotated_targets(out: Path, inputs: Sequence[Input]) -> list[Path]:
 
 def _writable_name(given: Input) -> Path:
     if given.is_video:
-        return given.name.with_suffix(".mp4")
+        return given.name if given.name.suffix.lower() in animation.KINDS else given.name.with_suffix(".mp4")
     return given.name if given.name.suffix.lower() in images.SUFFIXES else given.name.with_suffix(".png")
 
 

@@ -5,29 +5,34 @@ import itertools
 import time
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, field
-from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 
-from rewarm.data.prefetch import prefetched
+from rewarm.data.prefetch import DEPTH, prefetched
 from rewarm.errors import warn
+from rewarm.files.animation import TimedImage
 from rewarm.files.images import DecodedImage
 from rewarm.report.monitor import Monitor
 from rewarm.tasks.detect import Detection, Detector
+from rewarm.tasks.video import Clip
 
 STAGES = ("decode", "resize", "network", "boxes")
 
 
 @dataclass(frozen=True)
 class Frame:
-    """`name` is a relative path to save results under. `number` counts a video's frames from 0, at `rate` a second."""
+    """`name` is a relative path to save results under. The other fields are for the frames of a `clip`.
+
+    `number` counts them from 0, and `timed` holds the same image with its time.
+    """
 
     source: str
     name: Path
     image: DecodedImage
     number: int | None = None
-    rate: Fraction = Fraction(1)
+    clip: Clip | None = None
+    timed: TimedImage | None = None
 
 
 @dataclass
@@ -63,7 +68,7 @@ class Pace:
 def detections_in(
     detector: Detector, frames: Iterator[Frame], pace: Pace, live: bool = False
 ) -> Generator[tuple[Frame, list[Detection]], None, None]:
-    """A `live` source sets its own pace, so waiting for it is no fault."""
+    """A `live` source sets its own pace, so waiting for it is no fault. It reads ahead by itself."""
 
     def prepare(_: int) -> tuple[Frame, np.ndarray, float, float] | None:
         start = time.perf_counter()
@@ -74,7 +79,7 @@ def detections_in(
         return frame, detector.prepare(frame.image), decoded - start, time.perf_counter() - decoded
 
     monitor, asked = Monitor(warn, "frame", live), time.perf_counter()
-    with contextlib.closing(prefetched(prepare, itertools.count())) as queue:
+    with contextlib.closing(prefetched(prepare, itertools.count(), 0 if live else DEPTH)) as queue:
         while item := next(queue):
             frame, prepared, *seconds = item
             start = time.perf_counter()

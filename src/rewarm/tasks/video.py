@@ -1,27 +1,33 @@
-"""Read and write video through PyAV."""
+"""Read video, streams and cameras through PyAV, and animations through the same interface."""
 
 import contextlib
+import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rewarm import limits
-from rewarm.errors import DataError
-from rewarm.files.atomic import replacing
+from rewarm.errors import DataError, warn
+from rewarm.files.animation import Animation, TimedImage, is_animation
+from rewarm.files.images import DecodedImage
 
 SUFFIXES = frozenset({".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"})
 CAMERA = "camera:"
+STALL_SECONDS = 15.0
 
-_CONTAINERS = {".mp4": "mp4", ".mov": "mov", ".mkv": "matroska", ".avi": "avi", ".webm": "webm"}
 _CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}"), "win32": ("dshow", "video={}")}
 _USUAL_RATE = Fraction(25)
 
+Result = TypeVar("Result")
 
-def _av() -> Any:
+
+def pyav() -> Any:
     try:
         import av
     except ImportError:
@@ -33,68 +39,141 @@ def is_live(source: str) -> bool:
     return source.startswith(CAMERA) or "://" in source
 
 
+def open_container(source: str) -> Any:
+    # Titles come in any code page, and none is used.
+    options: dict[str, Any] = {"metadata_errors": "replace"}
+    if not is_live(source):
+        # A file may be a playlist, which must not lead onto the network.
+        return pyav().open(f"file:{source}", options={"protocol_whitelist": "file"}, **options)
+    if source.startswith(CAMERA):
+        options["format"], device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
+        source = device.format(source.removeprefix(CAMERA))
+    # The wait for a frame ends first. This one only ends the thread that was left waiting.
+    return pyav().open(source, timeout=2 * STALL_SECONDS, **options)
+
+
 class Video:
-    """A file, a stream's URL, or "camera:N". Iterating gives upright H x W x 3 RGB frames."""
+    """A file, a stream's URL, or "camera:N". Iterating gives RGB frames, turned and mirrored as a player shows them.
+
+    Packets that cannot be decoded are passed over, and counted in `skipped`. `start` is the container's time of the
+    beginning. `pixel_aspect` is a pixel's width over its height, in the latest frame.
+    """
 
     def __init__(self, source: str) -> None:
-        self.source, av = source, _av()
+        self.source, self.skipped, self.is_read = source, 0, False
+        self._reading: Future[Any] | None = None
         with self._damage_reported():
-            if source.startswith(CAMERA):
-                driver, device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
-                self.container = av.open(device.format(source.removeprefix(CAMERA)), format=driver)
-            elif is_live(source):
-                self.container = av.open(source)
-            else:
-                # A file may be a playlist, which must not lead onto the network.
-                self.container = av.open(f"file:{source}", options={"protocol_whitelist": "file"})
-        if not self.container.streams.video:
+            opening = functools.partial(open_container, source)
+            self._container = self._awaited(_started(opening)) if is_live(source) else opening()
+        if not self._container.streams.video:
             self.close()
             raise DataError(f"{source} holds no video. Pass an image, a folder or a video.")
-        self.stream = self.container.streams.video[0]
-        self.rate = Fraction(self.stream.average_rate or _USUAL_RATE)
-        # Some containers state only a duration.
-        self.length: int = self.stream.frames or int((self.container.duration or 0) / av.time_base * self.rate) or 1
+        stream = self._stream = self._container.streams.best("video") or self._container.streams.video[0]
+        self.rate = Fraction(stream.average_rate or stream.guessed_rate or _USUAL_RATE)
+        self.start = Fraction(self._container.start_time or 0, pyav().time_base)
+        self.pixel_aspect = self._stored_aspect = Fraction(stream.sample_aspect_ratio or 1)
+        self.has_sound = bool(self._container.streams.audio)
+        # Some containers state only one duration, which may be that of longer sound.
+        whole = Fraction(self._container.duration or 0, pyav().time_base)
+        self._stated_end = (stream.duration or 0) * stream.time_base or (0 if self.has_sound else whole - self.start)
+        self.length: int = stream.frames or int(whole * self.rate) or 1
 
-    def __iter__(self) -> Iterator[np.ndarray]:
-        converter = _av().video.reformatter.VideoReformatter()  # a frame's own would be set up anew each time
-        with self._damage_reported():
-            for frame in self.container.decode(self.stream):
-                limits.require_within(frame.width * frame.height, limits.IMAGE_PIXELS, f"{self.source}: a frame's size")
-                pixels = converter.reformat(frame, format="rgb24").to_ndarray()
-                yield np.ascontiguousarray(np.rot90(pixels, round(getattr(frame, "rotation", 0) / 90)))
+    def __iter__(self) -> Iterator[TimedImage]:
+        frames, count = self._timed(), 0
+        try:
+            with self._damage_reported():
+                for frame in self._read_ahead(frames) if is_live(self.source) else frames:
+                    count += 1
+                    yield frame
+        finally:
+            if count and self.skipped:
+                warn(f"{self.source} is damaged: {self.skipped:,} packet(s) were skipped, and {count:,} frames read.")
+        if not count:
+            raise DataError(f"{self.source} has no frame that can be decoded. Check the file.")
+        self.is_read = True
+        if (end := frame.time + frame.duration) < self._stated_end - 1:
+            warn(f"{self.source} is cut short: it ends after {float(end):.1f} of {float(self._stated_end):.1f} s.")
 
     def close(self) -> None:
-        self.container.close()
+        # A container that a thread still waits on is freed when that thread ends.
+        if self._reading is None or self._reading.done():
+            self._container.close()
+
+    def _decoded(self) -> Iterator[Any]:
+        for packet in self._container.demux(self._stream):
+            try:
+                frames = packet.decode()
+            except pyav().FFmpegError:
+                self.skipped += 1
+            else:
+                yield from frames
+
+    def _timed(self) -> Iterator[TimedImage]:
+        converter = pyav().video.reformatter.VideoReformatter()  # a frame's own would be set up anew each time
+        previous, shift = None, -self.start
+        for frame in self._decoded():
+            limits.require_within(frame.width * frame.height, limits.IMAGE_PIXELS, f"{self.source}: a frame's size")
+            time = None if frame.pts is None else frame.pts * self._stream.time_base + shift
+            # Raw streams state no times, and those of recordings that were joined start again.
+            if time is None or (previous is not None and time <= previous):
+                expected = Fraction(0) if previous is None else previous + 1 / self.rate
+                shift += expected - time if time is not None and expected - time > 1 else 0
+                time = expected
+            pixels = self._displayed(converter.reformat(frame, format="rgb24").to_ndarray(), frame)
+            duration = frame.duration * self._stream.time_base if frame.duration else 1 / self.rate
+            yield TimedImage(DecodedImage(np.ascontiguousarray(pixels)), time, duration)
+            previous = time
+
+    def _displayed(self, pixels: np.ndarray, frame: Any) -> np.ndarray:
+        """The display matrix takes (x, y) to (a x + c y, b x + d y)."""
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+        if matrix is None:
+            return pixels
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+        if abs(b) > abs(a):
+            pixels, a, d, self.pixel_aspect = pixels.swapaxes(0, 1), c, b, 1 / self._stored_aspect
+        return pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+
+    def _read_ahead(self, frames: Iterator[TimedImage]) -> Iterator[TimedImage]:
+        self._reading = _started(lambda: next(frames, None))
+        while frame := self._awaited(self._reading):
+            self._reading = _started(lambda: next(frames, None))
+            yield frame
+
+    def _awaited(self, future: "Future[Result]") -> Result:
+        try:
+            return future.result(STALL_SECONDS)
+        except TimeoutError:
+            raise DataError(
+                f"{self.source} timed out: it sent no frame for {STALL_SECONDS:g} s. Check the source and the network."
+            ) from None
 
     @contextlib.contextmanager
     def _damage_reported(self) -> Iterator[None]:
         try:
             yield
-        except (_av().FFmpegError, ValueError) as error:
+        except (pyav().FFmpegError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
-            raise DataError(f"{self.source} cannot be read as an image or a video: {cause}. Check the file.") from error
+            raise DataError(f"{self.source} cannot be read as an image or a video: {cause}. Check it.") from error
 
 
-@contextlib.contextmanager
-def video_writer(path: Path, rate: Fraction) -> Iterator[Callable[[np.ndarray], None]]:
-    """Yield a function that appends an RGB frame. The file appears once it is whole."""
-    av, kind = _av(), _CONTAINERS.get(path.suffix.lower())
-    if kind is None:
-        raise DataError(f"{path}: cannot write a video of this kind. Use {', '.join(_CONTAINERS)}.")
-    codec = "libvpx" if kind == "webm" else "libx264" if "libx264" in av.codecs_available else "mpeg4"
-    with replacing(path, durable=False) as temporary, av.open(f"file:{temporary}", "w", format=kind) as container:
-        options = {"preset": "veryfast"} if codec == "libx264" else {}
-        stream = container.add_stream(codec, rate=rate.limit_denominator(1001), options=options)
+def _started(call: Callable[[], Result]) -> "Future[Result]":
+    """FFmpeg ignores Ctrl-C while it waits, so it waits on a thread that the exit does not join, as a pool's is."""
+    future: Future[Result] = Future()
 
-        def append(pixels: np.ndarray) -> None:
-            # Common players want 4:2:0, which needs even sides.
-            pixels = np.pad(pixels, ((0, len(pixels) % 2), (0, pixels.shape[1] % 2), (0, 0)), "edge")
-            if not stream.codec_context.is_open:
-                stream.height, stream.width, stream.pix_fmt = *pixels.shape[:2], "yuv420p"
-                if codec != "libx264":
-                    stream.bit_rate = int(stream.width * stream.height * rate / 5)
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, format="rgb24")))
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
 
-        yield append
-        if stream.codec_context.is_open:
-            container.mux(stream.encode())
+    threading.Thread(target=run, name="rewarm-stream", daemon=True).start()
+    return future
+
+
+Clip = Video | Animation
+
+
+def open_clip(source: str) -> Clip:
+    """Read a live source on the main thread, where Ctrl-C can end the wait for it."""
+    return Animation(source) if not is_live(source) and is_animation(Path(source)) else Video(source)
