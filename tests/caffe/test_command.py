@@ -8,7 +8,7 @@ import h5py
 import pytest
 from numpy.testing import assert_allclose
 
-from rewarm.cli.caffe_log import SolverLog
+from rewarm.compat.caffe.log import SolverLog
 from tests.caffe.nets import make_project
 
 PREFIX = r"[IW]\d{4} \d\d:\d\d:\d\d\.\d{6} +\d+ \w+\.cpp:\d+\] "

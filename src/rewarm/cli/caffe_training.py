@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rewarm.api.training import open_bench, prepare_training
-from rewarm.cli.caffe_log import Log, SolverLog
+from rewarm.compat.caffe.log import Log, SolverLog
 from rewarm.formats import caffe
 from rewarm.model.model import ModelData
 from rewarm.model.schedules import Fixed

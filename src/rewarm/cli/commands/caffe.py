@@ -13,7 +13,7 @@ from rewarm.cli.original_flags import register_unparsed
 from rewarm.errors import DeviceError, RewarmError
 
 if TYPE_CHECKING:
-    from rewarm.cli.caffe_log import Log
+    from rewarm.compat.caffe.log import Log
     from rewarm.engines.device import Device
 
 _EFFECTS = ("snapshot", "stop", "none")
@@ -58,7 +58,7 @@ def caffe(context: typer.Context) -> None:
     if flags.iterations < 1:
         raise RewarmError(f"-iterations {flags.iterations}: give a positive number.")
 
-    from rewarm.cli.caffe_log import Log
+    from rewarm.compat.caffe.log import Log
 
     commands[flags.command](flags, Log(flags.log_dir))
 
@@ -112,8 +112,8 @@ def _train(flags: argparse.Namespace, log: "Log") -> None:
 def _test(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "model", "weights")
     from rewarm.api.training import open_bench, read_with_data
-    from rewarm.cli.caffe_log import loss_weight, numbers, output_lines
-    from rewarm.cli.caffe_outputs import appending
+    from rewarm.compat.caffe.hdf5_output import appending
+    from rewarm.compat.caffe.log import loss_weight, numbers, output_lines
     from rewarm.formats.caffe import output_files
 
     weights, settings = _weights_and_settings(flags)
@@ -149,7 +149,7 @@ def _time(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "model")
     from rewarm.api.model import load
     from rewarm.api.profiling import profile
-    from rewarm.cli.caffe_log import benchmark_lines
+    from rewarm.compat.caffe.log import benchmark_lines
     from rewarm.engines.runner import host_layers
 
     device, (weights, settings) = _one_device(flags), _weights_and_settings(flags)

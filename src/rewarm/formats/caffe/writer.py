@@ -10,7 +10,7 @@ from rewarm.errors import FormatError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.caffe.binary import encode
 from rewarm.formats.caffe.documents import Documents, solver_of
-from rewarm.formats.caffe.layer import Slot
+from rewarm.formats.caffe.layer import Holder, Slot
 from rewarm.formats.caffe.matching import history_order
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.selection import deployed_layers
@@ -33,9 +33,9 @@ def write(model: ModelData, path: Path) -> None:
     elif name.endswith((".solverstate", ".solverstate.h5")):
         _write_solver_state(model, documents, path)
     elif name.endswith(".h5"):
-        _write_hdf5_weights(_blobs(model, documents), documents, path)
+        write_hdf5_weights(_blobs(model, documents), documents.holders, path)
     else:
-        _write_message(_net_with_blobs(_blobs(model, documents), documents), path)
+        write_message(_net_with_blobs(_blobs(model, documents), documents), path)
 
 
 def _blobs(model: ModelData, documents: Documents) -> Blobs:
@@ -73,14 +73,14 @@ def _net_with_blobs(blobs: Blobs, documents: Documents) -> Message:
     return Message("Net", name=net.name, layer=layers)
 
 
-def _write_message(message: Message, path: Path) -> None:
+def write_message(message: Message, path: Path) -> None:
     pieces = encode(message)
     if sum(map(len, pieces)) > _LARGEST_MESSAGE:
         raise FormatError(f"{path} would pass 2 GiB, which Caffe cannot read. Save it as {path.name}.h5.")
     write_bytes(path, *pieces)
 
 
-def _write_hdf5_weights(blobs: Blobs, documents: Documents, path: Path) -> None:
+def write_hdf5_weights(blobs: Blobs, holders: Mapping[str, Holder], path: Path) -> None:
     from rewarm.files.hdf5 import writing_hdf5
 
     written: set[str] = set()
@@ -90,7 +90,7 @@ def _write_hdf5_weights(blobs: Blobs, documents: Documents, path: Path) -> None:
             if not all(part.strip(".") for part in label.split("/")) or "\0" in label:
                 raise FormatError(f"HDF5 cannot hold the layer name {label!r}. Save it as a plain .caffemodel.")
             group = data.require_group(label)
-            for index, (slot, array) in enumerate(zip(documents.holders[label].slots, arrays, strict=True)):
+            for index, (slot, array) in enumerate(zip(holders[label].slots, arrays, strict=True)):
                 if not slot.key or slot.key not in written:
                     group[str(index)] = array
                     written.add(slot.key)
@@ -108,10 +108,14 @@ def _write_solver_state(model: ModelData, documents: Documents, path: Path) -> N
     at = path.name.lower().rindex(".solverstate")
     weights = path.with_name(path.name[:at] + ".caffemodel" + path.name[at + len(".solverstate") :])
     write(model, weights)
-    iteration = model.progress.step
-    drops = _rate_drops(solver_of(model), iteration)
+    write_history(solver_of(model), model.progress.step, history, weights, path)
+
+
+def write_history(solver: Message, iteration: int, history: list[np.ndarray], weights: Path, path: Path) -> None:
+    """Write a solver state that names the file `weights`."""
+    drops = _rate_drops(solver, iteration)
     if path.suffix.lower() != ".h5":
-        _write_message(
+        write_message(
             Message("SolverState", iter=iteration, learned_net=str(weights), history=history, current_step=drops), path
         )
         return

@@ -1,0 +1,1 @@
+"""The stand-in for pycaffe, and what imitates Caffe's own programs."""
