@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rewarm.model.boxes import Detections, corners, suppress
+from rewarm.model.boxes import Detections, corners, nms
 from rewarm.tasks.anchors import cluster_anchors
 from rewarm.training.evaluation.mean_ap import MeanAP
 
@@ -26,8 +26,18 @@ def test_suppression_equals_the_plain_loop(count, power):
         rivals = (each for each in kept if found.classes[each] == found.classes[row])
         if not any(measure(found.boxes[row], found.boxes[each], power) > 0.1 for each in rivals):
             kept.append(row)
-    np.testing.assert_equal(suppress(found, 0.1, power), found.take(np.array(kept, int)))
-    assert np.bincount(suppress(found, 0.1, power, most=3).classes, minlength=2).tolist() == [min(count, 3)] * 2
+    np.testing.assert_equal(nms(found, 0.1, power), kept)
+    assert np.bincount(found.classes[nms(found, 0.1, power, most=3)], minlength=2).tolist() == [min(count, 3)] * 2
+
+
+def test_adaptive_nms_equals_the_plain_loop():
+    random = np.random.default_rng(0)
+    found, kept, allowed = Detections(random_boxes(random, 300), random.random(300), np.zeros(300, int)), [], 0.7
+    for row in np.argsort(-found.scores):
+        if all(measure(found.boxes[row], found.boxes[each], None) <= allowed for each in kept):
+            kept.append(row)
+            allowed *= 0.998 if allowed > 0.5 else 1
+    np.testing.assert_equal(nms(found, 0.7, eta=0.998), kept)
 
 
 def test_average_precision_equals_pycocotools():

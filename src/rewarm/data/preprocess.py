@@ -54,7 +54,7 @@ def normalised(pixels: np.ndarray, how: ImageInput) -> np.ndarray:
 
 
 def image_frame(image: Shape, size: Shape, how: ImageInput) -> np.ndarray:
-    """Return (x0, y0, x1, y1) of a stretched or letterboxed image, in shares of the input.
+    """Return (x0, y0, x1, y1) of a stretched or letterboxed image, in the input's normalised coordinates.
 
     The offset is not rounded as it is when placing the image: Darknet maps boxes back so.
     """

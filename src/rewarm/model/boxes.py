@@ -8,7 +8,7 @@ _BLOCK = 192  # boxes compared all with all; beyond that the square costs more t
 
 
 class Detections(NamedTuple):
-    """Boxes in shares of an image, each with a score and a class number."""
+    """Boxes in normalised coordinates, each with a score and a class number."""
 
     boxes: np.ndarray
     scores: np.ndarray
@@ -18,7 +18,7 @@ class Detections(NamedTuple):
         return Detections(self.boxes[rows], self.scores[rows], self.classes[rows])
 
     def within(self, frame: np.ndarray) -> "Detections":
-        """Turn shares of the input into shares of the image that lies at the box `frame` in it."""
+        """Normalise the boxes to the image that lies at the box `frame` of the input."""
         origin, size = frame[[0, 1, 0, 1]], frame[[2, 3, 2, 3]] - frame[[0, 1, 0, 1]]
         return self._replace(boxes=(self.boxes - origin) / size)
 
@@ -41,55 +41,59 @@ def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return common / np.maximum((x1 - x0) * (y1 - y0) + (u1 - u0) * (v1 - v0) - common, 1e-30)
 
 
-def suppress(found: Detections, nms: float, distance_power: float | None = None, most: int | None = None) -> Detections:
-    """Greedy suppression within each class, keeping the `most` best of each. The best score comes first."""
-    return found.take(surviving_rows(found, nms, distance_power, most))
-
-
-def surviving_rows(
-    found: Detections, nms: float, distance_power: float | None = None, most: int | None = None
+def nms(
+    found: Detections, threshold: float, distance_power: float | None = None, most: int | None = None, eta: float = 1.0
 ) -> np.ndarray:
+    """Return the rows that survive greedy NMS within each class, best first, and at most `most` of each.
+
+    `distance_power` makes it DIoU-NMS. With each box kept, `threshold` is multiplied by `eta` until it is 0.5.
+    """
     order = np.argsort(-found.scores, kind="stable")
     found, count = found.take(order), len(order)
     if count <= 1:
         return order
-    if count <= min(_BLOCK, most or _BLOCK):
+    if count <= min(_BLOCK, most or _BLOCK) and eta >= 1:
         same = found.classes[:, None] == found.classes
-        return order[_greedy(_clashes(found.boxes, found.boxes, nms, distance_power) & same)]
+        overlaps = _overlaps(found.boxes, found.boxes, threshold, distance_power) * same
+        return order[_greedy(overlaps, np.zeros(count), threshold, eta)[0]]
     groups = [np.flatnonzero(found.classes == each) for each in np.unique(found.classes)]
-    kept = [rows[_survivors(found.boxes[rows], nms, distance_power, most or count)] for rows in groups]
+    kept = [rows[_in_blocks(found.boxes[rows], threshold, distance_power, most or count, eta)] for rows in groups]
     return order[np.sort(np.concatenate(kept))]
 
 
-def _survivors(boxes: np.ndarray, nms: float, distance_power: float | None, most: int) -> np.ndarray:
-    kept = np.empty(0, np.intp)
+def _in_blocks(boxes: np.ndarray, threshold: float, distance_power: float | None, most: int, eta: float) -> np.ndarray:
+    kept, least = np.empty(0, np.intp), threshold if eta >= 1 else 0
     for start in range(0, len(boxes), _BLOCK):
-        rows = np.arange(start, min(start + _BLOCK, len(boxes)))
-        rows = rows[~_clashes(boxes[kept], boxes[rows], nms, distance_power).any(0)]
-        kept = np.concatenate([kept, rows[_greedy(_clashes(boxes[rows], boxes[rows], nms, distance_power))]])
+        block = boxes[start : start + _BLOCK]
+        worst = np.fmax.reduce(_overlaps(boxes[kept], block, least, distance_power), 0, initial=0)
+        rows = np.flatnonzero(worst <= threshold)
+        overlaps = _overlaps(block[rows], block[rows], least, distance_power)
+        survivors, threshold = _greedy(overlaps, worst[rows], threshold, eta)
+        kept = np.concatenate([kept, start + rows[survivors]])
         if len(kept) >= most:
             break
     return kept[:most]
 
 
-def _clashes(first: np.ndarray, second: np.ndarray, nms: float, distance_power: float | None) -> np.ndarray:
-    overlap = iou(first, second)
-    clashes = overlap > nms
+def _overlaps(first: np.ndarray, second: np.ndarray, least: float, distance_power: float | None) -> np.ndarray:
+    overlaps = iou(first, second)
     if distance_power is not None:
-        # Distance only lowers the measure, so it matters for the few pairs that clash without it.
-        rows, columns = clashes.nonzero()
+        # Distance only lowers the measure, so it matters for the few pairs that are above `least` without it.
+        rows, columns = (overlaps > least).nonzero()
         one, other = first[rows], second[columns]
         gaps = (one[:, :2] + one[:, 2:] - other[:, :2] - other[:, 2:]) / 2
         hull = np.maximum(one[:, 2:], other[:, 2:]) - np.minimum(one[:, :2], other[:, :2])
-        penalty = ((gaps * gaps).sum(1) / (hull * hull).sum(1)) ** distance_power
-        clashes[rows, columns] = overlap[rows, columns] - penalty > nms
-    return clashes
+        overlaps[rows, columns] -= ((gaps * gaps).sum(1) / (hull * hull).sum(1)) ** distance_power
+    return overlaps
 
 
-def _greedy(clashes: np.ndarray) -> np.ndarray:
-    beaten, kept = np.zeros(len(clashes), bool), []
-    for row in range(len(clashes)):
-        if not beaten[row]:
+def _greedy(overlaps: np.ndarray, worst: np.ndarray, threshold: float, eta: float) -> tuple[np.ndarray, float]:
+    """`worst` is each box's highest overlap with one kept earlier. Return the survivors and the new threshold."""
+    kept = []
+    for row in range(len(overlaps)):
+        if not worst[row] > threshold:
             kept.append(row)
-            beaten |= clashes[row]
-    return np.array(kept, np.intp)
+            np.fmax(worst, overlaps[row], out=worst)
+            if eta < 1 and threshold > 0.5:
+                threshold *= eta
+    return np.array(kept, np.intp), threshold

@@ -48,6 +48,8 @@ class AdaGradNorm(Optimizer):
 
 @record("rmsprop")
 class RMSProp(Optimizer):
+    """`keep` is the decay of the mean square (rho)."""
+
     slots = ("squares",)
     keep: float = 0.99
     epsilon: float = 1e-8
@@ -61,7 +63,7 @@ class AdaDelta(Optimizer):
 
 @record("adam")
 class Adam(Optimizer):
-    """The stage's momentum is beta 1. `epsilon` is added to the uncorrected root."""
+    """The stage's momentum is beta 1, and `keep` is beta 2. `epsilon` is added to the uncorrected root."""
 
     slots = ("mean", "squares")
     keep: float = 0.999

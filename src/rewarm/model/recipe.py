@@ -46,6 +46,7 @@ class Goal:
 class Stage:
     """`steps` updates of the `trained` parameters, each on the mean gradient of `parts` batches.
 
+    `parts` is gradient accumulation: Caffe's iter_size and Darknet's subdivisions.
     A step's loss is the mean over those batches too. The intervals count steps; 0 means never, though
     a stage always ends with its tests and a run with a snapshot. Without a `goal` the best snapshot is
     the one with the highest output named like an accuracy, or else the lowest loss. With

@@ -9,7 +9,7 @@ import numpy as np
 from rewarm.data.preprocess import fitted, image_frame, normalised
 from rewarm.errors import ModelError
 from rewarm.files.images import DecodedImage, ImageLike, open_image
-from rewarm.model.boxes import Detections, suppress
+from rewarm.model.boxes import Detections, nms
 from rewarm.model.model import ModelData
 from rewarm.model.ops.ssd import SSDDetectionOutput
 from rewarm.model.record import Shape
@@ -81,7 +81,7 @@ class Detector:
         if self.how.fit == "letterbox":
             found = found.within(image_frame(image, self.shape[2:], self.how))
         # As in Darknet and OpenCV, 0 turns suppression off.
-        found = suppress(found, self.nms or 1.0, power)
+        found = found.take(nms(found, self.nms or 1.0, power))
         if self.clip:
             found = found._replace(boxes=found.boxes.clip(0, 1))
             found = found.take(np.flatnonzero((found.boxes[:, 2:] > found.boxes[:, :2]).all(1)))

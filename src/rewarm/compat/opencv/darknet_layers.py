@@ -8,7 +8,7 @@ import numpy as np
 
 from rewarm.compat.opencv.listing import ListedLayer, Pass, layers
 from rewarm.formats.darknet.cfg import Section, parse
-from rewarm.model.boxes import Detections, corners, surviving_rows
+from rewarm.model.boxes import Detections, corners, nms
 from rewarm.model.graph import Node
 from rewarm.model.model import ModelData
 from rewarm.model.ops.normalisation import BatchNorm
@@ -107,6 +107,6 @@ def _rows(head: YoloOutput, threshold: float, overlap: float, output: np.ndarray
 def _suppress_in_place(rows: np.ndarray, overlap: float) -> None:
     entry, classes = rows[:, 5:].nonzero()
     scores = rows[entry, 5 + classes]
-    kept = surviving_rows(Detections(corners(rows[entry, :4].astype(np.float64)), scores, classes), overlap)
+    kept = nms(Detections(corners(rows[entry, :4].astype(np.float64)), scores, classes), overlap)
     rows[:, 5:] = 0
     rows[entry[kept], 5 + classes[kept]] = scores[kept]

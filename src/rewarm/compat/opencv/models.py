@@ -10,7 +10,7 @@ from rewarm.compat.opencv.blobs import Preparation
 from rewarm.compat.opencv.net import Net
 from rewarm.compat.opencv.readers import Source, readNet
 from rewarm.errors import ModelError
-from rewarm.model.boxes import Detections, surviving_rows
+from rewarm.model.boxes import Detections, nms
 
 
 class Model:
@@ -128,7 +128,7 @@ class DetectionModel(Model):
     def _suppressed(self, found: Detections, overlap: float) -> Detections:
         groups = np.zeros_like(found.classes) if self._across_classes else found.classes
         corners = np.column_stack([found.boxes[:, :2], found.boxes[:, :2] + found.boxes[:, 2:]]).astype(np.float64)
-        kept = surviving_rows(Detections(corners, found.scores, groups), overlap)
+        kept = nms(Detections(corners, found.scores, groups), overlap)
         return found.take(kept[np.argsort(groups[kept], kind="stable")])
 
 

@@ -1,7 +1,7 @@
 """YOLO's heads, and their losses.
 
-Every truth is tried against every anchor at its cell, and masks pick the pairs that count, so that no shape
-depends on the data. Per-entry tensors are N x anchors x cells, and per-truth ones N x anchors x truths.
+Every target (a ground-truth box) is tried against every anchor at its cell, and masks pick the pairs that count, so
+that no shape depends on the data. Per-entry tensors are N x anchors x cells, and per-target ones N x anchors x targets.
 """
 
 from collections.abc import Sequence
@@ -43,10 +43,10 @@ def squashed(head: YoloHead, logits: Tensor, call: Call) -> Tensor:
 
 
 class Grid:
-    """A head's outputs beside the truths, with the cell that each truth falls in."""
+    """A head's outputs beside the ground truth, with the cell that each target falls in."""
 
     def __init__(self, head: YoloHead, call: Call, anchors: np.ndarray) -> None:
-        """`anchors` are this head's, as shares of the image."""
+        """`anchors` are this head's, in normalised coordinates."""
         self.call, self.head = call, head
         self.logits = call.x.float()
         batch, _, self.height, self.width = self.logits.shape
@@ -79,18 +79,18 @@ class Grid:
             (column + x) / self.width, (row + y) / self.height, width * self.anchor_width, height * self.anchor_height
         )
 
-    def boxes_at_truths(self) -> Boxes:
+    def boxes_at_targets(self) -> Boxes:
         return self.decoded(self.at_truth, self.truth_column, self.truth_row)
 
     def best_overlaps(self) -> Tensor:
-        """Return each entry's highest IoU with a truth."""
+        """Return each entry's highest IoU with a target."""
         cells = np.arange(self.height * self.width)
         column, row = self.column(cells % self.width, "columns"), self.column(cells // self.width, "rows")
         x, y = self.decoded(self.outputs[:, :, :4].unbind(2), column[:, 0], row[:, 0])
         boxes = Boxes.of(*(each.unsqueeze(2) for each in (x.centre, y.centre, x.size, y.size)))
         x, y = self.truth
-        truths = Boxes.of(*(each.unsqueeze(3) for each in (x.centre, y.centre, x.size, y.size)))
-        return torch.where(self.real.unsqueeze(3), iou(boxes, truths), 0.0).amax(2)
+        targets = Boxes.of(*(each.unsqueeze(3) for each in (x.centre, y.centre, x.size, y.size)))
+        return torch.where(self.real.unsqueeze(3), iou(boxes, targets), 0.0).amax(2)
 
     def squared_error_deltas(self) -> list[Tensor]:
         x, y = self.truth
@@ -100,7 +100,7 @@ class Grid:
         return [(2 - self.truth.area) * (target - found) for target, found in zip(targets, self.at_truth, strict=True)]
 
     def spread(self, values: Sequence[Tensor], chosen: Tensor) -> Tensor:
-        """Add the `chosen` per-truth values up in their cells: N x anchors x len(values) x cells."""
+        """Add the `chosen` per-target values up in their cells: N x anchors x len(values) x cells."""
         return self.placed(torch.stack([torch.where(chosen, each, 0.0) for each in values], 2))
 
     def placed(self, rows: Tensor) -> Tensor:
@@ -108,7 +108,7 @@ class Grid:
         return torch.bmm(rows.flatten(1, 2), self.placement).float().reshape(*rows.shape[:3], -1)
 
     def class_targets(self, chosen: Tensor) -> Tensor:
-        """Return 1 for each class that a chosen truth gives an entry: N x anchors x classes x cells."""
+        """Return 1 for each class that a chosen target gives an entry: N x anchors x classes x cells."""
         own = self.label.unsqueeze(2) == self.range(self.head.classes).unsqueeze(1)
         return self.placed((own & chosen.unsqueeze(2)).float()).clamp(max=1)
 
@@ -129,7 +129,7 @@ def sum_of_squares(*deltas: Tensor) -> Tensor:
 def yolo_v2_loss(op: YoloV2Loss, call: Call) -> tuple[Tensor, Tensor]:
     grid = Grid(op.head, call, np.array(op.anchors) / (call.x.shape[3], call.x.shape[2]))
     box, objectness, classes = grid.outputs.split([4, 1, op.head.classes], 2)
-    predicted = grid.boxes_at_truths()
+    predicted = grid.boxes_at_targets()
     shapes = (grid.anchor_width, grid.anchor_height) if op.match_anchors else (predicted.x.size, predicted.y.size)
     best = shape_iou(*shapes, grid.truth).argmax(1, keepdim=True).float()
     assigned = grid.real & (best == grid.range(op.head.anchors).unsqueeze(1))
@@ -161,7 +161,7 @@ def yolo_v3_loss(op: YoloV3Loss, call: Call) -> tuple[Tensor, Tensor]:
     grid = Grid(op.head, call, anchors[list(op.mask)])
     _, objectness, classes = grid.outputs.split([4, 1, op.head.classes], 2)
     assigned = assignments(op, grid, anchors)
-    predicted = grid.boxes_at_truths()
+    predicted = grid.boxes_at_targets()
 
     weights = torch.ones_like(predicted.area)
     by_class = grid.column(op.class_weights, "class weights") if op.class_weights else None

@@ -18,7 +18,7 @@ _SMALLEST_WINDOW = 0.1
 
 
 class BoxAugmenter:
-    """A window is (x0, y0, x1, y1) in shares of an image, and may reach past its edges."""
+    """A window is (x0, y0, x1, y1) in normalised coordinates, and may reach past its edges."""
 
     def __init__(self, source: BoxedImages, height: int, width: int, random: np.random.Generator) -> None:
         self.source, self.height, self.width, self.random = source, height, width, random

@@ -30,7 +30,7 @@ def augmented(image: Image.Image, source: ClassedImages, random: np.random.Gener
 
 
 def mixed(data: np.ndarray, truth: np.ndarray, kind: str, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Mix each sample with those after it in the batch. The truths count by the area that they cover."""
+    """Mix each sample with those after it in the batch. The targets count by the area that they cover."""
     if kind == "mixup":
         return (data + np.roll(data, -1, 0)) / 2, (truth + np.roll(truth, -1, 0)) / 2
     count, _, height, width = data.shape

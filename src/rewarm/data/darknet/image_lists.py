@@ -143,7 +143,7 @@ def _fault(row: list[float], classes: int | None) -> str:
     if min(width, height) <= 0:
         return f"the box has no area ({width:g} x {height:g})."
     if min(x, y) < 0 or max(x, y, width, height) > 1 + _SLACK:
-        return f"the box ({x:g}, {y:g}, {width:g}, {height:g}) is out of range: centre and size are shares, 0 to 1."
+        return f"the box ({x:g}, {y:g}, {width:g}, {height:g}) is out of range: centre and size are normalised, 0 to 1."
     return ""
 
 

@@ -66,7 +66,7 @@ class ImageLoader(DataLoader):
 
 
 class BoxLoader(ImageLoader):
-    """Test batches hold each image's "boxes" and "frame" for the scorer, and no truth."""
+    """Test batches hold each image's "boxes" and "frame" for the scorer, and no input of ground truth."""
 
     def __init__(self, source: BoxedImages, opening: Opening) -> None:
         paths, self.boxes = boxed_images(_image_set(source), source.split, source.classes)

@@ -1,4 +1,4 @@
-"""A grid detector's boxes, decoded inside the graph."""
+"""YOLO's boxes, decoded inside the graph."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ from rewarm.model.tasks.yolo import LARGEST_EXPONENT, YoloDetections, YoloOutput
 
 
 def decode(task: YoloDetections, outputs: Mapping[str, Tensor], image: Tensor) -> tuple[Tensor, Tensor]:
-    """Return boxes (N, n, 4) as (x0, y0, x1, y1) in shares of the input, and scores (N, n, classes).
+    """Return boxes (N, n, 4) as (x0, y0, x1, y1) in normalised coordinates, and scores (N, n, classes).
 
     They are ordered by head, row, column and anchor.
     """

@@ -16,7 +16,7 @@ class BatchNorm(PointwiseOp):
     With `statistics="batch"` the batch's own moments normalise it, and the stored ones follow the mean
     and the variance over m - 1: "moving" as keep * old + (1 - keep) * new, "sums" as keep * old + new,
     to be divided by `total`. `unbiased` normalises by the variance over m - 1 too, yet keeps the
-    usual backward formula.
+    usual backward formula. `keep` is the running statistics' momentum, as Keras defines it.
     """
 
     epsilon: float = 1e-5

@@ -69,7 +69,7 @@ class Pool(PerSampleOp):
 
 @record("reduce")
 class Reduce(Op):
-    """Reduce `axes`, leaving them with size 1 if `keep`. Global pooling is this over axes (2, 3).
+    """Reduce `axes`, leaving them with size 1 if `keep` (keepdims). Global pooling is this over axes (2, 3).
 
     Of equal extremes, the first takes the gradient.
     """

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from rewarm.model.boxes import Detections, nms
 from rewarm.model.op import HostOp, Op, Shapes, require
 from rewarm.model.record import Shape, record
 
@@ -49,8 +50,9 @@ class SSDDetectionOutput(HostOp):
     """Decode (offsets, class scores, prior boxes) and suppress overlaps within each class.
 
     The output is (1, 1, detections, 7): rows of (image, class, score, x0, y0, x1, y1), by image,
-    class and falling score. Each class has at most `candidates` before suppression and each image at
-    most `kept` after it. The `overlap` allowed shrinks by `tightening` with each box kept, down to 0.5.
+    class and falling score. Each class has at most `candidates` (top_k) before NMS and each image at most `kept`
+    (keep_top_k) after it. `overlap` is NMS's IoU threshold. It shrinks by `tightening` (eta) with each box kept,
+    down to 0.5.
     """
 
     classes: int
@@ -105,7 +107,7 @@ class SSDDetectionOutput(HostOp):
                 found = np.flatnonzero(passing[:, label])
                 found = found[np.argsort(-scores[found, label], kind="stable")[: self.candidates]]
                 own = boxes[:, 0 if self.shared_boxes else label]
-                found = found[survivors(own[found], self.overlap, self.kept, self.tightening)]
+                found = found[_best(own[found], scores[found, label], self.overlap, self.kept, self.tightening)]
                 rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
         table = np.concatenate(rows)
         return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
@@ -117,7 +119,7 @@ class RegionProposals(HostOp):
 
     `anchors` are (width, height) around `centre` + `step` * cell; pixel ranges include their ends. The
     second half of the scores' channels is read. The outputs are rows of (0, x0, y0, x1, y1), best first,
-    and their scores. Regions with a side under `least_side` * zoom are dropped.
+    and their scores. Regions with a side under `least_side` * zoom are dropped. `overlap` is NMS's IoU threshold.
     """
 
     anchors: tuple[tuple[float, float], ...]
@@ -149,25 +151,9 @@ class RegionProposals(HostOp):
         boxes = boxes.clip(0, (width - 1, height - 1) * 2)
         found = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_side * zoom).all(1))
         found = found[np.argsort(-scores[found], kind="stable")[: self.candidates]]
-        found = found[survivors(boxes[found] + (0, 0, 1, 1), self.overlap, self.kept)]
+        found = found[_best(boxes[found] + (0, 0, 1, 1), scores[found], self.overlap, self.kept)]
         return [np.pad(boxes[found], ((0, 0), (1, 0))).astype(np.float32), scores[found, None]]
 
 
-def survivors(boxes: np.ndarray, allowed: float, most: int | None, tightening: float = 1.0) -> list[int]:
-    """Return the indices of the boxes, which come best first, that overlap no better survivor too much."""
-    left, top, right, bottom = np.ascontiguousarray(boxes.T, np.float64)
-    areas = (right - left).clip(0) * (bottom - top).clip(0)
-    worst = np.zeros(len(boxes))
-    kept: list[int] = []
-    for at in range(len(boxes)):
-        if worst[at] > allowed:
-            continue
-        kept.append(at)
-        if len(kept) == most:
-            break
-        width = np.maximum(np.minimum(right, right[at]) - np.maximum(left, left[at]), 0)
-        shared = width * np.maximum(np.minimum(bottom, bottom[at]) - np.maximum(top, top[at]), 0)
-        np.maximum(worst, shared / np.maximum(areas + areas[at] - shared, 1e-300), out=worst)
-        if tightening < 1 and allowed > 0.5:
-            allowed *= tightening
-    return kept
+def _best(boxes: np.ndarray, scores: np.ndarray, threshold: float, most: int | None, eta: float = 1.0) -> np.ndarray:
+    return nms(Detections(boxes.astype(np.float64), scores, np.zeros(len(boxes))), threshold, most=most, eta=eta)

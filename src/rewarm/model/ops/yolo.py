@@ -1,8 +1,8 @@
 """YOLO's heads, and their losses.
 
 A loss here states its gradient, as a "delta" that is minus the gradient by the logits. It has two outputs:
-an objective whose derivative that is, and the cost to report. Truths are N x T x 5 rows of (x, y, w, h, class)
-in shares of the image, and a row with x = 0 ends an image's list.
+an objective whose derivative that is, and the cost to report. The ground truth is N x T x 5 rows of
+(x, y, w, h, class) in normalised coordinates, and a row with x = 0 ends an image's list.
 """
 
 from typing import Literal
@@ -21,7 +21,8 @@ class YoloHead(PointwiseOp):
     """Squash the channels x, y, w, h, objectness, *classes of each anchor. Width and height stay as they are.
 
     With `squash="logistic"` the others get a logistic; with "softmax" the classes get a softmax instead;
-    with "none" the layer before has done it. Then x and y become `stretch` * value - (`stretch` - 1) / 2.
+    with "none" the layer before has done it. Then x and y become `stretch` * value - (`stretch` - 1) / 2:
+    `stretch` is Darknet's scale_x_y.
     """
 
     anchors: int
@@ -55,15 +56,15 @@ class ObjectnessFiller(Filler):
 def loss_shapes(head: YoloHead, logits: Shape, truth: Shape) -> Shapes:
     head.infer([logits])
     fits = len(truth) == 3 and truth[0] == logits[0] and truth[1] > 0 and truth[2] == 5
-    require(fits, f"the truth must be {logits[0]} x boxes x 5 (x, y, w, h, class), not {truth}")
+    require(fits, f"the ground truth must be {logits[0]} x boxes x 5 (x, y, w, h, class), not {truth}")
     return [(), ()]
 
 
 @record("single_grid_loss")
 class YoloV2Loss(Op):
-    """YOLOv2's loss on (logits, truth), with `anchors` in cells. The last truth at an entry overwrites the others.
+    """YOLOv2's loss on (logits, ground truth), with `anchors` in cells. The last target at an entry wins.
 
-    Until `prior_samples` have been seen every box is drawn gently to its anchor. A truth takes the anchor, or
+    Until `prior_samples` have been seen every box is drawn gently to its anchor. A target takes the anchor, or
     without `match_anchors` the predicted box, whose shape fits best. With `rescore` objectness learns the IoU.
     """
 
@@ -89,12 +90,12 @@ class YoloV2Loss(Op):
 
 @record("pyramid_grid_loss")
 class YoloV3Loss(Op):
-    """The loss of one head of YOLOv3 and later, on (logits, truth, image). Only the image's size is used.
+    """The loss of one head of YOLOv3 and later, on (logits, ground truth, image). Only the image's size is used.
 
-    `anchors` are those of all heads, in pixels, and `mask` picks this head's. A truth trains its best anchor,
+    `anchors` are those of all heads, in pixels, and `mask` picks this head's. A target trains its best anchor,
     and each whose shape overlaps it by more than `also_above`. With `smooth_objectness` a box that overlaps a
-    truth by more than `ignore_above` learns that IoU, and is not spared. `class_weights` multiply all that
-    a truth of that class gives, and `class_weight` then its own class's delta too.
+    target by more than `ignore_above` learns that IoU, and is not spared. `class_weights` multiply all that
+    a target of that class gives, and `class_weight` then its own class's delta too.
     """
 
     head: YoloHead

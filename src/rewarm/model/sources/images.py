@@ -38,7 +38,7 @@ class ListedImages(Source):
 
 @record("boxed_pictures_source")
 class BoxedImages(ListedImages):
-    """Images with a label file each. The truth has up to `max_boxes` rows of (x, y, w, h, class).
+    """Images with a label file each. The ground truth has up to `max_boxes` rows of (x, y, w, h, class).
 
     Each edge moves by up to `jitter` of the image, and the whole grows or shrinks by up to `zoom`. Half the
     batches are made of four images a sample if `mosaic`, or of two blended if `mixup`. With `sizes` (H, W),
@@ -63,11 +63,11 @@ class BoxedImages(ListedImages):
 
 @record("classed_pictures_source")
 class ClassedImages(ListedImages):
-    """Images whose path names their class. The truth is one-hot to train, and the class number to test.
+    """Images whose path names their class. The target is one-hot to train, and the class number to test.
 
     To train, the shorter side is scaled to a length within `crop_range`, stretched by up to `aspect`, turned
     by up to `angle` degrees, and cropped anywhere. Half the batches mix samples by one of `mixes`
-    ("mixup", "cutmix" or "mosaic"). `smoothing` of the truth is shared among the other classes.
+    ("mixup", "cutmix" or "mosaic"). `smoothing` of the target is shared among the other classes.
     """
 
     path: str

@@ -29,14 +29,14 @@ class YoloOutput:
         return 4 * sizes * sizes if self.sizes == "squared" else np.exp(np.minimum(sizes, LARGEST_EXPONENT))
 
     def anchor_basis(self, grid: Shape, image: Shape) -> tuple[int, int]:
-        """Return the (width, height) that turns anchors into shares of the input. Shapes end in H, W."""
+        """Return the (width, height) that turns anchors into normalised coordinates. Shapes end in H, W."""
         basis = grid if self.unit == "cells" else image
         return basis[-1], basis[-2]
 
 
 @record("grid_detections")
 class YoloDetections(Task):
-    """Suppression is greedy, per class, over all heads, on IoU - (d ** 2 / c ** 2) ** `distance_power`.
+    """NMS is greedy, per class, over all heads, on IoU - (d ** 2 / c ** 2) ** `distance_power`.
 
     d is the distance of the centres and c the diagonal of the enclosing box. Without a power, IoU alone counts.
     """
@@ -48,9 +48,9 @@ class YoloDetections(Task):
 
 @record("average_precision")
 class AveragePrecision(Scoring):
-    """COCO's average precision of the boxes that score above `threshold`, after suppression at `nms`.
+    """COCO's average precision of the boxes that score above `threshold`, after NMS at `nms`.
 
-    It is given at the IoU `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too.
+    It is given at the IoU threshold `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too.
     """
 
     task: YoloDetections

@@ -1,4 +1,4 @@
-"""Average precision as COCO defines it: ten overlaps from 0.5 to 0.95, and 101 points of recall."""
+"""Average precision as COCO defines it: ten IoU thresholds from 0.5 to 0.95, and 101 points of recall."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ _RECALLS = np.linspace(0, 1, 101)
 
 
 class MeanAP:
-    """Collects, image by image, which boxes hit a truth."""
+    """Collects, image by image, which boxes match the ground truth."""
 
     def __init__(self, classes: int, levels: np.ndarray = OVERLAPS) -> None:
         self.levels = levels
@@ -19,7 +19,7 @@ class MeanAP:
         self.hits = [np.empty((0, len(self.levels)), bool)]
 
     def add(self, found: Detections, boxes: np.ndarray, classes: np.ndarray) -> None:
-        """`found` has the best score first. `boxes` and `classes` are the image's truths."""
+        """`found` has the best score first. `boxes` and `classes` are the image's ground truth."""
         self.truths += np.bincount(classes, minlength=len(self.truths))
         overlap = iou(found.boxes, boxes) * (found.classes[:, None] == classes)
         hits = np.zeros((len(overlap), len(self.levels)), bool)
@@ -35,7 +35,7 @@ class MeanAP:
         self.hits.append(hits)
 
     def precisions(self) -> dict[int, np.ndarray]:
-        """Return the average precision at each of the `levels` of IoU, for the classes that have truths."""
+        """Return the average precision at each of the `levels` of IoU, for the classes that have ground truth."""
         order = np.argsort(-np.concatenate(self.scores), kind="stable")
         classes, hits = np.concatenate(self.classes)[order], np.concatenate(self.hits)[order]
         return {

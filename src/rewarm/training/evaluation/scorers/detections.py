@@ -4,7 +4,7 @@ import numpy as np
 
 from rewarm.data.loader import Batch
 from rewarm.errors import DataError
-from rewarm.model.boxes import corners, suppress
+from rewarm.model.boxes import corners, nms
 from rewarm.model.model import ModelData
 from rewarm.model.tasks.yolo import AveragePrecision
 from rewarm.model.yolo_decoding import decode
@@ -15,7 +15,7 @@ _MAX_BOXES = 100  # of a class in an image, as in COCO
 
 
 class DetectionScorer(Scorer):
-    """Means are over the classes that have truths."""
+    """Means are over the classes that have ground truth."""
 
     def __init__(self, scoring: AveragePrecision, model: ModelData) -> None:
         self.scoring, self.labels = scoring, model.labels
@@ -27,7 +27,7 @@ class DetectionScorer(Scorer):
             own = {name: each[sample] for name, each in outputs.items()}
             found = decode(task, own, batch["data"].shape, scoring.threshold).within(batch["frame"][sample])
             # A crowd must not be capped below its size.
-            found = suppress(found, scoring.nms, task.distance_power, max(_MAX_BOXES, 2 * len(truths)))
+            found = found.take(nms(found, scoring.nms, task.distance_power, max(_MAX_BOXES, 2 * len(truths))))
             found = found._replace(boxes=found.boxes.clip(0, 1))
             self.tally.add(found, corners(truths).clip(0, 1), truths[:, 4].astype(np.intp))
 
