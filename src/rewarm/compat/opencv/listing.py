@@ -41,7 +41,9 @@ class ListedLayer:
 
 
 def entries_of(model: ModelData) -> list[ListedLayer]:
-    entries: list[ListedLayer] = importlib.import_module(f"rewarm.dnn.{model.origin.family}_layers").entries(model)
+    entries: list[ListedLayer] = importlib.import_module(f"rewarm.compat.opencv.{model.origin.family}_layers").entries(
+        model
+    )
     return entries
 
 
