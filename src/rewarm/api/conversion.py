@@ -259,7 +259,7 @@ def _grid_stage(model: ModelData, options: onnx.Options) -> tuple[list[str], Fin
         tables = []
         for at in range(size[0]):
             decoded = yolo_decoding.decode(task, {name: found[name][at] for name in heads}, size, options.threshold)
-            kept = boxes.suppress(decoded, options.nms, task.distance_power)
+            kept = decoded.take(boxes.nms(decoded, options.nms, task.distance_power))
             tables.append(np.column_stack([np.full(len(kept.scores), at), kept.classes, kept.scores, kept.boxes]))
         return {"detections": _in_order_of(np.concatenate(tables), found["detections"])}
 
