@@ -1,21 +1,18 @@
 """rewarm and the inference runtimes as contenders, each with its best settings and the same threads."""
 
-import queue
 import re
 import shutil
 import subprocess
-import threading
 import time
-from dataclasses import replace
 
 import numpy as np
 
+import rewarm
 from benchmarks.harness import OURS, Contender
-from rewarm.api.training import prepare_training
 from rewarm.host import cores
-from rewarm.training.run import run_training
 
 _WARM_UP_SECONDS = 60
+_TURN_SECONDS = 0.25  # as often as `rewarm.train` waits for its losses
 
 
 def warmed(net, call, context):
@@ -35,45 +32,23 @@ def rewarm_predictor(model, inputs, context, stack):
 
 
 class Training:
-    """One long run of the loop behind `rewarm.train`, held up at each of its reports while the peers take a turn."""
+    """One long run of a `rewarm.Trainer`, stepped in turn with the peers."""
 
     def __init__(self, source, context, stack, **start):
-        self.model, options = prepare_training(source, out=context.folder / f"run-{id(self)}", **start)
-        options = replace(options, device=context.device, engine=context.engine, seed=0, listeners=[self.hear])
-        self.turns, self.reports, self.losses, self.engine = queue.Queue(), queue.Queue(), [], ""
-        thread = threading.Thread(target=self.train, args=(options,))
-        thread.start()
-        stack.callback(thread.join)
-        stack.callback(self.turns.put, False)
-        while len(self.losses) < 3:
-            self.advance()
-
-    def train(self, options):
-        try:
-            if self.turns.get():
-                run_training(self.model, options)
-        except BaseException as error:
-            self.reports.put(error)
-
-    def hear(self, event):
-        if event.kind == "start":
-            self.engine = event["engine"]
-        if event.kind == "steps":
-            self.losses += event["losses"]
-            self.reports.put(len(event["losses"]))
-            if not self.turns.get():
-                raise SystemExit
+        where = {"device": context.device, "engine": context.engine, "out": context.folder / f"run-{id(self)}"}
+        self.trainer = stack.enter_context(rewarm.Trainer(source, seed=0, quiet=True, **where, **start))
+        self.model = self.trainer.model._data
+        self.losses, self.steps = self.trainer.step(3), 1
+        self.steps = max(round(_TURN_SECONDS / self.advance()), 1)
 
     def advance(self):
         started = time.perf_counter()
-        self.turns.put(True)
-        steps = self.reports.get()
-        if isinstance(steps, BaseException):
-            raise steps
-        return (time.perf_counter() - started) / steps
+        self.trainer.step(self.steps)
+        return (time.perf_counter() - started) / self.steps
 
     def contender(self, name=OURS):
-        return Contender(name, self.advance, [np.array(each) for each in self.losses[:3]], True, self.engine)
+        losses = [np.array(each) for each in self.losses]
+        return Contender(name, self.advance, losses, True, self.trainer.placement.engine)
 
 
 def runtimes(model, inputs, folder):

@@ -1,12 +1,13 @@
-"""`rewarm.train` and `rewarm.evaluate`."""
+"""`rewarm.Trainer`, `rewarm.train` and `rewarm.evaluate`."""
 
 import contextlib
 import os
 import sys
+import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from rewarm.api.arguments import require_whole
 from rewarm.api.model import Model, as_path
@@ -27,8 +28,9 @@ from rewarm.training.evaluation.tester import merged
 from rewarm.training.folder import home_of
 from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import RunOptions
-from rewarm.training.run import run_training
+from rewarm.training.run import open_run
 from rewarm.training.substitution import with_arrays, with_data
+from rewarm.training.trainer import TrainingRun
 
 Data = PathLike | Mapping[str, Any] | None
 
@@ -42,6 +44,106 @@ class Run:
     model: Model
     snapshot: Path | None
     placement: Placement
+
+
+class Trainer:
+    """A run that its caller steps. It takes the arguments of `train`, but for `steps`.
+
+    Closing it, as a `with` block does, saves the steps that no snapshot holds yet.
+    """
+
+    _steps: int | None = None
+
+    def __init__(
+        self,
+        source: Model | PathLike | None = None,
+        *,
+        weights: PathLike | None = None,
+        resume: PathLike | None = None,
+        data: Data = None,
+        seed: int | None = None,
+        device: str = "auto",
+        engine: str | None = None,
+        test_device: str | None = None,
+        memory_limit: int | str | None = None,
+        out: PathLike | None = None,
+        precision: str = "default",
+        settings: Mapping[str, Any] | None = None,
+        tensorboard: bool = False,
+        quiet: bool = False,
+    ) -> None:
+        require_whole(seed=seed)
+        model, options = prepare_training(source, weights=weights, resume=resume, data=data, out=out, settings=settings)
+        with contextlib.ExitStack() as stack:
+            options = replace(
+                options,
+                device=device,
+                engine=engine,
+                precision=precision,
+                steps=self._steps,
+                seed=seed,
+                test_device=test_device,
+                memory_limit=parse_size(memory_limit),
+                tensorboard=tensorboard,
+                listeners=[] if quiet else [stack.enter_context(console())],
+            )
+            self._run = stack.enter_context(open_run(model, options))
+            self._close = weakref.finalize(self, stack.pop_all().close)
+
+    @property
+    def _open(self) -> TrainingRun:
+        if not self._close.alive:
+            raise TrainingError("This Trainer is closed. Take its model inside the `with` block, or load its snapshot.")
+        return self._run
+
+    @property
+    def model(self) -> Model:
+        """A copy of the model as it is now."""
+        return Model(self._open.state.current())
+
+    @property
+    def placement(self) -> Placement:
+        return self._run.choice.placement
+
+    def step(self, steps: int = 1) -> list[float]:
+        """Make `steps` updates, with the tests and snapshots that fall due, and return their losses."""
+        require_whole(steps=steps)
+        if steps is None or steps < 0:
+            raise TrainingError(f"steps is {steps}. Give the number of steps to make.")
+        return self._open.step(steps).tolist()
+
+    def test(self) -> dict[str, Any]:
+        """Test the present weights, and return the outputs by name. Later steps are not affected."""
+        if not self._open.state.stage.tests:
+            raise TrainingError("This run has no test data. Score other data with evaluate(trainer.model, data=...).")
+        return self._open.test()
+
+    def save(self) -> Path | None:
+        """Write a snapshot to the run folder, and return its path. Under torchrun the other ranks return None."""
+        return self._open.save()
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _WholeRun(Trainer):
+    """Knowing the number of steps, it plans no stage that they do not reach."""
+
+    def __init__(self, steps: int | None, **arguments: Any) -> None:
+        require_whole(steps=steps)
+        self._steps = steps
+        super().__init__(**arguments)
+
+    def complete(self) -> Run:
+        outcome, folder = self._run.complete(), self._run.options.folder
+        snapshot = outcome.snapshot or (folder and next(reversed(folders.native_snapshots(folder)), None))
+        return Run(outcome.losses, outcome.metrics, Model(outcome.model), snapshot, outcome.placement)
 
 
 def train(
@@ -69,24 +171,8 @@ def train(
     is a path whose splits replace the definition's sources, or ready input arrays by name. Ctrl-C saves a
     snapshot before it raises KeyboardInterrupt.
     """
-    require_whole(steps=steps, seed=seed)
-    model, options = prepare_training(source, weights=weights, resume=resume, data=data, out=out, settings=settings)
-    with contextlib.ExitStack() as stack:
-        options = replace(
-            options,
-            device=device,
-            engine=engine,
-            precision=precision,
-            steps=steps,
-            seed=seed,
-            test_device=test_device,
-            memory_limit=parse_size(memory_limit),
-            tensorboard=tensorboard,
-            listeners=[] if quiet else [stack.enter_context(console())],
-        )
-        outcome = run_training(model, options)
-    snapshot = outcome.snapshot or (options.folder and next(reversed(folders.native_snapshots(options.folder)), None))
-    return Run(outcome.losses, outcome.metrics, Model(outcome.model), snapshot, outcome.placement)
+    with _WholeRun(**locals()) as trainer:
+        return trainer.complete()
 
 
 def prepare_training(

@@ -3,23 +3,28 @@
 import contextlib
 import math
 import time
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from rewarm.errors import TrainingError
-from rewarm.model.job import LOSS_RING, LOSSES, Job, gradient_name
+from rewarm.model.job import LOSS_RING, LOSSES, Job
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.recipe import Progress
 from rewarm.report.monitor import memory_in_use
+from rewarm.training.evaluation.validation import Validator
 from rewarm.training.signals import StopRequest
-from rewarm.training.state import TrainState
 from rewarm.training.stepping import Loaded, Stepper
 
 _REPORT_SECONDS = 0.25
 _RESTORE_POINT_SECONDS = 60.0
 _ACTIVITIES = ("data", "copy", "compute", "test", "snapshot")
+
+
+class DivergenceError(TrainingError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class RestorePoint:
 
     progress: Progress
     arrays: dict[str, np.ndarray]
+    edits: int
     time: float
 
 
@@ -36,69 +42,89 @@ def due(step: int, interval: int) -> bool:
 
 
 class StageLoop:
-    def __init__(self, stepper: Stepper, keeper: TrainState, stop: StopRequest) -> None:
-        self.stepper, self.keeper, self.stop = stepper, keeper, stop
+    """It can be left and entered again between any two steps."""
+
+    def __init__(self, stepper: Stepper, validator: Validator, stop: StopRequest) -> None:
+        self.stepper, self.validator, self.stop = stepper, validator, stop
+        self.state, self.checkpointer, self.events = validator.state, validator.checkpointer, validator.events
         self.stage, self.workspace, self.group = stepper.stage, stepper.workspace, stepper.group
         self.rates: list[float] = []
-        self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
-        self.reported_at, self.copy_seconds = time.perf_counter(), self.workspace.copy_seconds
-        self.gradients = [gradient_name(key) for key in self.stage.trained]
-        self.kept = self.shares_kept()
+        self.gradients, self.kept = self.state.gradient_names(), self.shares_kept()
         self.restore_point = self.new_restore_point()
         self.group.remember(self.workspace, list(self.kept))
+        self.start_clock()
 
-    def run(self, last: int) -> bool:
-        """Train up to step `last`. Return False if a signal stopped it sooner."""
-        keeper, stage = self.keeper, self.stage
-        with self.stepper.stream(range(keeper.progress.step, last)) as stream:
-            while keeper.progress.step < last:
-                waiting_since = time.perf_counter()
-                loaded = next(stream)
-                self.seconds["data"] += time.perf_counter() - waiting_since
-                report = due(keeper.progress.step, stage.report_every)
-                self.rates.append(self.stepper.rate(keeper.progress))
-                outputs = self.step(loaded, report)
-                del loaded
-                step, overdue = keeper.progress.step, time.perf_counter() - self.reported_at > _REPORT_SECONDS
-                stopping, overdue = self.group.agree(self.stop.asked is not None, overdue)
-                testing = due(step, stage.test_every) and step < last
-                saving = due(step, stage.snapshot_every) and step < last and not stopping
-                if report or overdue or testing or saving or stopping or step == last or len(self.rates) == LOSS_RING:
-                    self.report(outputs)
-                if testing:
-                    with self.timed("test"):
-                        self.require_finite_weights()
-                        keeper.test()
-                if saving:
-                    with self.timed("snapshot"):
-                        self.require_finite_weights()
-                        keeper.save()
-                if stopping:
-                    break
-        self.require_finite_weights()
-        return keeper.progress.step == last
+    def start_clock(self) -> None:
+        self.seconds = dict.fromkeys(_ACTIVITIES, 0.0)
+        self.reported_at, self.copy_seconds = time.perf_counter(), self.workspace.copy_seconds
 
-    def step(self, loaded: Loaded, report: bool = False) -> dict[str, np.ndarray]:
-        outputs = self.stepper.take_gradients(self.keeper.progress, loaded, report)
-        self.group.combine(self.workspace, self.gradients, self.kept)
-        self.keeper.progress = self.stepper.apply_update(self.keeper.progress)
+    def run(self, last: int, losses: "array[float]", saves_last: bool) -> bool:
+        """Train up to step `last`, adding to `losses`. Return False if a signal stopped it sooner."""
+        state, stage = self.state, self.stage
+        if self.restore_point.edits != state.edits and last - state.progress.step > 1:
+            self.restore_point = self.new_restore_point()
+        self.start_clock()
+        while state.progress.step < last:
+            report = due(state.progress.step, stage.report_every)
+            try:
+                outputs = self.next_step(report)
+            except Exception:
+                if self.rates and self.group.size == 1 and not self.stepper.is_updating:
+                    losses.extend(self.report({}))
+                raise
+            step, overdue = state.progress.step, time.perf_counter() - self.reported_at > _REPORT_SECONDS
+            stopping, overdue = self.group.agree(self.stop.asked is not None, overdue)
+            testing = due(step, stage.test_every)
+            saving = due(step, stage.snapshot_every) and (step < last or saves_last) and not stopping
+            if report or overdue or testing or saving or stopping or step == last or len(self.rates) == LOSS_RING:
+                losses.extend(self.report(outputs))
+            if testing:
+                with self.timed("test"):
+                    self.require_finite_weights()
+                    self.validator.test()
+            if saving:
+                with self.timed("snapshot"):
+                    self.require_finite_weights()
+                    self.checkpointer.save()
+            if stopping:
+                break
+        return state.progress.step == last
+
+    def next_step(self, report: bool) -> dict[str, np.ndarray]:
+        progress, waiting_since = self.state.progress, time.perf_counter()
+        loaded = self.stepper.next(progress.step)
+        self.seconds["data"] += time.perf_counter() - waiting_since
+        outputs = self.step(loaded, report)
+        self.rates.append(self.stepper.rate(progress))
         return outputs
 
-    def report(self, outputs: dict[str, np.ndarray]) -> None:
-        """Read the losses since the last report. Only here does the host wait for the device."""
-        progress, rates, self.rates = self.keeper.progress, self.rates, []
+    def step(self, loaded: Loaded, report: bool = False) -> dict[str, np.ndarray]:
+        outputs = self.take_gradients(loaded, report)
+        self.state.progress = self.stepper.apply_update(self.state.progress)
+        return outputs
+
+    def take_gradients(self, loaded: Loaded, report: bool) -> dict[str, np.ndarray]:
+        outputs = self.stepper.take_gradients(self.state.progress, loaded, report)
+        self.group.combine(self.workspace, self.gradients, self.kept)
+        return outputs
+
+    def losses_of(self, steps: range) -> list[float]:
+        """Only here does the host wait for the device."""
         ring = self.group.all_reduce_sum(self.workspace.read([LOSSES])[LOSSES])
+        return [float(ring[step % LOSS_RING]) for step in steps]
+
+    def report(self, outputs: dict[str, np.ndarray]) -> list[float]:
+        """Return the losses since the last report."""
+        progress, rates, self.rates = self.state.progress, self.rates, []
         steps = range(progress.step - len(rates), progress.step)
-        losses = [float(ring[step % LOSS_RING]) for step in steps]
+        losses = self.losses_of(steps)
         for step, loss in zip(steps, losses, strict=True):
             if not math.isfinite(loss):
                 raise self.divergence(step, f"The loss of step {step} is {loss}")
-        self.keeper.losses.extend(losses)
-        now, copied = time.perf_counter(), self.workspace.copy_seconds
-        seconds = self.seconds | {"copy": copied - self.copy_seconds}
-        seconds["compute"] = max(now - self.reported_at - sum(seconds.values()), 0.0)
-        self.seconds, self.reported_at, self.copy_seconds = dict.fromkeys(_ACTIVITIES, 0.0), now, copied
-        self.keeper.events.emit(
+        seconds = self.seconds | {"copy": self.workspace.copy_seconds - self.copy_seconds}
+        seconds["compute"] = max(time.perf_counter() - self.reported_at - sum(seconds.values()), 0.0)
+        self.start_clock()
+        self.events.emit(
             "steps",
             stage=progress.stage,
             step=progress.step,
@@ -109,11 +135,12 @@ class StageLoop:
             memory=memory_in_use(),
             outputs={name: array.tolist() for name, array in outputs.items()},
         )
-        self.keeper.collect()
-        if self.group.agree(now - self.restore_point.time > _RESTORE_POINT_SECONDS)[0]:
+        self.validator.collect()
+        if self.group.agree(self.reported_at - self.restore_point.time > _RESTORE_POINT_SECONDS)[0]:
             with self.timed("snapshot"):
                 self.require_finite_weights()
                 self.restore_point = self.new_restore_point()
+        return losses
 
     @contextlib.contextmanager
     def timed(self, activity: str) -> Iterator[None]:
@@ -131,30 +158,36 @@ class StageLoop:
         return kept
 
     def new_restore_point(self) -> RestorePoint:
-        return RestorePoint(self.keeper.progress, self.keeper.arrays(), time.perf_counter())
+        state = self.state
+        arrays = state.read([*state.shapes, *state.slot_names()])
+        return RestorePoint(state.progress, arrays, state.edits, time.perf_counter())
 
     def require_finite_weights(self) -> None:
         """The last update shows in no loss yet, and must not reach a snapshot if it went wrong."""
-        for key in self.stage.graph.parameters:
-            if not np.isfinite(self.workspace.read([key])[key]).all():
-                step = self.keeper.progress.step - 1
-                raise self.divergence(step, f"After step {step}, {key!r} is not finite")
+        if key := self.state.first_non_finite():
+            step = self.state.progress.step - 1
+            raise self.divergence(step, f"After step {step}, {key!r} is not finite")
 
-    def divergence(self, step: int, symptom: str) -> TrainingError:
+    def divergence(self, step: int, symptom: str) -> DivergenceError:
+        place = self.replay(step) if self.restore_point.edits == self.state.edits else ""
+        where = f"; it first appears {place}" if place else ""
+        return DivergenceError(
+            f"{symptom}{where}. Lower the learning rate, or check the data's scale. {self.checkpointer.remedy()}"
+        )
+
+    def replay(self, step: int) -> str:
         """Replay up to the step before the bad one, then follow the two layer by layer."""
         from rewarm.compute.diagnosis import first_non_finite
 
-        keeper, point = self.keeper, self.restore_point
+        state, point = self.state, self.restore_point
         self.workspace.write(point.arrays)
         self.group.remember(self.workspace, list(self.kept))
-        keeper.progress = replace(point.progress, rate_scale=keeper.progress.rate_scale)
-        while keeper.progress.step < step - 1:
-            self.step(self.stepper.load(keeper.progress.step))
+        state.progress = replace(point.progress, rate_scale=state.progress.rate_scale)
+        while state.progress.step < step - 1:
+            self.step(self.stepper.next(state.progress.step))
         runs: list[tuple[Job, dict[str, np.ndarray]]] = []
-        for at in range(keeper.progress.step, step + 1):
-            progress = replace(keeper.progress, step=at)
-            runs += [(piece.job, dict(feed)) for piece, feed in self.stepper.feeds(progress, self.stepper.load(at))]
+        for at in range(state.progress.step, step + 1):
+            progress = replace(state.progress, step=at)
+            runs += [(piece.job, dict(feed)) for piece, feed in self.stepper.feeds(progress, self.stepper.next(at))]
             runs.append((self.stepper.update, dict(self.stepper.update_feed(progress))))
-        place = first_non_finite(runs, self.workspace.read({name for job, _ in runs for name in job.state()}))
-        where = f"; it first appears {place}" if place else ""
-        return TrainingError(f"{symptom}{where}. Lower the learning rate, or check the data's scale. {keeper.remedy()}")
+        return first_non_finite(runs, state.read({name for job, _ in runs for name in job.state()}))

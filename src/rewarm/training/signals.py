@@ -13,6 +13,7 @@ class StopRequest:
         self.handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
+        self.asked = None
         if threading.current_thread() is threading.main_thread():
             self.handlers = {number: signal.signal(number, self.hear) for number in (signal.SIGINT, signal.SIGTERM)}
         return self

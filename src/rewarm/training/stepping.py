@@ -1,6 +1,5 @@
 """One stage on one worker: its data, its plans, and a step."""
 
-import contextlib
 import math
 import zlib
 from collections.abc import Generator, Iterator, Sequence
@@ -65,7 +64,10 @@ class Stepper:
         need = measuring(workspace, choice.placement.engine, bool(options.memory_limit))
         self.planner = StepPlanner(stage, numerics_of(options.precision, choice), need, group.rank, group.size, rows)
         self.plans: list[StepPlan] = []
-        self.reserved = self.data_bytes = self.depth = 0
+        self.reserved = self.data_bytes = self.depth = self.last = 0
+        self.stream: Generator[Loaded, None, None] | None = None
+        self.ahead = range(0)  # the steps that the stream has still to give
+        self.is_updating = False
 
     def arrays_to_keep(self) -> dict[str, Any]:
         if not isinstance(self.batches, SuppliedLoader):
@@ -105,8 +107,21 @@ class Stepper:
         self.check(self.resident)
         self.workspace.write({resident_name(name): dense(array) for name, array in self.resident.items()})
 
-    def stream(self, steps: range) -> contextlib.closing[Generator[Loaded, None, None]]:
-        return contextlib.closing(prefetched(self.load, steps, self.depth))
+    def next(self, step: int) -> Loaded:
+        """Return the batches of `step`, and begin on those that follow it, short of step `last`."""
+        steps, self.ahead = self.ahead, range(0)
+        if not (self.stream and steps and steps[0] == step):
+            self.stop_loading()
+            steps = range(step, max(self.last, step + 1))
+            self.stream = prefetched(self.load, steps, self.depth)
+        loaded = next(self.stream)
+        self.ahead = steps[1:]
+        return loaded
+
+    def stop_loading(self) -> None:
+        if self.stream:
+            self.stream.close()
+        self.stream = None
 
     def load(self, step: int) -> Loaded:
         make = self.batches.rows_at if self.resident and isinstance(self.batches, SuppliedLoader) else self.batches.at
@@ -179,8 +194,11 @@ class Stepper:
         return {SETTINGS: np.array([rate, momentum, *due], np.float32)}
 
     def apply_update(self, progress: Progress) -> Progress:
-        self.workspace.run(self.workspace.prepare(self.update), self.update_feed(progress))
+        program, self.is_updating = self.workspace.prepare(self.update), True
+        self.workspace.run(program, self.update_feed(progress))
+        self.is_updating = False
         return replace(progress, step=progress.step + 1, samples=progress.samples + self.rows * self.stage.parts)
 
     def close(self) -> None:
+        self.stop_loading()
         self.batches.close()

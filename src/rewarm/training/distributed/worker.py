@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import signal
 import sys
 import threading
 
@@ -28,6 +29,7 @@ def _leave_with_parent() -> None:
 
 
 def main() -> int:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # between steps, Ctrl-C is the leader's business
     orders, snapshot, arrays = json.loads(_receive()), _receive(), _receive()
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     options = RunOptions(**orders["options"], arrays=dict(np.load(io.BytesIO(arrays))) or None)
