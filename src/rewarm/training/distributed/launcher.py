@@ -59,7 +59,7 @@ class Launcher:
         first = self.process * len(choices)
         rendezvous = Rendezvous.hosted_by_torchrun() if self.processes > 1 else Rendezvous.on_this_machine()
         common = {
-            "meeting": rendezvous.address,
+            "rendezvous": rendezvous.address,
             "size": self.size,
             "local_size": len(choices) * self.local_processes,
             "nccl": all(on_cuda),

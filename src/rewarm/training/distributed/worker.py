@@ -35,7 +35,7 @@ def main() -> int:
     options = RunOptions(**orders["options"], arrays=dict(np.load(io.BytesIO(arrays))) or None)
     try:
         choice = choose(options.device, options.engine, Preference("torch", ""), training=True)
-        rendezvous = Rendezvous.joined(orders["group"]["meeting"], orders["group"]["rank"])
+        rendezvous = Rendezvous.joined(orders["group"]["rendezvous"], orders["group"]["rank"])
         with contextlib.closing(
             TorchGroup(**orders["group"], device=choice.device.name, store=rendezvous.store)
         ) as group:
