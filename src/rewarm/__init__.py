@@ -9,16 +9,17 @@ if TYPE_CHECKING:
     from rewarm.api.devices import devices
     from rewarm.api.model import Model, load
     from rewarm.api.profiling import profile
-    from rewarm.api.training import evaluate, train
+    from rewarm.api.training import Trainer, evaluate, train
 
 __version__ = "0.1.0"
-__all__ = ["Model", "RewarmError", "RewarmWarning", "devices", "evaluate", "load", "profile", "train"]
+__all__ = ["Model", "RewarmError", "RewarmWarning", "Trainer", "devices", "evaluate", "load", "profile", "train"]
 
 # Names load on first use, so that `rewarm --help` pays for none of them.
 _HOMES = {
     "Model": "model",
     "load": "model",
     "devices": "devices",
+    "Trainer": "training",
     "evaluate": "training",
     "train": "training",
     "profile": "profiling",
