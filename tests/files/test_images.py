@@ -1,10 +1,11 @@
+import io
 import struct
 import zlib
 
 import cv2
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, ImageOps
 
 import rewarm
 from rewarm.files.images import DecodedImage, open_image, save_image
@@ -79,3 +80,56 @@ def test_resizing_matches_opencv(size):
     expected = cv2.resize(RGB.astype(np.float32), size[::-1], interpolation=cv2.INTER_LINEAR)
     np.testing.assert_allclose(resize(RGB, *size), expected, atol=1e-3)
     np.testing.assert_allclose(resize(RGB, *size, "corners")[[0, -1], [0, -1]], RGB[[0, -1], [0, -1]], atol=1e-3)
+
+
+def jpeg(pixels, **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_every_orientation_is_pillows(orientation, kind):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(RGB).save(file := io.BytesIO(), kind, exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(file))
+    np.testing.assert_array_equal(open_image(file.getvalue()).pixels, expected)
+    np.testing.assert_array_equal(open_image(Image.open(file)).pixels, expected)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_a_jpeg_without_its_end_marker_opens_and_a_cut_one_does_not(progressive, seed, recwarn):
+    whole = jpeg(np.random.default_rng(seed).integers(0, 256, (40, 48, 3), np.uint8), progressive=progressive)
+    for cut in (1, 2):
+        np.testing.assert_array_equal(open_image(whole[:-cut]).pixels, open_image(whole).pixels)
+    assert all("lacks the marker" in str(each.message) for each in recwarn)
+    assert recwarn or not progressive
+    with pytest.raises(rewarm.RewarmError, match="cannot be decoded"):
+        open_image(whole[:-40])
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_damaged_exif_is_warned_of(kind):
+    Image.fromarray(RGB).save(file := io.BytesIO(), kind, exif=b"Exif\0\0not a directory of tags")
+    with pytest.warns(rewarm.RewarmWarning, match="damaged EXIF"):
+        assert open_image(file.getvalue()).pixels.shape == RGB.shape
+
+
+def test_further_frames_are_not_dropped_in_silence(tmp_path):
+    frames = [Image.new("L", (4, 4), 50 * number) for number in range(3)]
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:])
+    with pytest.warns(rewarm.RewarmWarning, match=r"a\.gif has several frames"):
+        assert not open_image(tmp_path / "a.gif").pixels.any()
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("a.png", np.uint8), ("a.png", np.uint16), ("a.jpg", np.uint8)])
+def test_the_print_size_is_kept(tmp_path, name, dtype):
+    save_image(tmp_path / name, DecodedImage(RGB.astype(dtype), dpi=(300, 150)))
+    assert open_image(tmp_path / name).dpi == pytest.approx((300, 150), abs=0.02)
+
+
+def test_four_channels_are_rgba_and_opaque_by_default():
+    assert DecodedImage(np.uint8([[[1, 2, 3]]])).plain(4).tolist() == [[[1, 2, 3, 255]]]
+    assert DecodedImage(np.uint16([[[514, 771]]])).plain(4).tolist() == [[[2, 2, 2, 3]]]

@@ -7,14 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from rewarm.api.arguments import require_numbers, require_shapes
 from rewarm.api.net import Net
+from rewarm.api.weights import Weights
 from rewarm.errors import ModelError
-from rewarm.files.content import Kind, mistaken, recognise
+from rewarm.files.names import read_names
 from rewarm.files.paths import PathLike, existing
-from rewarm.files.text import read_lines, read_text
+from rewarm.files.text import read_text
 from rewarm.formats import dispatch
 from rewarm.formats.request import Request
 from rewarm.model.description import Description, describe
@@ -25,27 +24,29 @@ from rewarm.tasks.predictor import Predictor
 if TYPE_CHECKING:
     import torch
 
-# A name such as "0: person" makes a list look like a definition.
-_KINDS_OF_TEXT = (Kind.TEXT, Kind.PROTOTXT, Kind.DARKNET_DATA, Kind.JULIA)
-
 
 class Model:
     """A network and its weights, on no device. `rewarm.load` and `rewarm.train` make them."""
 
     def __init__(self, data: ModelData, request: Request | None = None) -> None:
-        self._data = data
+        self._weights = Weights(data)
         self._request = request
 
     def __repr__(self) -> str:
         return f"<rewarm.Model {self._data.origin.name!r} ({self._data.origin.family})>"
 
     @property
-    def weights(self) -> Mapping[str, np.ndarray]:
-        """The stored arrays by name. They may be edited in place, which affects nets opened afterwards."""
-        if not all(array.flags.writeable for array in self._data.weights.values()):
-            writable = {key: np.require(array, requirements="W") for key, array in self._data.weights.items()}
-            self._data = replace(self._data, weights=writable)
-        return dict(self._data.weights)
+    def _data(self) -> ModelData:
+        """The model as it is now. Work that outlives the call takes `_frozen`, which later edits do not reach."""
+        return self._weights._model
+
+    def _frozen(self) -> ModelData:
+        return self._weights._frozen()
+
+    @property
+    def weights(self) -> Weights:
+        """The arrays by name. Assigning one, or editing it in place, affects the nets and runs opened afterwards."""
+        return self._weights
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -84,7 +85,7 @@ class Model:
 
     def on(self, device: str = "auto", engine: str | None = None, *, precision: str = "default") -> Net:
         """Place the model on a device. Use the result in a `with` block, or `close` it."""
-        return Net(Predictor(self._data, device, engine, precision))
+        return Net(Predictor(self._frozen(), device, engine, precision))
 
 
 def load(
@@ -128,10 +129,9 @@ def read_labels(labels: PathLike | Sequence[str] | Mapping[int, str]) -> tuple[s
 
 
 def _labels_in(path: Path) -> tuple[str, ...]:
-    if (kind := recognise(path)) not in _KINDS_OF_TEXT:
-        raise mistaken(path, kind, "a list of class names")
+    names = read_names(path)
     if re.search(r"(?m)^[ \t]*item\s*\{", read_text(path)):
         from rewarm.formats.caffe import read_label_map
 
         return tuple(read_label_map(path))
-    return tuple(line for _, line in read_lines(path))
+    return names

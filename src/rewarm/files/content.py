@@ -87,6 +87,8 @@ def _binary_kind(head: bytes) -> Kind | None:
         return Kind.SNAPSHOT
     if re.match(rb"\x80[\x02-\x05]|c(copy_?reg|dbn\.\w+)\r?\n|\(dp\d+\r?\n", head):
         return Kind.PICKLE
+    if re.match(rb"\n\x00.[^\x00]", head, re.DOTALL):  # a net without a name, which starts like UTF-16
+        return Kind.PROTOBUF
     if len(head) >= 12:
         first, second, third = struct.unpack_from("<3i", head)
         if first in (3, 4) and second == 1:
@@ -97,11 +99,11 @@ def _binary_kind(head: bytes) -> Kind | None:
 
 
 def _text_kind(head: bytes) -> Kind | None:
-    text = decode_text(head)
+    text = decode_text(head, "replace")
     # Torch7's text form holds strings of any bytes, so it is looked for before those rule text out.
     if re.match(_TEXT_PATTERNS[Kind.TORCH7], text):
         return Kind.TORCH7
-    if re.search(r"[\x00-\x08\x0e-\x1f]", text):
+    if re.search(r"[\x00-\x08\x0e-\x1f]", text) or (b"\0" in head and "\ufffd" in text[:-1]):
         return None
     lines = "\n".join(line[:300] for line in text.split("\n"))
     return next((kind for kind, pattern in _TEXT_PATTERNS.items() if re.search(pattern, lines)), Kind.TEXT)

@@ -6,28 +6,33 @@ An image is turned upright by its EXIF orientation, in training and in predictio
 import io
 import os
 import struct
-import warnings
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from rewarm import limits
-from rewarm.errors import DataError
-from rewarm.files.atomic import replacing, write_bytes
+from rewarm.errors import DataError, warn
+from rewarm.files.atomic import write_bytes
 from rewarm.files.content import recognise
 from rewarm.files.paths import PathLike, existing
 
-SUFFIXES = frozenset({".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
+SUFFIXES = frozenset(
+    {".bmp", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+)
 ImageLike = PathLike | bytes | np.ndarray | Image.Image
 
 # Formats that Pillow decodes itself; others, such as EPS, would start an outside program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _SAVING: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.DecompressionBombError)
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
+_JPEG_END = b"\xff\xd9"
+_PNG_DEPTH, _PNG_HEADER_END = 24, 33
+# By EXIF orientation: whether to swap the axes, and then the steps down and across.
+_UPRIGHT = {2: (0, 1, -1), 3: (0, -1, -1), 4: (0, -1, 1), 5: (1, 1, 1), 6: (1, 1, -1), 7: (1, -1, -1), 8: (1, -1, 1)}
 
 
 @dataclass(frozen=True)
@@ -36,14 +41,18 @@ class DecodedImage:
 
     pixels: np.ndarray
     profile: bytes | None = None
+    dpi: tuple[float, float] | None = None
 
     @property
     def has_alpha(self) -> bool:
         return self.pixels.shape[2] in (2, 4)
 
     def plain(self, channels: int = 3) -> np.ndarray:
-        """Return H x W x `channels` uint8, RGB or grey, without alpha. With 0, grey stays grey."""
+        """Return H x W x `channels` uint8: grey, RGB or RGBA. With 0, grey stays grey, and alpha goes."""
         pixels = self.pixels[..., :-1] if self.has_alpha else self.pixels
+        if channels == 4:
+            alpha = self.pixels[..., -1:] if self.has_alpha else np.full((*pixels.shape[:2], 1), 255, np.uint8)
+            return np.dstack([self.plain(3), DecodedImage(alpha).plain(1)])
         if pixels.dtype == np.uint16:
             pixels = ((pixels.astype(np.uint32) + 128) // 257).astype(np.uint8)
         if channels == 3 and pixels.shape[2] == 1:
@@ -53,64 +62,96 @@ class DecodedImage:
         return pixels
 
 
+def is_image(path: Path) -> bool:
+    """Judge a file by its header."""
+    try:
+        with Image.open(path, formats=_FORMATS):
+            return True
+    except _DAMAGE as error:
+        return isinstance(error, Image.DecompressionBombError)
+
+
 def open_image(source: ImageLike, place: str = "") -> DecodedImage:
     """Open a path, encoded bytes, a Pillow image, or an H x W [x C] array (floats are in 0..1)."""
     if isinstance(source, np.ndarray):
         return _from_array(source)
-    if isinstance(source, Image.Image):
-        return _from_image(source)
-    if not isinstance(source, bytes | str | os.PathLike):
+    if not isinstance(source, bytes | str | os.PathLike | Image.Image):
         raise DataError(f"An image is a path, bytes, an array or a Pillow image, not {type(source).__name__}.")
-    file = source if isinstance(source, bytes) else existing(source)
+    file = source if isinstance(source, bytes | Image.Image) else existing(source)
     if isinstance(file, Path) and file.is_dir():
         raise DataError(f"{place or file} is a folder, not an image. Pass the images in it one by one.")
-    place = place or ("The image" if isinstance(file, bytes) else str(file))
+    place = place or (str(file) if isinstance(file, Path) else "The image")
     try:
-        with _opened(file, place) as image:
-            low_bytes = _low_bytes(image, file, place)
-            decoded = _from_image(image)
+        return _upright(_from_image(file), file, place) if isinstance(file, Image.Image) else _from_file(file, place)
     except UnidentifiedImageError:
         kind = f"is {recognise(file).value}" if isinstance(file, Path) else "is of no known format"
         raise DataError(f"{place} {kind}, not a readable image. Use JPEG, PNG, BMP, GIF, TIFF or WebP.") from None
     except _DAMAGE as error:
         raise DataError(f"{place} cannot be decoded: {error}. Replace or remove it.") from error
-    if low_bytes is None:
-        return decoded
-    high_bytes = decoded.pixels[..., [0, -1]] if low_bytes.shape[2] == 2 else decoded.pixels
-    return DecodedImage(high_bytes.astype(np.uint16) << 8 | low_bytes, decoded.profile)
 
 
-def _opened(file: Path | bytes, place: str) -> Image.Image:
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        image = Image.open(io.BytesIO(file) if isinstance(file, bytes) else file, formats=_FORMATS)
-    limits.require_within(image.width * image.height, limits.IMAGE_PIXELS, f"{place}: the number of pixels")
-    return image
+def _from_file(file: Path | bytes, place: str) -> DecodedImage:
+    with (
+        io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream,
+        Image.open(stream, formats=_FORMATS) as image,
+    ):
+        limits.require_within(image.width * image.height, limits.IMAGE_PIXELS, f"{place}: the number of pixels")
+        # The further frames of a camera's JPEG are its previews and depth maps.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            warn(f"{place} has several frames, and only the first is used.")
+        try:
+            decoded = _from_image(image)
+        except OSError:
+            stream.seek(0)
+            if image.format not in ("JPEG", "MPO") or (whole := _unended_jpeg(stream.read())) is None:
+                raise
+            warn(f"{place} lacks the marker that ends a JPEG. All its pixels are there, so it is used.")
+            decoded = whole
+        stream.seek(_PNG_DEPTH)
+        if image.format == "PNG" and stream.read(1) == bytes([16]):
+            import imagecodecs  # Pillow keeps only the high bytes of colour
+
+            stream.seek(0)
+            decoded = replace(decoded, pixels=np.atleast_3d(imagecodecs.png_decode(stream.read())))
+        return _upright(decoded, image, place)
 
 
-def _low_bytes(image: Any, file: Path | bytes, place: str) -> np.ndarray | None:
-    """Pillow keeps only the high bytes of a 16-bit colour PNG. Read as little-endian, it gives the low ones."""
-    raw = image.tile[0][3] if image.format == "PNG" and image.tile else ""
-    if raw not in ("RGB;16B", "RGBA;16B", "LA;16B"):
-        return None
-    again: Any
-    with _opened(file, place) as again:
-        again.tile = [again.tile[0]._replace(args="RGBA" if raw == "LA;16B" else raw[:-1] + "L")]
-        pixels = _from_image(again).pixels
-    return pixels[..., [1, 3]] if raw == "LA;16B" else pixels
+def _unended_jpeg(content: bytes) -> DecodedImage | None:
+    """A decoder makes up what is missing before the end marker. If no filling changes a pixel, nothing is."""
+    first, second = (
+        _from_image(Image.open(io.BytesIO(content + filling + _JPEG_END), formats=["JPEG"]))
+        for filling in (b"", bytes(range(1, 255)))
+    )
+    return first if np.array_equal(first.pixels, second.pixels) else None
 
 
 def _from_image(image: Image.Image) -> DecodedImage:
-    profile = image.info.get("icc_profile")
-    if image.getexif().get(0x0112, 1) != 1:
-        image = ImageOps.exif_transpose(image)
+    # CMYK's profile describes inks, and the pixels are about to become RGB.
+    profile = None if image.mode == "CMYK" else image.info.get("icc_profile")
     if image.mode.startswith("I"):
-        return DecodedImage(np.asarray(image).clip(0, 65535).astype(np.uint16)[..., None], profile)
-    if image.mode == "F":
-        return _from_array(np.asarray(image))
-    mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
-    if image.mode == "CMYK":
-        profile = None  # it describes inks, and the pixels are about to become RGB
-    return DecodedImage(np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode))), profile)
+        pixels = np.asarray(image).clip(0, 65535).astype(np.uint16)
+    elif image.mode == "F":
+        pixels = _from_array(np.asarray(image)).pixels
+    else:
+        mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * image.has_transparency_data
+        pixels = np.asarray(image if image.mode == mode else image.convert(mode))
+    dpi = tuple(map(float, image.info.get("dpi", ())))
+    return DecodedImage(np.atleast_3d(pixels), profile, dpi if len(dpi) == 2 and 1 < min(dpi) < 2**16 else None)
+
+
+def _upright(decoded: DecodedImage, image: Image.Image, place: str) -> DecodedImage:
+    try:
+        # Pillow has passed over any damage while it opened a JPEG, so the block is read afresh.
+        Image.Exif().load(image.info.get("exif", b""))
+        swap, down, across = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, 1, 1))
+    except (*_DAMAGE, TypeError):
+        warn(f"{place} has damaged EXIF data, so it is used as it is stored, and not turned upright.")
+        return decoded
+    if (swap, down, across) == (0, 1, 1):
+        return decoded
+    pixels = decoded.pixels.swapaxes(0, swap)[::down, ::across]
+    dpi = (decoded.dpi[1], decoded.dpi[0]) if swap and decoded.dpi else decoded.dpi
+    return DecodedImage(np.ascontiguousarray(pixels), decoded.profile, dpi)
 
 
 def _from_array(array: np.ndarray) -> DecodedImage:
@@ -127,32 +168,40 @@ def _from_array(array: np.ndarray) -> DecodedImage:
 
 
 def save_image(path: Path, decoded: DecodedImage) -> None:
-    """Save by suffix. Only PNG keeps 16 bits, and JPEG drops alpha."""
-    kind = Image.registered_extensions().get(path.suffix.lower())
+    write_bytes(path, encode_image(decoded, path.suffix, str(path)), durable=False)
+
+
+def encode_image(decoded: DecodedImage, suffix: str, place: str = "") -> bytes:
+    """Only PNG keeps 16 bits, and JPEG drops alpha."""
+    kind = Image.registered_extensions().get(suffix.lower())
     if kind not in _FORMATS:
-        raise DataError(f"{path}: cannot write an image of this kind. Use {', '.join(sorted(SUFFIXES))}.")
+        raise DataError(f"{place or suffix}: cannot write an image of this kind. Use {', '.join(sorted(SUFFIXES))}.")
     pixels = decoded.pixels
     if pixels.dtype == np.uint16:
         if kind == "PNG":
-            return write_bytes(path, _deep_png(decoded))
+            return _deep_png(decoded)
         pixels = np.rint(pixels / 257).astype(np.uint8)
     if kind in ("JPEG", "PPM"):
         pixels = DecodedImage(pixels).plain(0)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else np.ascontiguousarray(pixels))
-    with replacing(path, durable=False) as temporary:
-        return image.save(temporary, kind, icc_profile=decoded.profile, **_SAVING.get(kind, {}))
+    options = _SAVING.get(kind, {}) | ({"dpi": decoded.dpi} if decoded.dpi else {})
+    try:
+        image.save(file := io.BytesIO(), kind, icc_profile=decoded.profile, **options)
+    except _DAMAGE as error:
+        raise DataError(f"{place or suffix}: this image cannot be saved as {kind} ({error}). Use PNG.") from error
+    return file.getvalue()
 
 
 def _deep_png(image: DecodedImage) -> bytes:
-    """Pillow cannot write 16-bit colour."""
-    height, width, channels = image.pixels.shape
-    rows = image.pixels.astype(">u2", order="C").view(np.uint8).reshape(height, -1)
-    chunks = [b"IHDR" + struct.pack(">2I5B", width, height, 16, (0, 4, 2, 6)[channels - 1], 0, 0, 0)]
-    if image.profile:
-        chunks.append(b"iCCPprofile\0\0" + zlib.compress(image.profile))
-    chunks += [b"IDAT" + zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes()), b"IEND"]
+    """Pillow cannot write 16-bit colour, and imagecodecs writes pixels only."""
+    import imagecodecs
+
+    png = bytes(imagecodecs.png_encode(np.ascontiguousarray(image.pixels)))
+    chunks = [b"iCCPprofile\0\0" + zlib.compress(image.profile)] if image.profile else []
+    if image.dpi:
+        chunks.append(b"pHYs" + struct.pack(">2IB", *(round(each / 0.0254) for each in image.dpi), 1))
     framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
-    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+    return b"".join([png[:_PNG_HEADER_END], *framed, png[_PNG_HEADER_END:]])
 
 
 def images_in(folder: Path) -> list[Path]:

@@ -1,11 +1,13 @@
 """Find the files that people and definitions name."""
 
 import difflib
+import itertools
 import os
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
-from rewarm.errors import FormatError
+from rewarm.errors import FormatError, warn
 
 PathLike = str | os.PathLike[str]
 
@@ -37,33 +39,66 @@ def existing(path: PathLike) -> Path:
 
 def locate(name: str, referrer: Path | None = None) -> Path | None:
     """Return the absolute path of a file or folder that `referrer` names, or None."""
-    return next((each.absolute() for each in _candidates(name, referrer) if _exists(each)), None)
+    return locate_all([name], *[referrer] if referrer else [])[0]
 
 
 def find(name: str, referrer: Path | None = None, place: str = "", is_data: bool = False) -> Path:
     """`locate`, or an error that lists where it looked. `place` is the file and line that name it."""
     found = locate(name, referrer)
     if found is None:
-        looked = "".join(f"\n  {each}" for each in dict.fromkeys(map(Path.absolute, _candidates(name, referrer))))
-        remedy = f"Correct the path, {'name a data set with --data, ' * is_data}or put it in one of these places"
-        raise FormatError(f"{place or referrer}: cannot find {name!r}. {remedy}:{looked}")
+        raise FormatError(not_found(name, referrer, place, is_data))
     return found
 
 
-def _candidates(name: str, referrer: Path | None) -> Iterator[Path]:
-    """The working folder first, as the original programs had it; then beside and above the referrer."""
-    name = name.strip().strip("\"'")
-    if not name:
-        return
-    written = PurePosixPath(name.translate(_UNESCAPED).replace("\\", "/"))
-    yield Path(os.path.expanduser(written))  # noqa: PTH111 (unlike Path's, this never raises)
-    if referrer is None:
-        return
-    home = referrer.absolute().parent
-    if not written.is_absolute():
-        yield from (folder / written for folder in (home, *home.parents[:_ANCESTORS]))
-    # A project that has moved keeps stale leading folders. The longest tail that exists is the safest.
-    yield from (home.joinpath(*written.parts[first:]) for first in range(1, len(written.parts)))
+def not_found(name: str, referrer: Path | None = None, place: str = "", is_data: bool = False) -> str:
+    written = _written(name[:1000])
+    places = [folder / written for folder in _folders(*[referrer] if referrer else [])] if written else []
+    if written and referrer:
+        places += [referrer.absolute().parent.joinpath(*written.parts[at:]) for at in range(1, len(written.parts))]
+    looked = "".join(f"\n  {each}" for each in dict.fromkeys(places))
+    remedy = f"Correct the path, {'name a data set with --data, ' * is_data}or put it in one of these places"
+    return f"{place or referrer}: cannot find {name!r:.200}. {remedy}:{looked}"
+
+
+def locate_all(names: Sequence[str], *referrers: Path) -> list[Path | None]:
+    """Locate the paths of one list. A missing file must not be swapped for a namesake, so they are found alike."""
+    paths, folders = list(map(_written, names)), _folders(*referrers)
+    homes = [path and next((each for each in folders if _exists(each / path)), None) for path in paths]
+    if referrers and not any(homes):
+        return _moved(paths, referrers)
+    counts = Counter(home for path, home in zip(paths, homes, strict=True) if path and home and not path.is_absolute())
+    for (usual, _), (rare, _) in itertools.pairwise(counts.most_common(2)):
+        warn(f"{referrers[0]}: most paths count from {usual}, but {names[homes.index(rare)]!r} from {rare}.")
+    return [home / path if path and home else None for path, home in zip(paths, homes, strict=True)]
+
+
+def _moved(paths: Sequence[Path | None], referrers: Sequence[Path]) -> list[Path | None]:
+    """A project that has moved keeps stale leading folders. Only those that all its paths share are dropped."""
+    parents = [path.parent.parts for path in paths if path and not str(path).startswith("#")]
+    shared = os.path.commonprefix(parents)  # noqa: RUF071 (these are tuples of folders)
+    for count, referrer in itertools.product(range(1, len(shared) + 1), referrers):
+        home = referrer.absolute().parent
+        tails = [home.joinpath(*path.parts[count:]) if path and path.parts[count:] else None for path in paths]
+        found = [each if each and _exists(each) else None for each in tails]
+        if first := next(filter(None, found), None):
+            warn(f"{referrers[0]}: {paths[found.index(first)]} does not exist, so {first} is used{_likewise(paths)}.")
+            return found
+    return [None] * len(paths)
+
+
+def _likewise(paths: Sequence[object]) -> str:
+    return ", and likewise for the other lines" * (len(paths) > 1)
+
+
+def _written(name: str) -> Path | None:
+    name = name.strip().strip("\"'").translate(_UNESCAPED).replace("\\", "/")
+    return Path(os.path.expanduser(name)) if name else None  # noqa: PTH111 (unlike Path's, this never raises)
+
+
+def _folders(*referrers: Path) -> list[Path]:
+    """The working folder first, as the original programs had it; then beside and above the referrers."""
+    above = (folder for each in referrers for folder in each.absolute().parents[: _ANCESTORS + 1])
+    return list(dict.fromkeys([Path.cwd(), *above]))
 
 
 def _exists(path: Path) -> bool:

@@ -1,6 +1,7 @@
-"""Decode text however it was saved, and show names from files as plain text."""
+"""Read text, and show names from files as plain text."""
 
 import codecs
+import json
 import re
 from pathlib import Path
 
@@ -8,33 +9,22 @@ from rewarm import limits
 from rewarm.errors import FormatError
 from rewarm.files.compression import read_bytes
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_WESTERN = "rewarm-cp1252"
 
 
-def decode_text(content: bytes) -> str:
-    """Return text with "\\n" line ends and plain spaces, from UTF-8, UTF-16, UTF-32 or Windows Latin-1."""
-    encoding = next((name for mark, name in _MARKS.items() if content.startswith(mark)), None)
-    encoding = encoding or _unmarked_utf16(content[:64])
-    try:
-        text = content.decode(encoding or "utf-8", "replace" if encoding else "strict")
-    except UnicodeDecodeError:
-        text = content.decode("cp1252", "replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+def _as_western(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_WESTERN, _as_western)
+
+
+def decode_text(content: bytes, errors: str = _WESTERN) -> str:
+    """Return Unicode text with "\\n" line ends and plain spaces. A stray byte stands for its Windows-1252 letter."""
+    text = content.decode(json.detect_encoding(content), errors).replace("\r\n", "\n").replace("\r", "\n")
     return text.replace("\ufeff", "").replace("\xa0", " ").removesuffix("\x1a")
-
-
-def _unmarked_utf16(head: bytes) -> str | None:
-    for letters, zeros, encoding in ((head[::2], head[1::2], "utf-16-le"), (head[1::2], head[::2], "utf-16-be")):
-        if len(head) >= 4 and not any(zeros) and all(letters):
-            return encoding
-    return None
 
 
 def read_text(path: Path) -> str:

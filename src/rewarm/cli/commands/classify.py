@@ -31,7 +31,7 @@ def classify(
     json: options.Json = False,
 ) -> None:
     """Name what each image shows."""
-    from rewarm.files.images import images_in
+    from rewarm.files.listing import images_in
     from rewarm.files.paths import existing
     from rewarm.tasks import classify as task
     from rewarm.tasks.predictor import Predictor

@@ -53,7 +53,7 @@ def upscale(
 
 
 def conversions_of(given: Path, out: Path | None, alone: bool) -> list[tuple[Path, Path]]:
-    from rewarm.files.images import images_in
+    from rewarm.files.listing import images_in
     from rewarm.files.paths import existing
 
     given = existing(given)

@@ -10,7 +10,7 @@ import numpy as np
 from rewarm.data.damage import damage_among
 from rewarm.data.loader import Labels
 from rewarm.data.samples.base import Decoding, Samples, refuse_all
-from rewarm.files.images import images_in
+from rewarm.files.listing import images_in
 from rewarm.files.paths import locate
 from rewarm.files.text import read_lines
 

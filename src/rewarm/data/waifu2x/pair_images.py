@@ -12,7 +12,8 @@ from pathlib import Path
 from rewarm.data.waifu2x.degrading import FILTERS, MARGIN
 from rewarm.errors import DataError, RewarmError
 from rewarm.files.content import Kind, recognise
-from rewarm.files.images import images_in, open_image
+from rewarm.files.images import open_image
+from rewarm.files.listing import images_in
 from rewarm.files.paths import existing, find
 from rewarm.files.text import read_lines
 from rewarm.model.sources.pairs import Pairs
