@@ -68,7 +68,7 @@ class Bound:
         self.calls = []
         for launch in routine.launches:
             kernel = cl.Kernel(program, names[launch.source])
-            pairs = [each for name in launch.arrays for each in (self.buffers[name], np.int64(GUARD))]
+            pairs = [each for name in launch.arrays for each in (self.buffers[name], np.int64(4 * GUARD))]
             kernel.set_args(*pairs, *map(np.int64, launch.numbers))
             self.calls.append((kernel, launch))
 

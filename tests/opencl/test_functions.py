@@ -9,6 +9,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from rewarm.compute.tracing import trace_step
+from rewarm.errors import DeviceError
+from rewarm.model.job import Spec
 from tests.conftest import ROOT
 from tests.opencl.rig import assert_agree, check, eagerly, on_device
 
@@ -98,7 +101,35 @@ REDUCTIONS = {
     "batched": (lambda a, b: torch.bmm(a.transpose(1, 2), b.expand(3, 5, 6)).relu(), (3, 5, 4), (5, 6)),
 }
 
-TABLES = {"arithmetic": ARITHMETIC, "movement": MOVEMENT, "windows": WINDOWS, "reductions": REDUCTIONS}
+
+def with_running_statistics(x, scale, training):
+    stored = [torch.linspace(0.5, 1.5, 11) + 0 * scale.detach() for _ in range(2)]
+    return F.batch_norm(x, *stored, scale, None, training, 0.25), *stored
+
+
+NORMS = {
+    "layer": (lambda x, scale, shift: F.layer_norm(x, (6, 7), scale, shift), IMAGE, (6, 7), (6, 7)),
+    "plain layer": (lambda x: F.layer_norm(x, (7,)), (3, 7)),
+    "group": (lambda x, scale, shift: F.group_norm(x, 3, scale, shift), (2, 12, 5, 4), (12,), (12,)),
+    "stored": (lambda x, scale: with_running_statistics(x, scale, False), IMAGE, (11,)),
+    "running": (lambda x, scale: with_running_statistics(x, scale, True), IMAGE, (11,)),
+}
+WHOLE = np.arange(-300, 300, dtype=np.float32)
+DTYPES = {
+    "bfloat16": (lambda x, y: (x.bfloat16() * y.bfloat16() + 1.5).exp(), IMAGE, IMAGE),
+    "bfloat16 edges": (lambda x: x.detach().bfloat16(), EDGES),
+    "bfloat16 stored": (lambda x: F.max_pool2d(x.detach().bfloat16() * 3, 3, 1).sum(1), IMAGE),
+    "bfloat16 product": (lambda a, b: a.detach().bfloat16() @ b.detach().bfloat16(), (3, 4), (4, 5)),
+    "wrapping": (lambda x: (x.int().to(torch.int8) * 3, x.short() * 200, x.int().byte() + x.int().char()), WHOLE),
+}
+TABLES = {
+    "norms": NORMS,
+    "dtypes": DTYPES,
+    "arithmetic": ARITHMETIC,
+    "movement": MOVEMENT,
+    "windows": WINDOWS,
+    "reductions": REDUCTIONS,
+}
 
 
 @pytest.mark.parametrize("table", TABLES)
@@ -109,6 +140,12 @@ def test_kernels_for_cpus_agree_with_pytorch(table, opencl):
 def test_kernels_for_gpus_agree_with_pytorch(opencl):
     every = ARITHMETIC | MOVEMENT | WINDOWS | REDUCTIONS
     check({name: every[name] for name in ("integers", "gathered", "holed", "rows", "prime")}, opencl, family="gpu")
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
+def test_a_type_that_cannot_be_kept_is_refused(dtype):
+    with pytest.raises(DeviceError, match=str(dtype)):
+        trace_step(lambda state, feed, observer: {"y": feed["x"].to(dtype)}, {}, {"x": Spec((3,))})
 
 
 def test_the_scratch_may_lie_in_several_slabs(opencl):

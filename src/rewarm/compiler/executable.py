@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from rewarm.compiler.dtypes import DType
 from rewarm.files import cache
 
 MAX_BUFFERS = 40  # for one launch; OpenCL promises 1024 bytes of arguments
@@ -22,6 +23,7 @@ class BufferRef(NamedTuple):
     space: Literal["scratch", "state", "constants"]
     key: int | str
     offset: int
+    dtype: DType = "float32"
 
 
 class Upload(NamedTuple):

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rewarm import limits
-from rewarm.compiler.codegen.calls import convolution_problem, dispatches_of
-from rewarm.compiler.codegen.cpu_nests import CpuNest, dispatch_alone, dispatch_together
-from rewarm.compiler.codegen.generated import Dispatch, pointers_of
-from rewarm.compiler.codegen.gpu_nests import dispatch_on_gpu
+from rewarm.compiler.codegen.calls import convolution_problem, launches_of
+from rewarm.compiler.codegen.cpu_nests import CpuNest, launch_alone, launch_together
+from rewarm.compiler.codegen.generated import pointers_of
+from rewarm.compiler.codegen.gpu_nests import launch_on_gpu
+from rewarm.compiler.dtypes import size_of
 from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, Kernel, KernelLaunch, Upload
-from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.nodes import Geometry, Trace
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
 from rewarm.compiler.kernels import routines
+from rewarm.compiler.kernels.contract import Launch
 from rewarm.compiler.passes import memory
 from rewarm.compiler.passes.schedule import StepOrder, schedule
 from rewarm.compiler.passes.storage import FusionOptions
@@ -36,12 +38,12 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
     units = [
         each
         for step in work.steps
-        for each in (dispatches_of(step, target) if isinstance(step, RoutineCall) else [step])
-        if isinstance(each, Dispatch | LoopNest)
+        for each in (launches_of(step, target) if isinstance(step, RoutineCall) else [step])
+        if isinstance(each, Launch | LoopNest)
     ]
     once = _hoistable(units, work) if predicts else set()
     prologue, main = (
-        list(_dispatches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
+        list(_launches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
         for hoisted in (True, False)
     )
     lifetimes = _lifetimes(prologue, main, work)
@@ -49,16 +51,20 @@ def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool,
     parcels = _parcels(work.feeds, lifetimes, slab_limit)
     placement = memory.place(list(lifetimes.values()), slab_limit)
     places = _Places(
-        {array: BufferRef("scratch", *slot) for array, slot in zip(lifetimes, placement.slots, strict=True)}
+        {
+            array: BufferRef("scratch", *slot, array.dtype)
+            for array, slot in zip(lifetimes, placement.slots, strict=True)
+        }
     )
     for parcel, offsets in parcels.items():
-        places.known |= {work.feeds[name]: places.of(parcel, offset // 4) for name, offset in offsets.items()}
+        for name, offset in offsets.items():
+            places.known[work.feeds[name]] = places.of(parcel, offset)._replace(dtype=work.feeds[name].dtype)
     kernels: dict[str, Kernel] = {}
 
-    def planned(each: Dispatch) -> KernelLaunch:
+    def planned(each: Launch[View]) -> KernelLaunch:
         digest = hashlib.sha256(each.source.encode()).hexdigest()[:24]
-        kernels[digest] = Kernel(each.source, len(each.arguments), len(each.numbers))
-        arguments = [places.of(*argument) for argument in each.arguments]
+        kernels[digest] = Kernel(each.source, len(each.arrays), len(each.numbers))
+        arguments = [places.of(view.array, view.offset) for view in each.arrays]
         phase: Any = each.phase or "forward"
         shown = each.label, each.layers, phase
         return KernelLaunch(digest, arguments, each.numbers, each.grid, each.group, *shown, each.work, each.problem)
@@ -81,22 +87,22 @@ class _Places:
         self.known = scratch
         self.constants = bytearray()
 
-    def of(self, array: Array, floats: int = 0) -> BufferRef:
+    def of(self, array: Array, elements: int = 0) -> BufferRef:
         if array not in self.known and array.content is not None:
-            self.known[array] = BufferRef("constants", 0, len(self.constants))
+            self.known[array] = BufferRef("constants", 0, len(self.constants), array.dtype)
             self.constants += array.content.tobytes().ljust(memory.aligned(array.bytes), b"\0")
-        place = self.known.get(array) or BufferRef("state", array.name, 0)
-        return place._replace(offset=place.offset + 4 * floats)
+        place = self.known.get(array) or BufferRef("state", array.name, 0, array.dtype)
+        return place._replace(offset=place.offset + size_of(array.dtype) * elements)
 
 
-def _touched(unit: Dispatch | LoopNest) -> tuple[set[Array], set[Array]]:
+def _touched(unit: Launch[View] | LoopNest) -> tuple[set[Array], set[Array]]:
     """Return all the arrays that a unit uses, and those that it writes."""
     if isinstance(unit, LoopNest):
         return set(pointers_of([unit])), {array.home for array in unit.writes}
-    return {array for array, _ in unit.arguments}, set(unit.writes)
+    return {view.array for view in unit.arrays}, {view.array for view in unit.writes}
 
 
-def _hoistable(units: Sequence[Dispatch | LoopNest], work: StepOrder) -> set[int]:
+def _hoistable(units: Sequence[Launch[View] | LoopNest], work: StepOrder) -> set[int]:
     """Return which units give the same result on every run, as long as the state stays the same."""
     touched = [_touched(unit) for unit in units]
     varying = {array for used, _ in touched for array in used if array.kind == "state" and array.name in work.changed}
@@ -112,21 +118,21 @@ def _hoistable(units: Sequence[Dispatch | LoopNest], work: StepOrder) -> set[int
     return once
 
 
-def _dispatches(units: Sequence[Dispatch | LoopNest], target: Target, fused: bool) -> Iterator[Dispatch]:
+def _launches(units: Sequence[Launch[View] | LoopNest], target: Target, fused: bool) -> Iterator[Launch[View]]:
     small: list[CpuNest] = []
     for unit in units:
         nest = CpuNest(unit) if isinstance(unit, LoopNest) and target.family == "cpu" else None
         if small and not (nest and _can_join(small, nest, fused)):
-            yield dispatch_together(small)
+            yield launch_together(small)
             small = []
         if nest and nest.is_small:
             small.append(nest)
         elif nest:
-            yield dispatch_alone(nest)
+            yield launch_alone(nest)
         else:
-            yield dispatch_on_gpu(unit, target) if isinstance(unit, LoopNest) else unit
+            yield launch_on_gpu(unit, target) if isinstance(unit, LoopNest) else unit
     if small:
-        yield dispatch_together(small)
+        yield launch_together(small)
 
 
 def _can_join(small: Sequence[CpuNest], nest: CpuNest, fused: bool) -> bool:
@@ -140,12 +146,14 @@ def _can_join(small: Sequence[CpuNest], nest: CpuNest, fused: bool) -> bool:
     )
 
 
-def _lifetimes(prologue: Sequence[Dispatch], main: Sequence[Dispatch], work: StepOrder) -> dict[Array, memory.Lifetime]:
+def _lifetimes(
+    prologue: Sequence[Launch[View]], main: Sequence[Launch[View]], work: StepOrder
+) -> dict[Array, memory.Lifetime]:
     """Feeds arrive after the prologue. What the prologue leaves for the runs, and the outputs, stay to the end."""
     start, end = len(prologue), len(prologue) + len(main)
     spans = dict.fromkeys(work.feeds.values(), (start, start))
-    for at, dispatch in enumerate([*prologue, *main]):
-        for array, _ in dispatch.arguments:
+    for at, launch in enumerate([*prologue, *main]):
+        for array in (view.array for view in launch.arrays):
             if array.kind in ("scratch", "feed"):
                 first = spans.get(array, (at, at))[0]
                 spans[array] = (first, end if first < start <= at else at)
@@ -165,19 +173,19 @@ def _parcels(
             size += memory.aligned(array.bytes)
     parcels = {array: {name: 0} for name, array in feeds.items() if name not in small}
     if small:
-        parcel, lives = Array(size, element_bytes=1), [lifetimes.pop(feeds[name]) for name in small]
+        parcel, lives = Array(size, "uint8"), [lifetimes.pop(feeds[name]) for name in small]
         lifetimes[parcel] = memory.Lifetime(size, lives[0].first, max(life.last for life in lives))
         parcels[parcel] = small
     return parcels
 
 
-def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], dispatches: Sequence[Dispatch], slab_limit: int) -> None:
-    for dispatch in dispatches:
-        for array, _ in dispatch.arguments:
+def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], launches: Sequence[Launch[View]], slab_limit: int) -> None:
+    for launch in launches:
+        for array in (view.array for view in launch.arrays):
             too_large = array in lifetimes and memory.aligned(array.bytes) > slab_limit
             if too_large or array.size > limits.TENSOR_ELEMENTS:
-                where = f"Layer {dispatch.layers[0]!r}" if dispatch.layers else "The step"
-                most = min(slab_limit, limits.TENSOR_ELEMENTS * array.element_bytes)
+                where = f"Layer {launch.layers[0]!r}" if launch.layers else "The step"
+                most = min(slab_limit, limits.TENSOR_ELEMENTS * size_of(array.dtype))
                 raise OutOfMemoryError(
                     f"{where} needs one array of {array.bytes:,} bytes, and this OpenCL device holds at most "
                     f"{most:,} in one. Use a smaller batch or input, or set a memory limit."

@@ -15,16 +15,18 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from rewarm.compiler.dtypes import ELEMENTS, DType, is_float
 from rewarm.compiler.ir.arithmetic import cast
 from rewarm.compiler.ir.movement import constant, full
-from rewarm.compiler.ir.nodes import Dtype, Node, Source, Trace, UnsupportedError, in_order
-from rewarm.compiler.lowering.table import lowering_of
+from rewarm.compiler.ir.nodes import Node, Source, Trace, UnsupportedError, in_order
+from rewarm.compiler.lowering.table import Mutation, lowering_of
 from rewarm.compute.execute import Observer
 from rewarm.compute.steps import Step, step_of
 from rewarm.errors import DeviceError
 from rewarm.model.job import Job, Spec
 
 _HOST = torch.device("cpu")
+_DTYPES = {getattr(torch, name): name for name in ELEMENTS}
 _PLACEMENT = ("device", "layout", "memory_format", "pin_memory")
 
 # Hears of each op: its name, whether its result shares its first argument's memory, its tensors, its results.
@@ -109,9 +111,15 @@ class _Tracer(TorchDispatchMode):
             return self._decomposed(op, args, kwargs)
         options = {key: self.lowered(value) for key, value in kwargs.items() if key not in _PLACEMENT}
         result = lowering(*map(self.lowered, args), **options)
-        if not in_place:
-            return self.raised(result)
-        target = args[0]
+        if in_place:
+            return self._assign(op, args[0], result)
+        if isinstance(result, Mutation):
+            for position, node in result.changed.items():
+                self._assign(op, args[position], node)
+            result = result.result
+        return self.raised(result)
+
+    def _assign(self, op: Any, target: Tensor, result: Node) -> Tensor:
         if not isinstance(target, _Traced) or result.shape != target.shape or _is_part(target):
             raise UnsupportedError(f"{op}, which changes a part of a tensor in place")
         target.node = self.stamped(cast(result, target.node.dtype))
@@ -134,7 +142,7 @@ class _Tracer(TorchDispatchMode):
             return value.node
         if isinstance(value, Tensor):
             if id(value) not in self.constants:
-                self.constants[id(value)] = (value, self.stamped(constant(value.detach().numpy())))
+                self.constants[id(value)] = (value, self.stamped(_constant(value.detach())))
             return self.constants[id(value)][1]
         if isinstance(value, torch.dtype):
             return _dtype_name(value)
@@ -171,9 +179,17 @@ def _is_part(tensor: _Traced) -> bool:
     return tensor._base is not None
 
 
-def _dtype_name(dtype: torch.dtype) -> Dtype:
-    names: dict[torch.dtype, Dtype] = {torch.bool: "bool", torch.uint8: "uint8", torch.int64: "int64"}
-    return "float32" if dtype.is_floating_point else names.get(dtype, "int32")
+def _dtype_name(dtype: torch.dtype) -> DType:
+    if dtype not in _DTYPES:
+        raise UnsupportedError(f"elements of type {dtype}")
+    return _DTYPES[dtype]
+
+
+def _constant(tensor: Tensor) -> Node:
+    if tensor.dtype == torch.float64 and not tensor.ndim:  # how PyTorch wraps a plain number
+        return constant(tensor.numpy())
+    dtype = _dtype_name(tensor.dtype)
+    return cast(constant((tensor.float() if is_float(dtype) else tensor).numpy()), dtype)
 
 
 def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec], watch: Watch | None = None) -> Trace:

@@ -2,11 +2,11 @@
 
 import math
 
-from rewarm.compiler.codegen.generated import Dispatch, epilogue_of
-from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.codegen.generated import epilogue_of
+from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.nodes import Convolution, Geometry
 from rewarm.compiler.ir.steps import RoutineCall
-from rewarm.compiler.kernels.contract import ConvolutionProblem, MatMulProblem
+from rewarm.compiler.kernels.contract import ConvolutionProblem, Launch, MatMulProblem
 from rewarm.compiler.kernels.routines import Kind, Problem, key_of, routine_of
 from rewarm.compiler.target import Target
 
@@ -46,26 +46,26 @@ def _flops(problem: Problem) -> int:
     return 2 * problem.batch * math.prod(problem.output) * problem.filters * per_result
 
 
-def dispatches_of(call: RoutineCall, target: Target) -> list[Dispatch]:
+def launches_of(call: RoutineCall, target: Target) -> list[Launch[View]]:
     epilogue, operands = epilogue_of(call, target)
     kind, problem = problem_of(call)
     routine = routine_of(kind, problem, epilogue, target)
     views = zip(_NAMES[kind], (*call.operands, call.result), strict=True)
-    places = {name: (view.array.home, view.offset) for name, view in views}
-    places |= {name: (array, 0) for name, array in operands.items()}
-    places |= {name: (Array(size), 0) for name, size in routine.scratch.items()}
+    places = {name: View(view.array.home, offset=view.offset) for name, view in views}
+    places |= {name: View(array) for name, array in operands.items()}
+    places |= {name: View(Array(size)) for name, size in routine.scratch.items()}
     return [
-        Dispatch(
+        Launch(
             launch.source,
-            [places[name] for name in launch.arrays],
-            frozenset(places[name][0] for name in launch.writes),
+            tuple(places[name] for name in launch.arrays),
+            tuple(places[name] for name in launch.writes),
             launch.grid,
             launch.group,
+            launch.numbers,
             routine.label,
             call.layers,
             call.phase,
             _flops(problem) / _FLOPS_PER_MICROSECOND / len(routine.launches),
-            launch.numbers,
             key_of(kind, problem, target),
         )
         for launch in routine.launches

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from rewarm.compiler.codegen.expressions import LANE, Term, Unit, Writer, indented
-from rewarm.compiler.codegen.generated import Dispatch, dispatch_of, kernel_head, pointers_of
+from rewarm.compiler.codegen.generated import kernel_head, launch_of, opened, pointers_of
 from rewarm.compiler.codegen.loops import Fold, LoopAxis, Loops, bindings_of, decode, merge
-from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import variable
 from rewarm.compiler.ir.steps import LoopNest
+from rewarm.compiler.kernels.contract import Launch
 
 _WIDTH = 8
 _CHUNK_WORK = 10_000  # instructions for one work-item
@@ -122,14 +123,14 @@ def _write_fold_in_vectors(fold: Fold, writer: Writer) -> None:
     fold.finish(writer, False)
 
 
-def dispatch_alone(nest: CpuNest) -> Dispatch:
+def launch_alone(nest: CpuNest) -> Launch[View]:
     unit, pointers = Unit(on_cpu=True), pointers_of([nest.nest])
     lines = kernel_head(pointers)
     items = nest.write(unit, pointers, lines)
-    return dispatch_of([nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1, nest.work)
+    return launch_of([nest.nest], unit.preamble() + indented([*lines, "}"]), items, 1, nest.work)
 
 
-def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
+def launch_together(nests: Sequence[CpuNest]) -> Launch[View]:
     """Run small nests one after another in one work-item: a launch would cost more than they do."""
     unit, plain = Unit(on_cpu=True), [nest.nest for nest in nests]
     shared = pointers_of(plain)
@@ -140,8 +141,8 @@ def dispatch_together(nests: Sequence[CpuNest]) -> Dispatch:
         lines = [f"({', '.join(f'global float *restrict {name}' for name in pointers.values())}) {{"]
         nest.write(unit, pointers, lines)
         name = functions.setdefault(indented([*lines, "}"]), f"LOCAL(part{len(functions)})")
-        arguments = ", ".join(f"{shared[array]}_buffer + {shared[array]}_offset" for array in pointers)
+        arguments = ", ".join(opened(shared[array]) for array in pointers)
         calls.append(f"{name}({arguments});")
     parts = "".join(f"static __attribute__((noinline)) void {name}{text}" for text, name in functions.items())
     source = unit.preamble() + parts + indented([kernel_head(shared)[0], *calls, "}"])
-    return dispatch_of(plain, source, 1, 1, sum(nest.work for nest in nests))
+    return launch_of(plain, source, 1, 1, sum(nest.work for nest in nests))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import NamedTuple
 
+from rewarm.compiler.dtypes import ELEMENTS, DType, Kind, size_of
 from rewarm.compiler.ir.arrays import Array
 from rewarm.compiler.ir.index import Index, variable
-from rewarm.compiler.ir.values import Kind, Value
+from rewarm.compiler.ir.values import Value
 
 LANE = "lane"  # the variable that runs through a vector
 
@@ -34,6 +35,8 @@ _BY_KIND = {
         "maximum": "({0} > {1}) | ({0} != {0}) ? {0} : {1}",
         "minimum": "({0} < {1}) | ({0} != {0}) ? {0} : {1}",
         "abs": "as_float{n}(as_int{n}({0}) & 0x7fffffff)",
+        "round_to_bfloat16": "as_float{n}(({0} != {0} ? (uint{n})(0x7fc00000) : "
+        "as_uint{n}({0}) + (as_uint{n}({0}) >> 16 & 1) + 0x7fff) & 0xffff0000)",
     },
     "int": {
         "add": "as_int{n}(as_uint{n}({0}) + as_uint{n}({1}))",  # signed overflow would be undefined
@@ -67,10 +70,11 @@ class Unit:
     on_cpu: bool
     helpers: dict[str, str] = field(default_factory=dict)
 
-    def loose(self, element: str, width: int) -> str:
+    def loose(self, dtype: DType, width: int) -> str:
         """Return a vector type that may lie at any element."""
-        name, alignment = f"LOCAL(loose_{element}{width})", 1 if element == "uchar" else 4
-        self.helpers[name] = f"typedef {element}{width} __attribute__((aligned({alignment}))) {name};"
+        _, c_type, size = ELEMENTS[dtype]
+        name = f"LOCAL(loose_{c_type}{width})"
+        self.helpers[name] = f"typedef {c_type}{width} __attribute__((aligned({size}))) {name};"
         return name
 
     def exponential(self, suffix: str) -> str:
@@ -178,46 +182,66 @@ class Writer:
             for lane in range(self.width)
         ]
 
-    def _pointer(self, array: Array, kind: Kind) -> tuple[str, str]:
-        """Return an array's pointer and the type of its elements. Every array arrives as floats."""
-        element = "uchar" if array.element_bytes == 1 else self.type_of(kind, False)
+    def _pointer(self, array: Array) -> str:
+        """Every array arrives as floats."""
         name = self.pointers[array.home]
-        return name if element == "float" else f"((global {element} *){name})", element
+        return name if array.dtype == "float32" else f"((global {ELEMENTS[array.dtype].c_type} *){name})"
 
     def _is_run(self, lanes: Sequence[Index]) -> bool:
         return self.unit.on_cpu and all(each == lanes[0] + at for at, each in enumerate(lanes))
 
     def _load(self, value: Value, index: Index) -> Term:
-        pointer, element = self._pointer(value.detail, value.kind)
+        pointer, dtype = self._pointer(value.detail), value.detail.dtype
+
+        def element(at: Index) -> str:
+            return _from_memory(f"{pointer}[{at}]", dtype)
+
         guard = self.terms[value.guard] if value.guard else None
         lanes = self._lanes(index, value.needs)
         if guard and guard.wide:
             parts = [
-                f"{guard.text}.s{at:x} ? {pointer}[{each}] : 0" for at, each in enumerate(lanes or [index] * self.width)
+                f"{guard.text}.s{at:x} ? {element(each)} : 0" for at, each in enumerate(lanes or [index] * self.width)
             ]
             return Term(f"({self.type_of(value.kind, True)})({', '.join(parts)})", value.kind, True)
         own_type = self.type_of(value.kind, bool(lanes))
         if not lanes:
-            text = f"{pointer}[{index}]"
+            text = element(index)
         elif self._is_run(lanes):
-            text = f"*(global const {self.unit.loose(element, self.width)} *)({pointer} + ({lanes[0]}))"
-            text = f"convert_{own_type}({text})" if element == "uchar" else text
+            text = f"*(global const {self.unit.loose(dtype, self.width)} *)({pointer} + ({lanes[0]}))"
+            text = _from_memory(text, dtype, self.width)
         else:
-            text = f"({own_type})({', '.join(f'{pointer}[{each}]' for each in lanes)})"
+            text = f"({own_type})({', '.join(map(element, lanes))})"
         return Term(f"{guard.text} ? {text} : ({own_type})(0)" if guard else text, value.kind, bool(lanes))
 
     def store(self, array: Array, address: Index, value: Value) -> None:
         term, address = self.terms[value], address.substitute(self.bindings)
-        pointer, element = self._pointer(array, value.kind)
+        pointer, dtype = self._pointer(array), array.dtype
         lanes = self._lanes(address, ())
         if not lanes:
-            self.lines.append(f"{pointer}[{address}] = {term.text};")
+            self.lines.append(f"{pointer}[{address}] = {_to_memory(term.text, dtype)};")
         elif self._is_run(lanes):
-            loose = self.unit.loose(element, self.width)
-            self.lines.append(f"*(global {loose} *)({pointer} + ({lanes[0]})) = {self.widened(term)};")
+            loose, text = self.unit.loose(dtype, self.width), _to_memory(self.widened(term), dtype, self.width)
+            self.lines.append(f"*(global {loose} *)({pointer} + ({lanes[0]})) = {text};")
         else:
             for at, each in enumerate(lanes):
-                self.lines.append(f"{pointer}[{each}] = {term.text}{f'.s{at:x}' if term.wide else ''};")
+                text = _to_memory(f"{term.text}.s{at:x}" if term.wide else term.text, dtype)
+                self.lines.append(f"{pointer}[{each}] = {text};")
+
+
+def _converted(text: str, c_type: str, width: int) -> str:
+    return f"convert_{c_type}{width}({text})" if width > 1 else f"({c_type})({text})"
+
+
+def _from_memory(text: str, dtype: DType, width: int = 1) -> str:
+    if dtype == "bfloat16":
+        return f"as_float{width if width > 1 else ''}({_converted(text, 'uint', width)} << 16)"
+    return text if size_of(dtype) == 4 else _converted(text, "int", width)
+
+
+def _to_memory(text: str, dtype: DType, width: int = 1) -> str:
+    if dtype == "bfloat16":
+        text = f"as_uint{width if width > 1 else ''}({text}) >> 16"
+    return text if size_of(dtype) == 4 else _converted(text, ELEMENTS[dtype].c_type, width)
 
 
 def indented(lines: Iterable[str]) -> str:

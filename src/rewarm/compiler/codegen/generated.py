@@ -1,35 +1,17 @@
 """What the generators of both kernel families produce, and the parts that they share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from rewarm.compiler.codegen.expressions import LANE, Unit, Writer, indented
-from rewarm.compiler.ir.arrays import Array
+from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import variable
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
 from rewarm.compiler.ir.values import needed_by
-from rewarm.compiler.kernels.contract import Epilogue
+from rewarm.compiler.kernels.contract import Epilogue, Launch
 from rewarm.compiler.target import Target
 
 _INSTRUCTIONS_PER_MICROSECOND = 3000
 _WIDEST_ROW = 2**31 - 16
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    """One launch over the planner's arrays. Each argument is an array and an offset in floats."""
-
-    source: str
-    arguments: Sequence[tuple[Array, int]]
-    writes: frozenset[Array]
-    grid: tuple[int, ...]
-    group: tuple[int, ...]
-    label: str
-    layers: tuple[str, ...]
-    phase: str
-    work: float  # in microseconds of one core, roughly
-    numbers: tuple[int, ...] = ()
-    problem: str = ""
 
 
 def pointers_of(nests: Iterable[LoopNest]) -> dict[Array, str]:
@@ -45,17 +27,22 @@ def pointers_of(nests: Iterable[LoopNest]) -> dict[Array, str]:
 def kernel_head(pointers: Mapping[Array, str]) -> list[str]:
     parameters = ", ".join(f"global float *restrict {name}_buffer, long {name}_offset" for name in pointers.values())
     lines = [f"kernel void KERNEL_NAME({parameters}) {{"]
-    return lines + [f"global float *{name} = {name}_buffer + {name}_offset;" for name in pointers.values()]
+    return lines + [f"global float *{name} = {opened(name)};" for name in pointers.values()]
 
 
-def dispatch_of(nests: Sequence[LoopNest], source: str, items: int, group: int, instructions: int) -> Dispatch:
+def opened(name: str) -> str:
+    return f"(global float *)((global char *){name}_buffer + {name}_offset)"
+
+
+def launch_of(nests: Sequence[LoopNest], source: str, items: int, group: int, instructions: int) -> Launch[View]:
     kinds = {"scatter" if nest.ordered else "reduce" if _folds(nest) else "element-wise" for nest in nests}
-    return Dispatch(
+    return Launch(
         source,
-        [(array, 0) for array in pointers_of(nests)],
-        frozenset(array.home for nest in nests for array in nest.writes),
+        tuple(map(View, pointers_of(nests))),
+        tuple(View(array.home) for nest in nests for array in nest.writes),
         (items,),
         (group,),
+        (),
         " + ".join(sorted(kinds)),
         tuple(dict.fromkeys(layer for nest in nests for layer in nest.layers)),
         nests[0].phase,

@@ -1,9 +1,11 @@
 """Nests as kernels for GPUs: neighbouring work-items touch neighbouring elements."""
 
 from rewarm.compiler.codegen.expressions import Term, Unit, Writer, indented
-from rewarm.compiler.codegen.generated import Dispatch, dispatch_of, kernel_head, pointers_of
+from rewarm.compiler.codegen.generated import kernel_head, launch_of, pointers_of
 from rewarm.compiler.codegen.loops import Fold, Loops, bindings_of, decode, merge
+from rewarm.compiler.ir.arrays import View
 from rewarm.compiler.ir.steps import LoopNest
+from rewarm.compiler.kernels.contract import Launch
 from rewarm.compiler.target import Target
 
 _GROUP = 128
@@ -11,7 +13,7 @@ _SHARING_GROUP = 64
 _SHORTEST_SHARED_FOLD = 32
 
 
-def dispatch_on_gpu(nest: LoopNest, target: Target) -> Dispatch:
+def launch_on_gpu(nest: LoopNest, target: Target) -> Launch[View]:
     """Give each element a work-item, or a whole work-group if it folds a contiguous run."""
     loops, unit, pointers = Loops(nest), Unit(on_cpu=False), pointers_of([nest])
     group = 1 << min(_GROUP, target.group_limit, target.group_sizes[0]).bit_length() - 1
@@ -30,7 +32,7 @@ def dispatch_on_gpu(nest: LoopNest, target: Target) -> Dispatch:
         decode(lines, "item", loops.axes)
         loops.write_element(writer, Fold.write_plainly)
         items = -(-loops.size // group) * group
-    return dispatch_of([nest], unit.preamble() + indented([*lines, "}"]), items, group, loops.size * loops.work)
+    return launch_of([nest], unit.preamble() + indented([*lines, "}"]), items, group, loops.size * loops.work)
 
 
 def _write_shared_fold(fold: Fold, writer: Writer, group: int) -> None:

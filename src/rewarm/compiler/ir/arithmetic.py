@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.compiler.dtypes import ELEMENTS, DType, is_float, size_of, widened
 from rewarm.compiler.ir.movement import expand, full
-from rewarm.compiler.ir.nodes import Dtype, Full, Node, Pointwise
+from rewarm.compiler.ir.nodes import Full, Node, Pointwise
 from rewarm.model.record import Shape
 
 Operand = Node | float
@@ -19,10 +20,10 @@ COSTLY = frozenset(
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
 _LOGICAL = frozenset({"and", "or", "xor", "not"})
 _ON_TRUTHS = {"add": "or", "maximum": "or", "multiply": "and", "minimum": "and", "not_equal": "xor"}
-_WIDENING: tuple[Dtype, ...] = ("bool", "uint8", "int32", "int64", "float32")
+_WIDENING = tuple(ELEMENTS)
 
 
-def common_dtype(operands: Sequence[Operand]) -> Dtype:
+def common_dtype(operands: Sequence[Operand]) -> DType:
     """Within a kind of number, arrays decide before arrays without axes, and those before plain numbers."""
 
     def precedence(operand: Operand) -> tuple[int, int, int]:
@@ -33,12 +34,15 @@ def common_dtype(operands: Sequence[Operand]) -> Dtype:
                 "bool" if isinstance(operand, bool) else "int64" if isinstance(operand, int) else "float32",
                 0,
             )
-        return {"bool": 0, "float32": 2}.get(dtype, 1), weight, _WIDENING.index(dtype)
+        return 2 if is_float(dtype) else int(dtype != "bool"), weight, _WIDENING.index(dtype)
 
-    return _WIDENING[max(map(precedence, operands))[2]]
+    ranks = set(map(precedence, operands))
+    kind, weight, best = max(ranks)
+    both_signs = _WIDENING[best] == "int8" and (kind, weight, _WIDENING.index("uint8")) in ranks
+    return "int16" if both_signs else _WIDENING[best]
 
 
-def cast(x: Node, dtype: Dtype) -> Node:
+def cast(x: Node, dtype: DType) -> Node:
     if x.dtype == dtype:
         return x
     if isinstance(x, Full):
@@ -47,12 +51,21 @@ def cast(x: Node, dtype: Dtype) -> Node:
         return apply("not_equal", x, 0)
     if x.dtype == "bool":
         return where(x, full((), 1, dtype), full((), 0, dtype))
-    if dtype == "uint8":
-        return Pointwise(x.shape, dtype, (cast(x, "int32"), full(x.shape, 255, "int32")), "and")
-    return Pointwise(x.shape, dtype, (x,), "convert" if "float32" in (x.dtype, dtype) else "copy")
+    if dtype == "bfloat16":
+        return Pointwise(x.shape, dtype, (cast(x, "float32"),), "round_to_bfloat16")
+    if size_of(dtype) < 4:
+        return _wrapped(cast(x, "int32"), dtype)
+    return Pointwise(x.shape, dtype, (x,), "convert" if is_float(x.dtype) != is_float(dtype) else "copy")
 
 
-def _fitted(operand: Operand, shape: Shape, dtype: Dtype) -> Node:
+def _wrapped(x: Node, dtype: DType) -> Node:
+    """Keep the low bits, as C does."""
+    limits = np.iinfo(dtype)
+    low_bits = apply("and", subtract(x, limits.min), limits.max - limits.min)
+    return Pointwise(x.shape, dtype, (add(low_bits, limits.min),), "copy")
+
+
+def _fitted(operand: Operand, shape: Shape, dtype: DType) -> Node:
     return expand(cast(operand, dtype), shape) if isinstance(operand, Node) else full(shape, operand, dtype)
 
 
@@ -62,7 +75,12 @@ def _common_shape(operands: Sequence[Operand]) -> Shape:
 
 
 def apply(function: str, *operands: Operand) -> Node:
-    shape, dtype = _common_shape(operands), "float32" if function in COSTLY else common_dtype(operands)
+    shape, dtype = _common_shape(operands), common_dtype(operands)
+    if function in COSTLY and not is_float(dtype):
+        dtype = "float32"
+    if dtype != widened(dtype):
+        result = apply(function, *(_fitted(operand, shape, widened(dtype)) for operand in operands))
+        return result if function in COMPARISONS else cast(result, dtype)
     if dtype == "bool":
         function = _ON_TRUTHS.get(function, function)
         dtype = "bool" if function in _LOGICAL else "int32"
@@ -74,8 +92,6 @@ def apply(function: str, *operands: Operand) -> Node:
         return nodes[0]
     if isinstance(nodes[0], Full) and nodes[0].value == neutral and function in ("add", "multiply"):
         return nodes[1]
-    if dtype == "uint8" and function not in COMPARISONS:
-        return cast(Pointwise(shape, "int32", nodes, function), dtype)
     return Pointwise(shape, "bool" if function in COMPARISONS else dtype, nodes, function)
 
 

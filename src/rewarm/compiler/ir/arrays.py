@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from rewarm.compiler.dtypes import DType, size_of
 from rewarm.compiler.ir.index import Index, combination
 
 
@@ -16,9 +17,9 @@ class Array:
     """`size` elements. Feeds and outputs lie in the scratch too. `alias` is an array whose memory this one takes."""
 
     size: int
+    dtype: DType = "float32"
     kind: Literal["scratch", "feed", "state", "constant"] = "scratch"
     name: str = ""
-    element_bytes: int = 4
     content: np.ndarray | None = None
     alias: Array | None = None
 
@@ -28,14 +29,14 @@ class Array:
 
     @property
     def bytes(self) -> int:
-        return self.size * self.element_bytes
+        return self.size * size_of(self.dtype)
 
 
 @dataclass(frozen=True)
 class View:
     array: Array
-    strides: tuple[int, ...]
-    offset: int = 0
+    strides: tuple[int, ...] = ()
+    offset: int = 0  # in elements, as the strides are
 
     def address(self, index: Sequence[Index]) -> Index:
         return combination(index, self.strides, self.offset)

@@ -5,16 +5,19 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from rewarm.compiler.dtypes import ELEMENTS, DType
 from rewarm.compiler.ir.index import ZERO, Index, combination, dense_strides, unflatten, variable
-from rewarm.compiler.ir.nodes import PICKED, Concatenation, Dtype, Full, Node, Position, Reindex, Source, coordinates
+from rewarm.compiler.ir.nodes import PICKED, Concatenation, Full, Node, Position, Reindex, Source, coordinates
 from rewarm.model.record import Shape
 
 _INT32 = np.iinfo(np.int32)
 
 
-def full(shape: Sequence[int], value: float, dtype: Dtype = "float32") -> Node:
+def full(shape: Sequence[int], value: float, dtype: DType = "float32") -> Node:
     if dtype == "float32":
         value = float(value)
+    elif dtype == "bfloat16":
+        value = _nearest_bfloat16(value)
     elif dtype == "bool":
         value = int(bool(value))
     else:
@@ -22,12 +25,18 @@ def full(shape: Sequence[int], value: float, dtype: Dtype = "float32") -> Node:
     return Full(tuple(shape), dtype, (), value)
 
 
+def _nearest_bfloat16(value: float) -> float:
+    with np.errstate(over="ignore"):
+        bits = int(np.float32(value).view(np.uint32))
+    return float(np.uint32((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32))
+
+
 def constant(array: np.ndarray) -> Node:
-    names: dict[str, Dtype] = {"bool": "bool", "uint8": "uint8", "int32": "int32"}
+    names: dict[str, DType] = {name: name for name in ELEMENTS}
     dtype = "float32" if array.dtype.kind == "f" else names.get(array.dtype.name, "int64")
     if array.size <= 1:
         return full(array.shape, array.item() if array.size else 0, dtype)
-    held = np.ascontiguousarray(array, dtype if dtype in ("float32", "uint8") else "int32")
+    held = np.ascontiguousarray(array, "int32" if dtype in ("bool", "int64") else dtype)
     return Source(array.shape, dtype, (), "constant", content=held)
 
 

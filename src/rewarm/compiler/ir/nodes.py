@@ -9,10 +9,10 @@ from typing import Literal
 
 import numpy as np
 
+from rewarm.compiler.dtypes import DType
 from rewarm.compiler.ir.index import Index, variable
 from rewarm.model.record import Shape
 
-Dtype = Literal["bool", "uint8", "int32", "int64", "float32"]  # devices hold int64 in 32 bits
 Pair = tuple[int, int]
 
 
@@ -25,7 +25,7 @@ class Node:
     """An array. The tracer fills in where it came from: `serial` counts up in the order of tracing."""
 
     shape: Shape
-    dtype: Dtype
+    dtype: DType
     operands: tuple[Node, ...]
 
     def __post_init__(self) -> None:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from rewarm.compiler.dtypes import DType, is_float, widened
 from rewarm.compiler.ir.arithmetic import apply, cast, divide, equal, is_nan, where
 from rewarm.compiler.ir.index import ZERO
 from rewarm.compiler.ir.movement import full, inside, reindex, replaced, reshape
-from rewarm.compiler.ir.nodes import Dtype, Node, Reduction, coordinates
+from rewarm.compiler.ir.nodes import Node, Reduction, coordinates
 
 Fold = Literal["add", "multiply", "maximum", "minimum"]
 
@@ -15,8 +16,8 @@ UNROLLED = 4  # reductions of up to this many elements are plain expressions
 _CHUNK_ELEMENTS = 16384  # small enough to stay in a core's own cache
 
 
-def neutral(function: str, dtype: Dtype) -> float:
-    highest = math.inf if dtype == "float32" else 2**31 - 1
+def neutral(function: str, dtype: DType) -> float:
+    highest = math.inf if is_float(dtype) else 2**31 - 1
     return {"add": 0, "multiply": 1, "maximum": -highest, "minimum": highest}[function]
 
 
@@ -24,6 +25,8 @@ def reduce(function: Fold, x: Node, axes: Iterable[int]) -> Node:
     axes = tuple(sorted(axis for axis in axes if x.shape[axis] != 1))
     if x.dtype == "bool":
         return cast(reduce(function, cast(x, "int32"), axes), "bool")
+    if x.dtype != widened(x.dtype):
+        return cast(reduce(function, cast(x, widened(x.dtype)), axes), x.dtype)
     shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
     if not x.size:
         return full(shape, neutral(function, x.dtype), x.dtype)
@@ -40,7 +43,7 @@ def mean(x: Node, axes: Sequence[int]) -> Node:
 
 def first_position(x: Node, extreme: Node, positions: Node, axes: Sequence[int]) -> Node:
     """Return the lowest of `positions` at which x equals its `extreme`, or is the NaN that made it one."""
-    hit = equal(x, extreme) if x.dtype != "float32" else apply("or", equal(x, extreme), is_nan(x))
+    hit = equal(x, extreme) if not is_float(x.dtype) else apply("or", equal(x, extreme), is_nan(x))
     candidates = where(hit, positions, 2**31 - 1)
     hit.transient = candidates.transient = True
     return reduce("minimum", candidates, axes)

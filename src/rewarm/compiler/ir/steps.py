@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from rewarm.compiler.dtypes import kind_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import ZERO, Index, variable
 from rewarm.compiler.ir.nodes import Convolution, MatMul, Node, Scatter
-from rewarm.compiler.ir.values import Builder, Value, kind_of, needed_by
+from rewarm.compiler.ir.values import Builder, Value, needed_by
 from rewarm.compiler.passes.epilogues import Fused, rows_and_columns
 from rewarm.compiler.passes.storage import Storage
 

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
+from rewarm.compiler.dtypes import Kind, kind_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import Index, variable
-from rewarm.compiler.ir.nodes import PICKED, Dtype, Full, Node, Pointwise, Position, Reduction, Reindex, binding
+from rewarm.compiler.ir.nodes import PICKED, Full, Node, Pointwise, Position, Reduction, Reindex, binding
 from rewarm.compiler.ir.reductions import UNROLLED
 from rewarm.compiler.passes.storage import Storage
 
-Kind = Literal["float", "int", "bool"]
 Loop = tuple[tuple[str, int], ...]  # variables and their sizes, outermost first
 
 
@@ -51,10 +51,6 @@ def needed_by(roots: Iterable[Value]) -> list[Value]:
         found |= fresh
         waiting += fresh
     return sorted(found, key=lambda value: value.number)
-
-
-def kind_of(dtype: Dtype) -> Kind:
-    return "float" if dtype == "float32" else "bool" if dtype == "bool" else "int"
 
 
 class Builder:

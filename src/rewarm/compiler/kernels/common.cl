@@ -1,7 +1,7 @@
 #define INPUT(name) global const float *restrict name##_buffer, long name##_offset
 #define OUTPUT(name) global float *restrict name##_buffer, long name##_offset
-#define OPEN_INPUT(name) global const float *name = name##_buffer + name##_offset
-#define OPEN_OUTPUT(name) global float *name = name##_buffer + name##_offset
+#define OPEN_INPUT(name) global const float *name = (global const float *)((global const char *)name##_buffer + name##_offset)
+#define OPEN_OUTPUT(name) global float *name = (global float *)((global char *)name##_buffer + name##_offset)
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("unroll")

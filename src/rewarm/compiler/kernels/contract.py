@@ -6,8 +6,10 @@ named arrays. Activations are dense NHWC float32; weights are dense in the order
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Generic, TypeVar
 
 Pair = tuple[int, int]
+Argument = TypeVar("Argument")
 
 
 @dataclass(frozen=True)
@@ -71,22 +73,30 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Launch:
+class Launch(Generic[Argument]):
     """One kernel, as OpenCL C 1.2 that defines `kernel void KERNEL_NAME(...)`.
 
-    Each of `arrays` arrives as two arguments, a buffer and a `long` offset in elements, so that equal
-    problems share one binary. Offsets are multiples of 16, except for the output of a concatenation's
+    Each of `arrays` arrives as two arguments, a buffer and a `long` offset in bytes, so that equal
+    problems share one binary. Offsets are multiples of 64, except for the output of a concatenation's
     part and for views. The source undefines its macros and wraps its helpers' names in `LOCAL(name)`,
     the epilogue's too, since many launches are built as one program. `numbers` follow the arrays as `long`
     arguments: launches that differ in them alone, such as the chunks of a batch, share a kernel.
+
+    A routine gives its arrays by name. The planner puts views in their place, and adds the fields from `label`
+    on, which `KernelLaunch` describes.
     """
 
     source: str
-    arrays: tuple[str, ...]
-    writes: tuple[str, ...]
+    arrays: tuple[Argument, ...]
+    writes: tuple[Argument, ...]
     grid: tuple[int, ...]
     group: tuple[int, ...]
     numbers: tuple[int, ...] = ()
+    label: str = ""
+    layers: tuple[str, ...] = ()
+    phase: str = ""
+    work: float = 0.0
+    problem: str = ""
 
 
 @dataclass(frozen=True)
@@ -97,5 +107,5 @@ class Routine:
     """
 
     label: str
-    launches: tuple[Launch, ...]
+    launches: tuple[Launch[str], ...]
     scratch: Mapping[str, int] = field(default_factory=dict)

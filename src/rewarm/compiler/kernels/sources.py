@@ -47,7 +47,7 @@ def launch(
     group: Sequence[int] | None = None,
     epilogue: Epilogue | None = None,
     variables: Constants | None = None,
-) -> Launch:
+) -> Launch[str]:
     """The kernel in `file`, which takes `reads`, `write`, the epilogue's operands and `variables`, in that order.
 
     `constants` are compiled in. `variables` are arguments, so all their values share one compiled kernel.

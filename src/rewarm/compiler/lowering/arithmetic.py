@@ -4,6 +4,7 @@ import math
 from functools import partial
 from typing import Any
 
+from rewarm.compiler.dtypes import DType, is_float
 from rewarm.compiler.ir.arithmetic import (
     COSTLY,
     ROUNDINGS,
@@ -24,7 +25,7 @@ from rewarm.compiler.ir.arithmetic import (
     where,
 )
 from rewarm.compiler.ir.movement import expand
-from rewarm.compiler.ir.nodes import Dtype, Node
+from rewarm.compiler.ir.nodes import Node
 from rewarm.compiler.lowering.table import lowers
 
 _RENAMED = {
@@ -94,7 +95,7 @@ lowers("addcdiv")(lambda x, a, b, value=1: add(x, _scaled(divide(a, b), value)))
 def quotient(a: Operand, b: Operand, rounding_mode: str | None = None) -> Node:
     if rounding_mode is None:
         return divide(a, b)
-    if common_dtype([a, b]) == "float32":
+    if is_float(common_dtype([a, b])):
         return apply(rounding_mode, divide(a, b))
     return apply("quotient", a if rounding_mode == "trunc" else subtract(a, remainder(a, b)), b)
 
@@ -104,7 +105,7 @@ lowers("floor_divide")(partial(quotient, rounding_mode="floor"))
 
 @lowers("fmod")
 def truncated_remainder(a: Operand, b: Operand) -> Node:
-    if common_dtype([a, b]) == "float32":
+    if is_float(common_dtype([a, b])):
         return apply("fmod", a, b)
     return subtract(a, multiply(apply("quotient", a, b), b))
 
@@ -160,7 +161,7 @@ def nan_to_number(x: Node, nan: float | None = None, posinf: float | None = None
 
 
 @lowers("_to_copy")
-def converted(x: Node, dtype: Dtype | None = None, **_: Any) -> Node:
+def converted(x: Node, dtype: DType | None = None, **_: Any) -> Node:
     return cast(x, dtype or x.dtype)
 
 

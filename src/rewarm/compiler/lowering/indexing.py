@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.compiler.dtypes import is_float
 from rewarm.compiler.ir.arithmetic import Operand, add, apply, cast, equal, is_nan, less, multiply, where
 from rewarm.compiler.ir.movement import (
     along,
@@ -119,7 +120,7 @@ def assigned(x: Node, subscripts: Sequence[Node | None], values: Node, accumulat
 def sort(x: Node, dim: int = -1, descending: bool = False, stable: bool | None = None) -> tuple[Node, Node]:
     """Each element's place is the number of those that come before it. NaN counts as the largest."""
     axis = dim % len(x.shape)
-    keys = where(is_nan(x), math.inf, x) if x.dtype == "float32" else x
+    keys = where(is_nan(x), math.inf, x) if is_float(x.dtype) else x
     other, own = against_all(keys, axis, x.shape[axis]), reshape(keys, (*x.shape, 1))
     wins_tie = apply("and", equal(other, own), less(counting(other.shape, -1), counting(other.shape, axis)))
     before = apply("or", less(own, other) if descending else less(other, own), wins_tie)

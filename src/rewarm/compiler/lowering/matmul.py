@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rewarm.compiler.ir.arithmetic import add, multiply
+from rewarm.compiler.dtypes import is_float
+from rewarm.compiler.ir.arithmetic import add, cast, multiply
 from rewarm.compiler.ir.movement import along, full, permute, reshape, swap
 from rewarm.compiler.ir.nodes import Convolution, Geometry, MatMul, Node, Reindex, UnsupportedError, coordinates
 from rewarm.compiler.ir.reductions import total
@@ -16,8 +17,10 @@ from rewarm.model.record import Shape
 @lowers("mm", "bmm")
 def product(a: Node, b: Node) -> Node:
     shape = (*a.shape[:-1], b.shape[-1])
-    if a.dtype != "float32":
+    if not is_float(a.dtype):
         raise UnsupportedError("a matrix product of integers")
+    if a.dtype != "float32":
+        return cast(product(cast(a, "float32"), cast(b, "float32")), a.dtype)
     if not a.size or not b.size:
         return full(shape, 0)
     return multiply(a, b) if a.shape[-1] == 1 else MatMul(shape, "float32", (a, b), a.shape[-1])
@@ -106,6 +109,12 @@ def _per_axis(values: Sizes, x: Node) -> Shape:
     return tuple(values[axis % len(values)] for axis in range(len(x.shape) - 2))
 
 
+def _in_float32(*operands: Node) -> list[Node]:
+    if not all(is_float(operand.dtype) for operand in operands):
+        raise UnsupportedError("a convolution of integers")
+    return [cast(operand, "float32") for operand in operands]
+
+
 @lowers("convolution")
 def convolution(
     x: Node,
@@ -118,6 +127,7 @@ def convolution(
     extra: Sizes,
     groups: int,
 ) -> Node:
+    dtype, x, w = x.dtype, *_in_float32(x, w)
     stride, padding, dilation, extra = (_per_axis(each, x) for each in (stride, padding, dilation, extra))
     reaches = [gap * (taps - 1) + 1 for gap, taps in zip(dilation, w.shape[2:], strict=True)]
     axes = list(zip(x.shape[2:], reaches, stride, padding, extra, strict=True))
@@ -128,7 +138,7 @@ def convolution(
     else:
         shape = (x.shape[0], w.shape[0], *((size + 2 * pad - reach) // step + 1 for size, reach, step, pad, _ in axes))
         y = _Problem(x.shape, w.shape, shape, stride, padding, dilation, groups).forward(x, w)
-    return add(y, along(bias, 1, shape)) if bias else y
+    return cast(add(y, along(bias, 1, shape)) if bias else y, dtype)
 
 
 @lowers("convolution_backward")
@@ -145,10 +155,11 @@ def convolution_backward(
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Node | None, ...]:
+    dtype, dy, x, w = x.dtype, *_in_float32(dy, x, w)
     large, small = (dy, x) if transposed else (x, dy)
     stride, padding, dilation = (_per_axis(each, x) for each in (stride, padding, dilation))
     problem = _Problem(large.shape, w.shape, small.shape, stride, padding, dilation, groups)
     dx = problem.forward(dy, w) if transposed else problem.input_gradient(dy, w)
     by_bias = reshape(total(dy, [0, *range(2, len(dy.shape))]), (-1,))
     found = (dx, problem.weight_gradient(large, small), by_bias)
-    return tuple(each if needed else None for each, needed in zip(found, wanted, strict=True))
+    return tuple(cast(each, dtype) if needed else None for each, needed in zip(found, wanted, strict=True))

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 
+from rewarm.compiler.dtypes import DType
 from rewarm.compiler.ir.arithmetic import add, at_most, cast, common_dtype, multiply, where
 from rewarm.compiler.ir.index import combination
 from rewarm.compiler.ir.movement import (
@@ -19,7 +20,7 @@ from rewarm.compiler.ir.movement import (
     swap,
     take,
 )
-from rewarm.compiler.ir.nodes import Dtype, MatMul, Node, Position, coordinates
+from rewarm.compiler.ir.nodes import MatMul, Node, Position, coordinates
 from rewarm.compiler.lowering.table import lowers
 from rewarm.model.record import Shape
 
@@ -49,7 +50,7 @@ lowers("scalar_tensor")(lambda value, dtype=None: full((), value, dtype or "floa
 
 
 @lowers("arange")
-def arange(*bounds: float, step: float = 1, dtype: Dtype | None = None) -> Node:
+def arange(*bounds: float, step: float = 1, dtype: DType | None = None) -> Node:
     start, end, step = (0, bounds[0], step) if len(bounds) == 1 else (*bounds, step)[:3]
     shape = (max(math.ceil((end - start) / step), 0),)
     if isinstance(start, int) and isinstance(step, int):

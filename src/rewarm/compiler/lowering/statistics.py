@@ -1,16 +1,14 @@
-"""Sums, extremes, softmax and batch norm."""
+"""Sums, extremes and softmax."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 
-from rewarm.compiler.ir.arithmetic import add, apply, at_most, cast, divide, exp, multiply, subtract, where
-from rewarm.compiler.ir.movement import along, counting, full, reindex, replaced, reshape
-from rewarm.compiler.ir.nodes import Dtype, Node, UnsupportedError, coordinates
+from rewarm.compiler.dtypes import DType, is_float
+from rewarm.compiler.ir.arithmetic import apply, at_most, cast, divide, exp, multiply, subtract, where
+from rewarm.compiler.ir.movement import counting, reindex, replaced, reshape
+from rewarm.compiler.ir.nodes import Node, coordinates
 from rewarm.compiler.ir.reductions import (
     Fold,
-    chunk_rows,
-    chunked,
     first_position,
     mean,
     neutral,
@@ -29,9 +27,9 @@ def axes_of(x: Node, dim: Dims) -> Sequence[int]:
     return [axis % len(x.shape) for axis in dims] if dims and x.shape else range(len(x.shape))
 
 
-def _folded(function: Fold, x: Node, dim: Dims = None, keepdim: bool = False, dtype: Dtype | None = None) -> Node:
+def _folded(function: Fold, x: Node, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Node:
     if function in ("add", "multiply"):
-        x = cast(x, dtype or (x.dtype if x.dtype == "float32" else "int64"))
+        x = cast(x, dtype or (x.dtype if is_float(x.dtype) else "int64"))
     result = reduce(function, x, axes_of(x, dim))
     return result if keepdim else without_axes(result, axes_of(x, dim))
 
@@ -45,8 +43,8 @@ lowers("all")(lambda x, dim=None, keepdim=False: _folded("minimum", cast(x, "boo
 
 
 @lowers("mean")
-def averaged(x: Node, dim: Dims = None, keepdim: bool = False, dtype: Dtype | None = None) -> Node:
-    result = mean(cast(x, "float32"), axes_of(x, dim))
+def averaged(x: Node, dim: Dims = None, keepdim: bool = False, dtype: DType | None = None) -> Node:
+    result = cast(mean(cast(x, "float32"), axes_of(x, dim)), dtype or x.dtype)
     return result if keepdim else without_axes(result, axes_of(x, dim))
 
 
@@ -79,8 +77,8 @@ def against_all(x: Node, axis: int, count: int) -> Node:
     return reindex(x, shape, at)
 
 
-def _running(function: Fold, x: Node, dim: int, dtype: Dtype | None = None) -> Node:
-    x, axis = cast(x, dtype or (x.dtype if x.dtype == "float32" else "int64")), dim % len(x.shape)
+def _running(function: Fold, x: Node, dim: int, dtype: DType | None = None) -> Node:
+    x, axis = cast(x, dtype or (x.dtype if is_float(x.dtype) else "int64")), dim % len(x.shape)
     terms = against_all(x, axis, x.shape[axis])
     earlier = at_most(counting(terms.shape, -1), counting(terms.shape, axis))
     return without_last_axis(reduce(function, where(earlier, terms, neutral(function, x.dtype)), [len(x.shape)]))
@@ -103,77 +101,10 @@ def log_softmax(x: Node, dim: int, half_to_float: bool) -> Node:
 
 
 @lowers("_softmax_backward_data")
-def softmax_backward(gradient: Node, y: Node, dim: int, dtype: Dtype) -> Node:
+def softmax_backward(gradient: Node, y: Node, dim: int, dtype: DType) -> Node:
     return multiply(y, subtract(gradient, total(multiply(gradient, y), axes_of(y, dim))))
 
 
 @lowers("_log_softmax_backward_data")
-def log_softmax_backward(gradient: Node, y: Node, dim: int, dtype: Dtype) -> Node:
+def log_softmax_backward(gradient: Node, y: Node, dim: int, dtype: DType) -> Node:
     return subtract(gradient, multiply(exp(y), total(gradient, axes_of(y, dim))))
-
-
-def _moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
-    """Return the mean and the variance. A large x is read once: each chunk is centred while in the cache."""
-    rows = chunk_rows(x.shape[1])
-    if x.size // x.shape[1] >= 4 * rows:
-        chunks, within = chunked(x, axes, rows, None)
-        if math.prod(chunks.shape[axis] for axis in within) >= 8:
-            centres, spreads = map(without_last_axis, _plain_moments(chunks, within))
-            centre, between = _plain_moments(centres, axes)
-            return centre, add(between, mean(spreads, axes))
-    return _plain_moments(x, axes)
-
-
-def _plain_moments(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
-    centre = mean(x, axes)
-    centred = subtract(x, centre)
-    return centre, mean(multiply(centred, centred), axes)
-
-
-def _by_channel(x: Node, *vectors: Node) -> list[Node]:
-    return [along(vector, 1, (1, x.shape[1], *[1] * (len(x.shape) - 2))) for vector in vectors]
-
-
-@lowers("native_batch_norm")
-def batch_norm(
-    x: Node,
-    scale: Node | None,
-    shift: Node | None,
-    stored_mean: Node | None,
-    stored_variance: Node | None,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-) -> tuple[Node, Node, Node]:
-    if not training or stored_mean or stored_variance:
-        raise UnsupportedError("batch norm that holds running statistics")
-    scale, shift = _by_channel(x, scale or full(x.shape[1:2], 1), shift or full(x.shape[1:2], 0))
-    centre, spread = _moments(x, [0, *range(2, len(x.shape))])
-    inverse = divide(1.0, apply("sqrt", add(spread, epsilon)))
-    y = add(multiply(subtract(x, centre), multiply(inverse, scale)), shift)
-    return y, reshape(centre, (-1,)), reshape(inverse, (-1,))
-
-
-@lowers("native_batch_norm_backward")
-def batch_norm_backward(
-    gradient: Node,
-    x: Node,
-    scale: Node | None,
-    stored_mean: Node | None,
-    stored_variance: Node | None,
-    centre: Node,
-    inverse: Node,
-    training: bool,
-    epsilon: float,
-    wanted: Sequence[bool],
-) -> tuple[Node, Node, Node]:
-    if not training:
-        raise UnsupportedError("batch norm that holds running statistics")
-    axes, share = [0, *range(2, len(x.shape))], x.shape[1] / x.size
-    scale, centre, inverse = _by_channel(x, scale or full(x.shape[1:2], 1), centre, inverse)
-    centred = subtract(x, centre)
-    by_shift = total(gradient, axes)
-    by_scale = multiply(total(multiply(gradient, centred), axes), inverse)
-    slope = multiply(multiply(by_scale, inverse), share)
-    residue = subtract(subtract(gradient, multiply(by_shift, share)), multiply(centred, slope))
-    return multiply(residue, multiply(inverse, scale)), reshape(by_scale, (-1,)), reshape(by_shift, (-1,))

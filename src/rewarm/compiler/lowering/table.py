@@ -4,15 +4,23 @@ A lowering takes the op's own arguments, with nodes for tensors and names for dt
 op does. The `device`, `layout`, `memory_format` and `pin_memory` arguments never reach it.
 """
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
+from rewarm.compiler.ir.nodes import Node
 from rewarm.discovery import import_all
 
 Lowering = Callable[..., Any]
 Function = TypeVar("Function", bound=Lowering)
 
 _LOWERINGS: dict[str, Lowering] = {}
+
+
+class Mutation(NamedTuple):
+    """The `result` of an op that also changes some of its arguments, and their new values by position."""
+
+    result: Any
+    changed: Mapping[int, Node]
 
 
 def lowers(*names: str) -> Callable[[Function], Function]:

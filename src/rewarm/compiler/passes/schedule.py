@@ -4,11 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from rewarm.compiler.dtypes import kind_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import variable
 from rewarm.compiler.ir.nodes import Concatenation, Node, Scatter, Source, Trace
 from rewarm.compiler.ir.steps import LoopNest, Step, Store, call_of, nest_of, scatter_of
-from rewarm.compiler.ir.values import Builder, kind_of
+from rewarm.compiler.ir.values import Builder
 from rewarm.compiler.passes.storage import FusionOptions, Storage
 
 _LOOK_BACK = 8
@@ -160,7 +161,7 @@ def _settle_state(storage: Storage, steps: Sequence[Step]) -> list[Step]:
     copies: list[Step] = []
     for name, node in storage.changes.items():
         new = storage.views[node].array
-        state, at = old.get(name) or Array(node.size, "state", name), first_write[new]
+        state, at = old.get(name) or Array(node.size, node.dtype, "state", name), first_write[new]
         if last_read.get(state, -1) < at or (last_read[state] == at and _can_overwrite(steps[at], state, new)):
             new.alias = state
         else:
@@ -177,6 +178,10 @@ def _can_overwrite(step: Step, old: Array, new: Array) -> bool:
     return all(step.reads_only_at(old, store.address) for store in step.stores if store.array is new)
 
 
+def _same_extent(old: Array, new: Array) -> bool:
+    return (old.size, old.bytes) == (new.size, new.bytes)
+
+
 def _reuse_dying_arrays(storage: Storage, steps: Sequence[Step], outputs: Mapping[str, Array]) -> None:
     """Let a nest write over an array that it is the last to read: that memory is in the cache already."""
     last_use = {array: at for at, step in enumerate(steps) for array in step.reads | step.writes}
@@ -190,7 +195,7 @@ def _reuse_dying_arrays(storage: Storage, steps: Sequence[Step], outputs: Mappin
                 continue
             for old in (load.detail for load in step.loads) if isinstance(step, LoopNest) else ():
                 dies = last_use[old] == at and old not in spent and old.home.kind == "scratch"
-                if dies and old not in step.writes and old.size == new.size and _can_overwrite(step, old, new):
+                if dies and old not in step.writes and _same_extent(old, new) and _can_overwrite(step, old, new):
                     new.alias = old
                     spent.add(old)
                     break

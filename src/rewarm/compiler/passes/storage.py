@@ -68,8 +68,7 @@ class Storage:
             self.orders = choose_orders(self.nodes)
         for node in self.nodes:
             if isinstance(node, Source):
-                width = 1 if node.dtype == "uint8" else 4
-                self._give_array(node, Array(node.size, node.kind, node.name, width, node.content))
+                self._give_array(node, Array(node.size, node.dtype, node.kind, node.name, node.content))
             elif isinstance(node, Convolution | MatMul):
                 self._fit_operands(node)
         self.changes = {name: self._sink(node) for name, node in trace.changes.items()}
@@ -99,7 +98,7 @@ class Storage:
         return dense_strides(node.shape, self.orders[node])
 
     def _give_array(self, node: Node, array: Array | None = None) -> None:
-        self.views[node] = View(array or Array(node.size), self._own_strides(node))
+        self.views[node] = View(array or Array(node.size, node.dtype), self._own_strides(node))
 
     def _copy(self, node: Node, order: Order, origin: Node) -> Node:
         copy = Pointwise(node.shape, node.dtype, (node,), "copy")

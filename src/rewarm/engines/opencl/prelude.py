@@ -35,7 +35,7 @@ def _signatures(called: set[str]) -> Iterator[tuple[str, str]]:
     for name in sorted(called):
         if name in _POSITIONS.split():
             yield "const", f"size_t {name}(uint)"
-        elif conversion := re.fullmatch(r"convert_(float|int)(\d*)", name):
+        elif conversion := re.fullmatch(rf"convert_({'|'.join(_NUMBERS)})(\d*)", name):
             result, width = conversion.groups()
             yield from (("const", f"{result}{width} {name}({number}{width})") for number in _NUMBERS)
         for arity, names in enumerate(_BY_ARITY, 1):

@@ -85,7 +85,7 @@ class Program:
                 arguments = [self.chains, command.start, *map(held, command.chain.buffers), *unused]
             else:
                 [launch] = command.launches
-                arguments = [each for place in launch.arguments for each in (held(place), place.offset // 4)]
+                arguments = [each for place in launch.arguments for each in (held(place), place.offset)]
                 arguments += launch.numbers
             self.driver.bind(command.kernel, arguments)
 

@@ -105,7 +105,7 @@ class Chain:
             first_argument = _HEADER + _STEP_WORDS * len(self.steps) + len(arguments)
             steps += [body, items, grain, *(*launch.grid, 1, 1)[:3], first_argument]
             for buffer, place in zip(_buffers_of(launch), launch.arguments, strict=True):
-                arguments += [self.buffers[buffer], place.offset // 4]
+                arguments += [self.buffers[buffer], place.offset]
             arguments += launch.numbers
         pitch, counters = _in_lines(len(self.steps) + 1), _in_lines(_HEADER + len(steps) + len(arguments))
         table = np.zeros(counters + (workers + 2) * pitch, np.int64)

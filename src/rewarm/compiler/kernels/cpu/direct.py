@@ -19,7 +19,7 @@ _PACKING = ("BACKWARD", "GROUPS", "DEPTH", "COLUMNS", "W_", "WINDOW_", "TAPS_", 
 
 def pack(
     constants: dict[str, int], source: str, panels: int, tile: Tile, fixed: bool, zeros: int = 0
-) -> tuple[Launch, int]:
+) -> tuple[Launch[str], int]:
     """The launch that lays `source` out in panels, and their size. Left-out constants describe a matrix."""
     known = {
         "BACKWARD": 0,
@@ -96,7 +96,7 @@ def _is_pointwise(problem: ConvolutionProblem) -> bool:
     return single and problem.padding == (0, 0) and problem.size == problem.output
 
 
-def _pad(walk: Walk) -> tuple[Launch, int]:
+def _pad(walk: Walk) -> tuple[Launch[str], int]:
     y, x = walk.axes
     shapes = {
         "CHANNELS": walk.depth,
@@ -176,7 +176,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
 
 def sum_slices(
     groups: int, channels: int, filters: int, taps: int, block: int, tile: Tile, slices: int
-) -> tuple[Launch, int]:
+) -> tuple[Launch[str], int]:
     """The launch that turns slices of partial sums into `dw`, and their size."""
     patch = blocks(taps * block, tile.rows) * tile.rows
     shapes = {"GROUPS": groups, "CHANNELS": channels, "FILTERS": filters, "TAPS": taps}

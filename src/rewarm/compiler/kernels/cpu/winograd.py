@@ -69,7 +69,7 @@ def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[C
 
 def _stage(
     shapes: Constants, source: str, name: str, tiles: int, block: int, chunk: Constants, gradient: bool = False
-) -> tuple[Launch, int]:
+) -> tuple[Launch[str], int]:
     """The launch that transforms a chunk of `source` into `name`, and the size of that."""
     constants = {**shapes, "GRADIENT": gradient, "TILES": tiles, "BLOCK": block}
     grid = (blocks(shapes["COLUMNS" if gradient else "DEPTH"], block), blocks(chunk["count"], tiles))
@@ -185,7 +185,7 @@ def _gradient_staged(walk: Walk, target: Target, settings: Settings) -> Routine:
     held = even_block(tiles, settings.get("held", 64), 4)
     constants = {**_constants(walk), **tile.constants(), "TILES": held, "BLOCK": block}
     grid = (blocks(walk.columns, tile.width), blocks(walk.depth, block))
-    launches: list[Launch] = []
+    launches: list[Launch[str]] = []
     scratch: dict[str, int] = {}
     for chunk in _chunks(tiles, held, walk.depth + walk.columns, target):
         for source, name, width in (("x", "inputs", block), ("dy", "gradients", tile.width)):

@@ -84,7 +84,7 @@ def _spread(
     counts: Sequence[int],
     target: Target,
     epilogue: Epilogue | None = None,
-) -> Launch:
+) -> Launch[str]:
     """A launch with one work-item for each of `counts`."""
     threads = _threads(target, 64)
     grid, group = (blocks(counts[0], threads) * threads, *counts[1:]), (threads, *(1 for _ in counts[1:]))
@@ -99,7 +99,7 @@ def _tiled(
     tiling: GroupTiling,
     parts: Sequence[int],
     epilogue: Epilogue,
-) -> Launch:
+) -> Launch[str]:
     grid = (tiling.groups(constants["M"], constants["N"]) * tiling.threads, *parts)
     group = (tiling.threads, *(1 for _ in parts))
     return launch(file, {**constants, **tiling.constants()}, reads, write, grid, group=group, epilogue=epilogue)
