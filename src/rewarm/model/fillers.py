@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rewarm.model.record import Shape, record
+from rewarm.model.record import Shape, Table, record
 
 DRAWS = 0.9  # places drawn for each weight, with replacement
 
@@ -20,6 +20,14 @@ class ConstantFiller(Filler):
 
     def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
         return np.full(shape, self.value, np.float32)
+
+
+@record("table_filler")
+class TableFiller(Filler):
+    table: Table
+
+    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+        return self.table.array.reshape(shape).copy()
 
 
 @record("uniform_filler")

@@ -75,7 +75,8 @@ class Job:
 
     @functools.cached_property
     def digest(self) -> str:
-        return hashlib.sha256(json.dumps(encode(self)).encode()).hexdigest()
+        revisions = "".join(node.op.revision for node in self.graph.nodes)
+        return hashlib.sha256((json.dumps(encode(self)) + revisions).encode()).hexdigest()
 
     @functools.cached_property
     def norm_intervals(self) -> list[int]:

@@ -57,6 +57,11 @@ class Op:
         return "mixed"
 
     @property
+    def revision(self) -> str:
+        """Whatever its results depend on besides its fields and rewarm's own code. Cache keys include it."""
+        return ""
+
+    @property
     def pixelwise(self) -> bool:
         """Whether it does the same to every pixel of N x C x H x W inputs, and to each alone."""
         return False

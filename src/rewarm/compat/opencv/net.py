@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.compat.opencv import custom
+from rewarm.compat.opencv.custom import SCOPE
 from rewarm.compat.opencv.layer import INPUT_LAYER, Layer
 from rewarm.compat.opencv.listing import ListedLayer, Pass, at_least_a_matrix, entries_of
 from rewarm.engines.device import Placement
 from rewarm.errors import DeviceError, ModelError
+from rewarm.model import custom
 from rewarm.model.model import ModelData
 from rewarm.model.weights import listed
 from rewarm.tasks.predictor import Predictor
@@ -37,7 +38,7 @@ class Net:
         self._load()
 
     def _load(self) -> None:
-        model, self._classes = self._read(), custom.registered()
+        model, self._classes = self._read(), custom.registered(SCOPE)
         # Any value may be asked for, also one that a later layer has overwritten in place.
         values = {f"#{value}": value for node in model.graph.nodes for value in node.outputs}
         self._model = replace(model, graph=replace(model.graph, names={**model.graph.names, **values}))
@@ -131,7 +132,7 @@ class Net:
 
     def _open(self) -> Predictor:
         # A class may be registered after the net was read, as long as that is before it runs.
-        if (classes := custom.registered()) != self._classes:
+        if (classes := custom.registered(SCOPE)) != self._classes:
             if any(classes.get(each.type) is not self._classes.get(each.type) for each in self._entries):
                 self._load()
             self._classes = classes

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.compat.opencv import custom
+from rewarm.compat.opencv.custom import SCOPE
 from rewarm.compat.opencv.net import Net
 from rewarm.errors import FormatError, warn
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing
 from rewarm.formats import dispatch
 from rewarm.formats.request import Request
+from rewarm.model import custom
 from rewarm.model.model import ModelData
 from rewarm.model.ops.normalisation import BatchNorm
 
@@ -129,7 +130,7 @@ def _read(family: str, definition: Path, weights: Path | None) -> ModelData:
     if family != "caffe" or recognise(definition) not in (Kind.PROTOTXT, Kind.PROTOBUF):
         model = dispatch.read(Request(definition, weights))
         return _with_epsilon(model, _DARKNET_EPSILON) if family == "darknet" else model
-    with custom.in_effect():
+    with custom.within(SCOPE):
         return dispatch.read(Request(definition, weights, settings={"crop": "corner"}))
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.feeds import dummy_tops
-from rewarm.formats.caffe.layer import MANY, Holder, Layer, NetContext, refusal
+from rewarm.formats.caffe.layer import MANY, TRANSLATORS, Holder, Layer, NetContext, refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import DATA_SETTINGS, feeding_layers, is_loss, translators
+from rewarm.formats.caffe.selection import DATA_SETTINGS, feeding_layers, is_loss, translator_of
+from rewarm.model.custom import HOW_TO_ADD
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.ops.pointwise import Constant, Identity, StopGradient
 from rewarm.model.ops.selection import Repeat
@@ -34,7 +35,7 @@ class CaffeNet:
 def require_known(layers: Sequence[Message], file: Path) -> None:
     unknown: dict[str, dict[Message, None]] = {}
     for layer in layers:
-        if layer.type not in translators() and layer.type not in _SOURCES:
+        if not translator_of(layer) and layer.type not in _SOURCES:
             python = layer.python_param
             title = f"Python ({python.module}.{python.layer})" if layer.type == "Python" else layer.type or "no type"
             unknown.setdefault(title, {})[layer] = None
@@ -43,16 +44,16 @@ def require_known(layers: Sequence[Message], file: Path) -> None:
     lines = []
     for title, found in list(unknown.items())[:_MAX_LISTED]:
         first, *others = found
-        near = next((each for each in (*translators(), *_SOURCES) if _alike(each, title)), "")
+        near = next((each for each in (*TRANSLATORS, *_SOURCES) if _alike(each, title)), "")
         lines.append(
             f"\n  {title}: {first.name!r} at {first.place}"
             + f", and {len(others)} more" * bool(others)
             + f" (did you mean {near}?)" * bool(near)
         )
-    python = "Python layers are never run. " * any(title.startswith("Python (") for title in unknown)
+    python = "A file's Python layers are never run. " * any(title.startswith("Python (") for title in unknown)
     raise ModelError(
         f"{file} has {len(unknown)} type(s) of layer that rewarm does not know, probably from a fork:{''.join(lines)}\n"
-        f"{python}Replace these layers by known ones, or remove them and feed their tops as inputs."
+        f"{python}{HOW_TO_ADD}, replace it by known ones, or remove it and feed its tops as inputs."
     )
 
 
@@ -102,7 +103,8 @@ def _translate(layer: Layer) -> None:
     if spec.type == "DummyData":
         _constants(layer)
         return
-    translator = translators()[spec.type]
+    translator = translator_of(spec)
+    assert translator
     for what, names, (least, most) in (("bottom", spec.bottom, translator.bottoms), ("top", spec.top, translator.tops)):
         wanted = least if least == most else f"at least {least}" if most == MANY else f"{least} to {most}"
         layer.require(least <= len(names) <= most, f"has {len(names)} {what}(s). Give it {wanted}.")

@@ -10,10 +10,10 @@ from rewarm.files.paths import existing, find
 from rewarm.formats.caffe.assembly import Assembly
 from rewarm.formats.caffe.definition import Definition, open_definition
 from rewarm.formats.caffe.deploy import prediction_layers
+from rewarm.formats.caffe.layers.custom import custom_translator
 from rewarm.formats.caffe.matching import history_order, matched_history
 from rewarm.formats.caffe.net import require_known
 from rewarm.formats.caffe.schema import fields_of
-from rewarm.formats.caffe.selection import EXTRA_TRANSLATORS
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
 from rewarm.formats.request import Request
@@ -67,9 +67,8 @@ def read(request: Request) -> ModelData:
 
 def _warn_of_unknown_fields(definition: Definition) -> None:
     phases = (definition.prediction, definition.training, *definition.tests)
-    custom = EXTRA_TRANSLATORS.get() or ()
     messages = [(phase.net, phase.file) for phase in phases]
-    messages += [(each, phase.file) for phase in phases for each in phase.net.layer if each.type not in custom]
+    messages += [(each, phase.file) for phase in phases for each in phase.net.layer if not custom_translator(each)]
     messages += [(definition.solver, definition.path)] if definition.solver else []
     found: dict[str, tuple[str, str]] = {}
     for message, file in messages:

@@ -1,10 +1,8 @@
 """Which of a net's layers take part: in a phase, and in plain prediction."""
 
-from collections.abc import Mapping
-from contextvars import ContextVar
-
 from rewarm.discovery import import_all
 from rewarm.formats.caffe.layer import TRANSLATORS, Translator
+from rewarm.formats.caffe.layers.custom import custom_translator
 from rewarm.formats.caffe.message import Message
 
 DATA_SETTINGS = {
@@ -15,18 +13,15 @@ DATA_SETTINGS = {
     "WindowData": "window_data_param",
 }
 
-# For layers that the calling program implements itself. No file can add to these.
-EXTRA_TRANSLATORS: ContextVar[Mapping[str, Translator] | None] = ContextVar("extra_translators", default=None)
 
-
-def translators() -> Mapping[str, Translator]:
+def translator_of(layer: Message) -> Translator | None:
     import_all("rewarm.formats.caffe.layers")
-    extra = EXTRA_TRANSLATORS.get()
-    return {**TRANSLATORS, **extra} if extra else TRANSLATORS
+    return custom_translator(layer) or TRANSLATORS.get(layer.type)
 
 
 def is_loss(layer: Message) -> bool:
-    return layer.type in translators() and translators()[layer.type].loss
+    translator = translator_of(layer)
+    return translator is not None and translator.loss
 
 
 def merged_state(phase: str, *states: Message) -> Message:

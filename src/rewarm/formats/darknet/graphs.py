@@ -6,6 +6,7 @@ from dataclasses import replace
 from rewarm.formats.darknet import heads, learned, plumbing
 from rewarm.formats.darknet.cfg import Cfg
 from rewarm.formats.darknet.network import DATA, DarknetNetwork, batch_and_parts, input_size
+from rewarm.model import custom
 from rewarm.model.graph import Graph
 from rewarm.model.ops.pointwise import Identity, StopGradient
 from rewarm.model.record import Shape
@@ -50,7 +51,7 @@ def build(cfg: Cfg, training: bool = False, size: Shape = ()) -> DarknetNetwork:
     for section in cfg.layers:
         net.builder.place = section.place()
         nodes = len(net.builder.nodes)
-        value = _LAYERS[section.kind](net)
+        value = (learned.registered if section.kind in custom.registered() else _LAYERS[section.kind])(net)
         if training and section.flag("onlyforward"):
             value = net.apply(StopGradient(), value)
         if len(net.builder.nodes) == nodes:

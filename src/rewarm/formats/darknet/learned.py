@@ -4,6 +4,7 @@ import math
 
 from rewarm.formats.darknet.activations import activated
 from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
+from rewarm.model import custom
 from rewarm.model.fillers import ConstantFiller, UniformFiller
 from rewarm.model.op import Op
 from rewarm.model.ops.convolution import Convolution, Linear
@@ -48,6 +49,24 @@ def batchnorm(net: DarknetNetwork) -> str:
     x = _normalised(net, net.previous, net.name)
     _store(net, ("biases", *_NORM))
     return _delayed(net, x)
+
+
+def registered(net: DarknetNetwork) -> str:
+    """A custom layer reads what a [route] or a [shortcut] with its options would, and else the layer before."""
+    section = net.section
+    inputs = net.referenced("layers") if "layers" in section else [net.previous]
+    inputs += net.referenced("from") if "from" in section else []
+    lists = {key: [custom.literal(each) for each in section.text(key).split(",")] for key in section.options}
+    settings = {key: values if len(values) > 1 else values[0] for key, values in lists.items()}
+    declaration = custom.Declaration(section.kind, net.name, settings, list(map(net.shape, inputs)), net.training)
+    built = custom.registered()[section.kind].build(declaration)
+    keys = tuple(f"{net.name}/{role}" for role in built.fillers)
+    x = net.apply(built.op, *inputs, parameters=keys)
+    for key, filler in zip(keys, built.fillers.values(), strict=True):
+        net.builder.configure(key, filler=filler)
+    if keys:
+        _store(net, tuple(built.fillers))
+    return x
 
 
 def _owner(net: DarknetNetwork) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rewarm.errors import FormatError
 from rewarm.formats.darknet.cfg import Cfg, Section
+from rewarm.model import custom
 
 _MAX_LISTED = 20
 
@@ -74,14 +75,15 @@ def require_supported(cfg: Cfg) -> None:
     """Refuse, all at once, the layers and options without which the outputs would be wrong."""
     unknown: dict[str, list[int]] = {}
     for section in cfg.layers:
-        if section.kind not in _ACCEPTED or section.kind == "net":
+        if section.kind not in (*_ACCEPTED, *custom.registered()) or section.kind == "net":
             unknown.setdefault(section.kind, []).append(section.line)
     faults = [f"[{kind:.60}] on line {', '.join(map(str, lines[:_MAX_LISTED]))}" for kind, lines in unknown.items()]
     faults += _grouped(_switched_on(cfg, _CHANGES_OUTPUTS, ""))
     if faults:
         raise FormatError(
             f"{cfg.net.file} uses layers or options that rewarm does not implement, and would give wrong results "
-            "without. Use a variant of the net that lacks them:" + "".join(f"\n  {each}" for each in faults)
+            f"without. {custom.HOW_TO_ADD}, or use a variant of the net that lacks them:"
+            + "".join(f"\n  {each}" for each in faults)
         )
 
 
@@ -92,12 +94,16 @@ def unimplemented_in_training(cfg: Cfg) -> list[str]:
 
 def remark_on_unknown_keys(cfg: Cfg) -> None:
     known = {kind: _known(kind) for kind in _ACCEPTED}
-    for section in (cfg.net, *cfg.layers):
+    for section in _built_in(cfg):
         for key in section.options:
             if key not in known[section.kind] and len(cfg.remarks) < 10 * _MAX_LISTED:
                 near = difflib.get_close_matches(key[:60], known[section.kind], n=1)
                 remedy = f"Did you mean {near[0]}?" if near else "It may belong to another fork."
                 section.remark(key, f"[{section.kind}] has no option {key!r:.60}, so it has no effect. {remedy}")
+
+
+def _built_in(cfg: Cfg) -> list[Section]:
+    return [section for section in (cfg.net, *cfg.layers) if section.kind not in custom.registered()]
 
 
 def _known(kind: str) -> set[str]:
@@ -107,7 +113,7 @@ def _known(kind: str) -> set[str]:
 
 
 def _switched_on(cfg: Cfg, table: dict[str, str], common: str) -> Iterator[tuple[Section, str]]:
-    for section in (cfg.net, *cfg.layers):
+    for section in _built_in(cfg):
         for entry in f"{table.get(section.kind, '')} {common}".split():
             key, _, off = entry.partition("=")
             if key in section and (section.number(key, 0) != int(off) if off.isdigit() else section.text(key) != off):

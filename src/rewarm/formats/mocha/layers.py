@@ -9,6 +9,7 @@ import numpy as np
 
 from rewarm.formats.mocha.network import MochaNetwork, axis_of_dim
 from rewarm.formats.mocha.topology import MochaLayer
+from rewarm.model import custom
 from rewarm.model.op import Op, Padding
 from rewarm.model.ops.convolution import BorrowedLinear, Convolution, Linear
 from rewarm.model.ops.layout import Concat, Permute, Reshape
@@ -36,7 +37,9 @@ _POOLINGS: dict[str, Literal["max", "average"]] = {"Pooling.Max": "max", "Poolin
 
 
 def add_layer(net: MochaNetwork, layer: MochaLayer) -> None:
-    if layer.is_data:
+    if layer.is_custom:
+        _add_custom(net, layer)
+    elif layer.is_data:
         net.awaited |= dict.fromkeys(layer.tops, layer)
     elif layer.kind == "RandomNormal":
         sample = layer.wholes("output_dims")[::-1]
@@ -170,3 +173,23 @@ _ONE_TO_ONE: dict[str, Callable[[MochaNetwork, MochaLayer, str], str]] = {
     "Power": _single(lambda layer, _: Affine(layer.number("scale"), layer.number("shift"), layer.number("power"))),
     "Reshape": _single(lambda layer, _: Reshape(layer.wholes("shape")[::-1], axis=1)),
 }
+
+
+def _add_custom(net: MochaNetwork, layer: MochaLayer) -> None:
+    inputs, kind = [net.read(blob) for blob in layer.bottoms], f"{layer.kind}Layer"
+    settings = {name: value for name, value in layer.values.items() if _is_plain(value)}
+    declaration = custom.Declaration(kind, layer.name, settings, list(map(net.shape, inputs)), net.phase == "train")
+    built = custom.registered()[kind].build(declaration)
+    layer.roles = tuple(built.fillers)
+    net.shared.owners.setdefault(layer.shared_as, layer.name)
+    keys = [net.shared.key(layer, role) for role in layer.roles]
+    net.apply(layer, built.op, *inputs, parameters=keys)
+    for key, filler in zip(keys, built.fillers.values(), strict=True):
+        net.builder.configure(key, filler=filler)
+    outputs = net.builder.nodes[-1].outputs
+    layer.require_ends(len(inputs), len(outputs))
+    net.blobs.update(zip(layer.tops, outputs, strict=True))
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, str | int | float)

@@ -7,6 +7,7 @@ from rewarm.formats.mocha.fields import Fields
 from rewarm.formats.mocha.julia.values import Made
 from rewarm.formats.mocha.script import Freezing, MochaNet
 from rewarm.formats.mocha.vocabulary import LAYER_KINDS, ROLES, defaults_of
+from rewarm.model import custom
 
 
 class MochaLayer(Fields):
@@ -16,7 +17,11 @@ class MochaLayer(Fields):
         super().__init__(made.fields, made.place, made.kind, made.kind.removesuffix("Layer"))
         if made.arguments:
             raise self.refusal("it takes its fields by name only")
-        self.require_known(defaults_of(made.kind))
+        self.is_custom = made.kind in custom.registered()
+        if self.is_custom:
+            self.values = {"name": made.kind, "param_key": "", **self.values}
+        else:
+            self.require_known(defaults_of(made.kind))
         self.name = self.text("name")
         if not self.name:
             raise self.refusal("its name is empty")
@@ -47,10 +52,11 @@ def layers_of(net: MochaNet) -> list[MochaLayer]:
     for item in net.items:
         if not isinstance(item, Made) or not item.kind.endswith("Layer"):
             raise context.wrong("its list of layers", item, "made of layers")
-    foreign = {item.kind: item.place for item in reversed(net.items) if item.kind not in LAYER_KINDS}
+    known = (*LAYER_KINDS, *custom.registered())
+    foreign = {item.kind: item.place for item in reversed(net.items) if item.kind not in known}
     if foreign:
         listed = "".join(f"\n  {place}: {kind}" for kind, place in reversed(foreign.items()))
-        raise FormatError(f"{net.place}: Mocha has no such layers. Replace them, or leave them out of the net:{listed}")
+        raise FormatError(f"{net.place}: Mocha has no such layers. {custom.HOW_TO_ADD}, or leave it out:{listed}")
     if not net.items:
         raise context.refusal("it has no layers")
     return _in_order([MochaLayer(item) for item in net.items])

@@ -6,8 +6,9 @@ from rewarm.errors import ModelError
 from rewarm.formats.torch7.layers import containers, normalisation, pointwise, shaping, windows
 from rewarm.formats.torch7.translation import Flow, Translation
 from rewarm.formats.torch7.tree import ROOT, Module
-from rewarm.formats.torch7.weights import Weights
+from rewarm.formats.torch7.weights import Weights, custom_type
 from rewarm.model.builder import GraphBuilder
+from rewarm.model.custom import HOW_TO_ADD
 from rewarm.model.ops.pointwise import Identity
 from rewarm.model.record import Shape
 
@@ -25,13 +26,13 @@ FOR_TENSORS = {
 def require_known_modules(network: Module) -> None:
     unknown: dict[str, str] = {}
     for module in network.walk():
-        if module.kind not in FOR_TENSORS and module.kind not in containers.FOR_TABLES:
+        if not (module.kind in FOR_TENSORS or module.kind in containers.FOR_TABLES or custom_type(module)):
             unknown.setdefault(module.instance.name[:80], module.path)
     if unknown:
         listed = ", ".join(f"{name!r} (module {path})" for name, path in list(unknown.items())[:50])
         raise ModelError(
             f"{network.file} uses classes that rewarm does not know: {listed}. "
-            "Their Lua code is never run. In Torch7, replace or remove them and save the model again."
+            f"Their Lua code is never run. {HOW_TO_ADD}, or replace it in Torch7 and save the model again."
         )
 
 

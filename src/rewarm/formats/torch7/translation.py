@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from rewarm import limits
 from rewarm.errors import ModelError
 from rewarm.formats.torch7.tree import Module
-from rewarm.formats.torch7.weights import Weights
+from rewarm.formats.torch7.weights import Weights, custom_type
+from rewarm.model import custom
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.op import Op
 from rewarm.model.record import Shape
@@ -45,6 +46,8 @@ class Translation:
         self.visits += 1
         limits.require_within(self.visits, 2 * limits.LAYERS, f"{module.file}: the number of modules that run")
         layer, flow = ModuleCall(module.instance, module.file, module.steps, translation=self), self.current(flow)
+        if kind := custom_type(module):
+            return layer.registered(kind, flow)
         if module.kind in self.for_tables:
             return self.for_tables[module.kind](layer, flow)
         value = layer.single(flow)
@@ -150,6 +153,19 @@ class ModuleCall(Module):
         if inputs:
             sources[value] = sources.get(inputs[0], inputs[0])
         return value
+
+    def registered(self, kind: str, flow: Flow) -> Flow:
+        """Add a custom layer. Its settings are the module's plain fields, and its parameters the tensors so named."""
+        inputs = [flow] if isinstance(flow, str) else self.tensors(flow)
+        plain = {str(name): each for name, each in self.instance.fields.items() if isinstance(each, str | int | float)}
+        settings = {
+            name: int(each) if isinstance(each, float) and each.is_integer() else each for name, each in plain.items()
+        }
+        declaration = custom.Declaration(kind, self.path, settings, list(map(self.shape, inputs)), self.training)
+        built = custom.registered()[kind].build(declaration)
+        first = self.apply(built.op, *inputs, fields=list(built.fillers))
+        outputs = self.translation.builder.nodes[-1].outputs
+        return list(outputs) if len(outputs) > 1 else first
 
     def configure(self, name: str, **settings: Any) -> None:
         self.translation.builder.configure(self.translation.weights.of(self, name).key, **settings)

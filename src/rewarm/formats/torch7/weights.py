@@ -9,6 +9,7 @@ from rewarm import limits
 from rewarm.errors import FormatError
 from rewarm.formats.torch7.objects import Storage, Tensor
 from rewarm.formats.torch7.tree import Module
+from rewarm.model import custom
 
 WEIGHT_FIELDS = ("weight", "bias", "running_mean", "running_var", "running_std")
 GRADIENT_FIELDS = ("gradWeight", "gradBias")
@@ -47,7 +48,7 @@ class Weights:
         self.network = network
         self.by_view: dict[Hashable, StoredTensor] = {}
         for module in network.walk():
-            for field in WEIGHT_FIELDS:
+            for field in _float_fields(module) if custom_type(module) else WEIGHT_FIELDS:
                 if isinstance(module.get(field), Tensor) and module.has(field):
                     self.add(module, field)
         storages = {each.tensor.storage for each in self.all()}
@@ -105,6 +106,17 @@ class Weights:
             if each.tensor.storage and not np.array_equal(each.tensor.array, wanted, equal_nan=True):
                 apart = Tensor.covering(Storage(each.tensor.storage.name, wanted.flatten()), wanted.shape)
                 each.tensor.strides, each.tensor.offset, each.tensor.storage = apart.strides, 0, apart.storage
+
+
+def custom_type(module: Module) -> str:
+    """Return the name under which the module's class is registered, with its package or without, if it is."""
+    return next((name for name in (module.instance.name, module.kind) if name in custom.registered()), "")
+
+
+def _float_fields(module: Module) -> list[str]:
+    """A custom module may keep its weights under any names."""
+    tensors = {str(name): each for name, each in module.instance.fields.items() if isinstance(each, Tensor)}
+    return [name for name, each in tensors.items() if each.size and each.array.dtype.kind == "f"]
 
 
 def view_of(tensor: Tensor) -> Hashable:
