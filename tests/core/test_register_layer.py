@@ -1,7 +1,6 @@
 """A layer of the user's own, in every family and on every engine."""
 
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -76,7 +75,7 @@ def torch7_files():
 
 
 def mocha_files():
-    write_hdf5(Path("weights.hdf5"), g___gains=2 * GAINS)
+    write_hdf5("weights.hdf5", {"g___gains": 2 * GAINS})
     data = "MemoryDataLayer(tops=[:data], batch_size=2, data=Array[zeros(4,4,3,2)])"
     own = 'GainLayer(name="g", bottoms=[:data], tops=[:out], step=2, shift=0.25)'
     return saved("net.jl", f'using Mocha\nnet = Net("net", backend, [{data}, {own}])'), "weights.hdf5"
