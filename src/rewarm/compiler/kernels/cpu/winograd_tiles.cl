@@ -23,11 +23,11 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
 }
 
 // Fetches the SIDE pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
-INLINE void fetch_pixels(global const float *image, long height, long width, long pitch, int count, int image, int y,
+INLINE void fetch_pixels(global const float *from, long height, long width, long pitch, int count, int image, int y,
                          int x) {
-    image += ((image * height + y) * width + x) * pitch;
+    from += ((image * height + y) * width + x) * pitch;
     for (int pixel = 0; pixel < SIDE; pixel++)
-        for (int i = 0; i < count; i += 16) PREFETCH(image + pixel * pitch + i);
+        for (int i = 0; i < count; i += 16) PREFETCH(from + pixel * pitch + i);
 }
 
 INLINE void transform_gradient(TILE_SPACE float *to, long step, global const float *dy, int3 place) {
