@@ -6,13 +6,25 @@ from typing import TYPE_CHECKING, Any
 from rewarm.errors import RewarmError, RewarmWarning
 
 if TYPE_CHECKING:
+    from rewarm.api.custom_layers import register_layer
     from rewarm.api.devices import devices
     from rewarm.api.model import Model, load
     from rewarm.api.profiling import profile
     from rewarm.api.training import Trainer, evaluate, train
 
 __version__ = "0.1.0"
-__all__ = ["Model", "RewarmError", "RewarmWarning", "Trainer", "devices", "evaluate", "load", "profile", "train"]
+__all__ = [
+    "Model",
+    "RewarmError",
+    "RewarmWarning",
+    "Trainer",
+    "devices",
+    "evaluate",
+    "load",
+    "profile",
+    "register_layer",
+    "train",
+]
 
 # Names load on first use, so that `rewarm --help` pays for none of them.
 _HOMES = {
@@ -23,6 +35,7 @@ _HOMES = {
     "evaluate": "training",
     "train": "training",
     "profile": "profiling",
+    "register_layer": "custom_layers",
 }
 
 
