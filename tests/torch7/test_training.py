@@ -92,8 +92,9 @@ def test_binary_cross_entropy():
     assert criterion_on("bce", [output], target)[0] == pytest.approx(expected, rel=1e-5)
 
 
-# Adam turns rounding in small gradients into whole steps. Four steps move cunet's output by up to 0.16, and
-# two of PyTorch's own convolution routines then differ by 0.0014.
+# Adam's first steps are the rate times each gradient's sign, which rounding decides for the smallest. Four steps move
+# cunet's output by up to 0.16, and adding 5e-7 or -5e-7 to one bias moves the largest error between 0.0014 and 0.0034.
+# That is why single pixels get `drift`, while the mean error is held to an eighth of it.
 @pytest.mark.parametrize(("name", "drift"), [("train_cunet_resume", 5e-3), ("train_upconv_7_resume", 1e-3)])
 def test_recorded_training(corpus, tmp_path, name, drift):
     folder = corpus / "torch7" / name
@@ -102,7 +103,9 @@ def test_recorded_training(corpus, tmp_path, name, drift):
     model = torch7.read(Request(path, purpose="resume", arrays={key: each.shape for key, each in arrays.items()}))
     _, gradients = loss_and_gradients(model.recipe.stages[0].graph, model.weights, arrays)
     norms = [np.linalg.norm(gradient) for gradient in gradients.values()]
-    # One unit of cunet lies 4e-8 from its kink. Which side rounding puts it on moves its layer's norms by 0.4 %.
+    # One LeakyReLU at the bottom of cunet's second U gets 2e-6, which is within rounding of its kink. Giving it the
+    # other slope takes the error of that U's first weight and bias from 0.44 % to under 0.1 %.
+    assert np.median(np.abs(norms / expected["grad_norms"] - 1)) < 1e-4
     np.testing.assert_allclose(norms, expected["grad_norms"], rtol=5e-3, atol=1e-5 * max(norms))
     assert np.isclose(norms, expected["grad_norms"], rtol=1e-3).sum() >= len(norms) - 2
     first = expected["grad_first_weight"].ravel()
@@ -111,7 +114,8 @@ def test_recorded_training(corpus, tmp_path, name, drift):
     run = rewarm.train(path, data=arrays, steps=case["options"]["steps"], out=tmp_path / "run", **ON_CPU)
     np.testing.assert_allclose(run.losses, expected["losses"], rtol=2e-3)
     with run.model.on(**ON_CPU) as net:
-        np.testing.assert_allclose(net.predict(arrays["data"])["output"], expected["output_after"], atol=drift)
+        errors = np.abs(net.predict(arrays["data"])["output"] - expected["output_after"])
+    assert errors.max() < drift and errors.mean() < drift / 8
 
 
 def test_a_cunet_is_the_same_programs_whatever_classes_saved_it(tmp_path):
