@@ -34,7 +34,7 @@ class GraphStep:
         self.device = device
         self.channels_last = channels_last
         self.constants: dict[Any, Tensor] = {}
-        keep = set(job.outputs.values())
+        keep = {*job.outputs.values(), *job.seeded}
         if job.kind == "gradients":
             keep.update(value for loss in job.graph.losses for value in (loss.objective, loss.reported))
         self.executor = Executor(job.graph, job.shapes(), keep)
@@ -74,7 +74,7 @@ class GradientStep(GraphStep):
         super().__init__(job, device, channels_last)
         nodes, trained = job.graph.nodes, set(job.trained)
         self.spans = [range(*ends) for ends in itertools.pairwise((0, *job.checkpoints, len(nodes)))]
-        self.differentiable: set[str] = set()
+        self.differentiable = set(job.differentiated)
         for node in nodes:
             if trained.intersection(node.parameters) or self.differentiable.intersection(node.inputs):
                 self.differentiable.update(node.outputs)
@@ -114,8 +114,9 @@ class GradientStep(GraphStep):
                     statistics |= stored
                     outputs = {name: values[value].detach() for name, value in self.job.outputs.items()}
                     with observer.scope("", "forward"):
-                        self.record_loss(state, values, ring_place, earlier, share)
-                        flowing = self.seeds(values, share)
+                        if not self.job.rehearsal:
+                            self.record_loss(state, values, ring_place, earlier, share)
+                        flowing = self.seeds(values, share, feed)
             ends = [(values[name], flowing[name]) for name in flowing if values[name].requires_grad]
             del entry, values
             flowing.clear()
@@ -132,15 +133,21 @@ class GradientStep(GraphStep):
                 name = gradient_name(key)
                 gradient = gradients.pop(key) if key in gradients else torch.zeros_like(state[key])
                 state[name] = torch.addcmul(gradient, state[name], earlier) if self.job.accumulates else gradient
-        state.update(statistics)
+            for name in self.job.differentiated:
+                outputs[gradient_name(name)] = flowing[name] if name in flowing else torch.zeros_like(feed[name])
+        if not self.job.rehearsal:
+            state.update(statistics)
         return outputs
 
-    def seeds(self, values: Tensors, share: Tensor) -> dict[str, Tensor]:
-        """Return the gradient of the weighted objective by each loss value."""
+    def seeds(self, values: Tensors, share: Tensor, feed: Tensors) -> dict[str, Tensor]:
+        """Return the gradient of the weighted objective by each loss value, and by each value that is `seeded`."""
         weights: dict[str, float] = {}
         for loss in self.job.graph.losses:
             weights[loss.objective] = weights.get(loss.objective, 0.0) + loss.weight
-        return {name: (share * weight).expand(values[name].shape) for name, weight in weights.items()}
+        seeds = {name: (share * weight).expand(values[name].shape) for name, weight in weights.items()}
+        for name in self.job.seeded:
+            seeds[name] = seeds[name] + feed[gradient_name(name)] if name in seeds else feed[gradient_name(name)]
+        return seeds
 
     def record_loss(self, state: State, values: Tensors, place: Tensor, earlier: Tensor, share: Tensor) -> None:
         terms = (values[loss.reported].detach().float().sum() * loss.reported_weight for loss in self.job.graph.losses)

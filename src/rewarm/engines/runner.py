@@ -1,6 +1,6 @@
 """Compute a graph's outputs in a workspace, for inputs of any shape."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
 from rewarm.errors import ModelError
-from rewarm.model.graph import Graph, Node
+from rewarm.model.graph import Graph, Node, signature
 from rewarm.model.job import DEFAULT_NUMERICS, Job, Numerics, Spec, prediction_job
 from rewarm.model.op import HostOp
 
@@ -19,6 +19,29 @@ def specs_of(arrays: Arrays) -> dict[str, Spec]:
 
 def host_layers(graph: Graph) -> tuple[str, ...]:
     return tuple(node.layer for node in graph.nodes if isinstance(node.op, HostOp))
+
+
+def run_on_host(node: Node, values: Arrays) -> dict[str, np.ndarray]:
+    """`values` holds the node's parameters too."""
+    assert isinstance(node.op, HostOp)
+    results = node.op.run([np.asarray(values[name], np.float32) for name in node.inputs + node.parameters])
+    return {name: np.array(each, np.float32, order="C") for name, each in zip(node.outputs, results, strict=True)}
+
+
+def results_of_nothing(nodes: Sequence[Node], values: Arrays) -> dict[str, np.ndarray]:
+    """Return what follows from a host op's having left no rows: empty values, and zeros for their losses."""
+    if all(each.size for each in values.values()):
+        return {}
+    shapes, results = {name: each.shape for name, each in values.items()}, {}
+    for node in nodes:
+        if isinstance(node.op, HostOp) or not shapes.keys() >= set(node.inputs) or values.keys() >= set(node.outputs):
+            continue
+        inputs = [shapes[name] for name in node.inputs]
+        outputs = dict(zip(node.outputs, signature(node, inputs)[0], strict=True))
+        shapes |= outputs
+        if inputs and any(all(0 in shape for shape in side) for side in (inputs, outputs.values())):
+            results |= {name: np.zeros(shape, np.float32) for name, shape in outputs.items()}
+    return results
 
 
 class GraphRunner:
@@ -45,7 +68,7 @@ class GraphRunner:
         """With `finite`, an output that is NaN or infinite is an error that names the layer at fault."""
         values = {name: inputs[name] for name in self.graph.inputs}
         for number, (computed, host_nodes) in enumerate(self.rounds):
-            if computed:
+            if not values.keys() >= set(computed):
                 job = self.job(specs_of(values), number)
                 program = workspace.prepare(job)
                 feed = {name: values[name] for name in job.inputs}
@@ -55,9 +78,9 @@ class GraphRunner:
                     raise _not_finite(workspace, job, feed)
                 values |= fetched
             for node in host_nodes:
-                assert isinstance(node.op, HostOp)
-                results = node.op.run([np.asarray(values[value], np.float32) for value in node.inputs])
-                values.update(zip(node.outputs, (np.require(each, np.float32, "C") for each in results), strict=True))
+                values |= run_on_host(node, {**values, **workspace.read(node.parameters)})
+            if host_nodes:
+                values |= results_of_nothing(self.graph.nodes, values)
         return {name: values[value] for name, value in self.wanted.items()}
 
 

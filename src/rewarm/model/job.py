@@ -60,6 +60,10 @@ class Job:
     are not fed: the workspace holds all their rows (the number given), and `ROWS` picks the batch.
     `checkpoints` are the indices of the nodes at which the backward pass restarts the forward one,
     trading time for memory.
+
+    A gradients job may be one part of a larger backward pass. It is then fed the gradients of the values in
+    `seeded`, and adds those of the inputs in `differentiated` to its outputs, both by `gradient_name`.
+    A `rehearsal` computes as training does, but stores neither statistics nor a loss.
     """
 
     kind: Literal["predict", "gradients", "update"]
@@ -72,6 +76,9 @@ class Job:
     resident: Mapping[str, int] = field(default_factory=dict)
     checkpoints: tuple[int, ...] = ()
     numerics: Numerics = DEFAULT_NUMERICS
+    seeded: tuple[str, ...] = ()
+    differentiated: tuple[str, ...] = ()
+    rehearsal: bool = False
 
     @functools.cached_property
     def digest(self) -> str:
@@ -95,6 +102,9 @@ class Job:
             feeds[ROWS] = Spec(self.inputs[next(iter(self.resident))].shape[:1], "int32")
         if self.kind == "gradients":
             feeds |= {COUNTERS: Spec((3,), "int32"), WEIGHING: Spec((3,))}
+        if self.seeded:
+            shapes = self.shapes()
+            feeds |= {gradient_name(name): Spec(shapes[name]) for name in self.seeded}
         return feeds
 
     def state(self) -> dict[str, Spec]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -109,10 +109,28 @@ class Pixelwise(Op):
 
 
 class HostOp(Op):
-    """An op whose output size depends on the data. Only these run on the host, and only to predict.
+    """An op in NumPy, on the host: its output size depends on the data, or its code is the user's.
 
-    `infer` gives the largest shapes that the outputs can have.
+    `infer` gives the shapes to plan for, which are the largest if there are any. `run` may give others.
+    A `stateful` one is no function of its inputs alone, so a step cannot be repeated, nor resumed exactly.
     """
 
+    differentiable: ClassVar[bool] = False
+    stateful: ClassVar[bool] = False
+
     def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """`inputs` are followed by the parameters, and must be left as they are. It is called once for a batch."""
+        raise NotImplementedError
+
+    def backward(
+        self,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+        gradients: Sequence[np.ndarray],
+        wanted: Sequence[bool],
+    ) -> Sequence[np.ndarray | None]:
+        """From the outputs' `gradients`, return one or None for each of `inputs`. Only those `wanted` are used.
+
+        A `differentiable` op has this, and it is called at most once, before the next `run`.
+        """
         raise NotImplementedError

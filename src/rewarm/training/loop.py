@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rewarm.engines.workspace import Arrays
 from rewarm.errors import TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job
 from rewarm.model.ops.normalisation import BatchNorm
@@ -169,7 +170,7 @@ class StageLoop:
             raise self.divergence(step, f"After step {step}, {key!r} is not finite")
 
     def divergence(self, step: int, symptom: str) -> DivergenceError:
-        place = self.replay(step) if self.restore_point.edits == self.state.edits else ""
+        place = self.replay(step) if self.restore_point.edits == self.state.edits and not self.stepper.stateful else ""
         where = f"; it first appears {place}" if place else ""
         return DivergenceError(
             f"{symptom}{where}. Lower the learning rate, or check the data's scale. {self.checkpointer.remedy()}"
@@ -185,9 +186,9 @@ class StageLoop:
         state.progress = replace(point.progress, rate_scale=state.progress.rate_scale)
         while state.progress.step < step - 1:
             self.step(self.stepper.next(state.progress.step))
-        runs: list[tuple[Job, dict[str, np.ndarray]]] = []
-        for at in range(state.progress.step, step + 1):
-            progress = replace(state.progress, step=at)
-            runs += [(piece.job, dict(feed)) for piece, feed in self.stepper.feeds(progress, self.stepper.next(at))]
-            runs.append((self.stepper.update, dict(self.stepper.update_feed(progress))))
-        return first_non_finite(runs, state.read({name for job, _ in runs for name in job.state()}))
+        runs: list[tuple[Job, Arrays]] = []
+        before = state.read({name for job in self.stepper.jobs() for name in job.state()})
+        self.stepper.hear = lambda job, feed: runs.append((job, feed))
+        while state.progress.step <= step:
+            self.step(self.stepper.next(state.progress.step))
+        return first_non_finite(runs, before)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rewarm.engines.choice import EngineChoice, numerics_of
+from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import Workspace
 from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
+from rewarm.model.weights import listed
 from rewarm.report.units import size_text
 from rewarm.training.distributed.group import Group
 from rewarm.training.evaluation.evaluator import Evaluator
@@ -46,6 +48,12 @@ class Phases:
                 notes.append("Batch-norm statistics are taken per worker, as they are per subdivision.")
         if plan.pieces[0].job.checkpoints or len(plan.pieces) * workers > max(stepper.stage.parts, workers):
             notes.append(f"To fit {size_text(stepper.limit)}, {plan.method}. The result is the same.")
+        if hosted := host_layers(stepper.stage.graph):
+            notes.append(f"On the host: {listed(hosted)}.")
+        if stepper.stateful:
+            notes.append(
+                f"Snapshots do not hold the state of {listed(stepper.stateful)}, which starts anew on resuming."
+            )
         if stepper.resident:
             notes.append("The data stays on the device.")
         for tester in self.evaluator.testers if self.evaluator else self.testers:

@@ -12,9 +12,12 @@ from rewarm.data.loader import Batch, Opening, Specs, dense, open_sources
 from rewarm.data.prefetch import DEPTH, prefetched
 from rewarm.data.sources.arrays import SuppliedLoader
 from rewarm.engines.choice import EngineChoice, numerics_of
+from rewarm.engines.host_steps import Hearer
+from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import Arrays, Workspace
 from rewarm.errors import OutOfMemoryError, warn
 from rewarm.model.job import COUNTERS, LOSS_RING, SETTINGS, WEIGHING, Job, Spec, resident_name
+from rewarm.model.op import HostOp
 from rewarm.model.recipe import Progress, Stage
 from rewarm.training.distributed.group import Group
 from rewarm.training.feeds import LabelCheck, fed_specs
@@ -68,9 +71,11 @@ class Stepper:
         self.stream: Generator[Loaded, None, None] | None = None
         self.ahead = range(0)  # the steps that the stream has still to give
         self.is_updating = False
+        self.hear: Hearer | None = None
+        self.stateful = [node.layer for node in stage.graph.nodes if isinstance(node.op, HostOp) and node.op.stateful]
 
     def arrays_to_keep(self) -> dict[str, Any]:
-        if not isinstance(self.batches, SuppliedLoader):
+        if not isinstance(self.batches, SuppliedLoader) or host_layers(self.stage.graph):
             return {}
         arrays = {name: array for name, array in self.batches.arrays.items() if name in self.stage.graph.inputs}
         size = bytes_of(Spec(array.shape) for array in arrays.values())
@@ -159,19 +164,31 @@ class Stepper:
             try:
                 for number, (piece, feed) in enumerate(self.feeds(progress, loaded)):
                     if number >= done:
-                        program = self.workspace.prepare(piece.job)
-                        self.workspace.run(program, feed)
+                        wanted = report and piece.part == max(loaded.batches)
+                        fetched = self.run_piece(piece, feed, wanted)
                         # Slices are cut anew after a failure, but a batch that moved statistics must not run twice.
                         done += not self.plans[0].splitting.exact
-                        if report and piece.part == max(loaded.batches):
-                            self.add_outputs(outputs, piece, self.workspace.fetch(program))
+                        if wanted:
+                            self.add_outputs(outputs, piece, fetched)
                 return outputs
             except OutOfMemoryError:
-                pass  # leaving the handler first frees what the traceback holds
+                if host_layers(self.stage.graph):
+                    raise
+            # Leaving the handler first frees what the traceback holds.
             self.planner = replace(self.planner, need=self.workspace.need)
             self.limit = self.reserved + int(max(map(self.workspace.need, self.largest.jobs)) * _AFTER_FAILURE)
             self.plans = self.fitted_plans()
             warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
+
+    def run_piece(self, piece: Piece, feed: Arrays, fetch: bool) -> Arrays:
+        return piece.hosted.run(self.workspace, feed, self.hear) if piece.hosted else self.run(piece.job, feed, fetch)
+
+    def run(self, job: Job, feed: Arrays, fetch: bool = False) -> Arrays:
+        if self.hear:
+            self.hear(job, feed)
+        program = self.workspace.prepare(job)
+        self.workspace.run(program, feed)
+        return self.workspace.fetch(program) if fetch else {}
 
     def add_outputs(self, outputs: dict[str, np.ndarray], piece: Piece, fetched: Arrays) -> None:
         splitting = self.plans[0].splitting
@@ -194,8 +211,8 @@ class Stepper:
         return {SETTINGS: np.array([rate, momentum, *due], np.float32)}
 
     def apply_update(self, progress: Progress) -> Progress:
-        program, self.is_updating = self.workspace.prepare(self.update), True
-        self.workspace.run(program, self.update_feed(progress))
+        self.is_updating = True
+        self.run(self.update, self.update_feed(progress))
         self.is_updating = False
         return replace(progress, step=progress.step + 1, samples=progress.samples + self.rows * self.stage.parts)
 

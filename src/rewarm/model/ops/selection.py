@@ -105,6 +105,8 @@ class Threshold(PointwiseOp):
 class FilterRows(HostOp):
     """The rows of every input but the last, for which the last is not zero."""
 
+    differentiable = True
+
     def infer(self, inputs: Shapes) -> Shapes:
         *tables, selector = inputs
         fits = tables and all(table[:1] == (math.prod(selector),) for table in tables)
@@ -113,6 +115,18 @@ class FilterRows(HostOp):
 
     def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return [table[inputs[-1].reshape(-1) != 0] for table in inputs[:-1]]
+
+    def backward(
+        self,
+        inputs: Sequence[np.ndarray],
+        outputs: Sequence[np.ndarray],
+        gradients: Sequence[np.ndarray],
+        wanted: Sequence[bool],
+    ) -> Sequence[np.ndarray | None]:
+        tables = [np.zeros_like(table) for table in inputs[:-1]]
+        for table, gradient in zip(tables, gradients, strict=True):
+            table[inputs[-1].reshape(-1) != 0] = gradient
+        return [*tables, None]
 
 
 @record("crop_to")

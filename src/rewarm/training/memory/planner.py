@@ -11,6 +11,8 @@ import numpy as np
 
 from rewarm.data.loader import Specs
 from rewarm.data.prefetch import DEPTH
+from rewarm.engines.host_steps import HostedGradients, device_jobs
+from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import Workspace
 from rewarm.errors import OutOfMemoryError, RewarmError, TrainingError
 from rewarm.model.job import COUNTERS, DEFAULT_NUMERICS, WEIGHING, Job, Numerics, Spec
@@ -78,6 +80,10 @@ class Piece:
         """The entries of a batch that the job takes."""
         return tuple(name for name in self.job.feeds() if name not in (COUNTERS, WEIGHING))
 
+    @functools.cached_property
+    def hosted(self) -> HostedGradients | None:
+        return HostedGradients(self.job) if host_layers(self.job.graph) else None
+
 
 @dataclass(frozen=True)
 class StepPlan:
@@ -90,7 +96,8 @@ class StepPlan:
 
     @property
     def jobs(self) -> list[Job]:
-        return list({id(piece.job): piece.job for piece in self.pieces}.values())
+        distinct = {id(piece.job): piece.job for piece in self.pieces}
+        return [each for job in distinct.values() for each in device_jobs(job)]
 
 
 @dataclass(frozen=True)
@@ -130,7 +137,7 @@ class StepPlanner:
             count = next_count(splitting.rows, count, plan.need, room, step)
             plan = self.plan(specs, splitting, count)
             yield plan
-        for cuts in recompute.candidates(plan.pieces[0].job):
+        for cuts in () if plan.pieces[0].hosted else recompute.candidates(plan.pieces[0].job):
             yield self.plan(specs, splitting, count, cuts)
 
     def slices_for_workers(self, splitting: Microbatching) -> int:
@@ -166,7 +173,7 @@ class StepPlanner:
         return StepPlan(
             pieces,
             splitting,
-            need_or_more(self.need, jobs[max(jobs)]),
+            max(need_or_more(self.need, job) for job in device_jobs(jobs[max(jobs)])),
             " and ".join(methods) or "whole batches are run",
         )
 
