@@ -32,7 +32,8 @@ def results_of_nothing(nodes: Sequence[Node], values: Arrays) -> dict[str, np.nd
     """Return what follows from a host op's having left no rows: empty values, and zeros for their losses."""
     if all(each.size for each in values.values()):
         return {}
-    shapes, results = {name: each.shape for name, each in values.items()}, {}
+    shapes = {name: each.shape for name, each in values.items()}
+    results: dict[str, np.ndarray] = {}
     for node in nodes:
         if isinstance(node.op, HostOp) or not shapes.keys() >= set(node.inputs) or values.keys() >= set(node.outputs):
             continue
