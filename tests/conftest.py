@@ -35,11 +35,10 @@ def opencl():
     return "opencl:0"
 
 
-@pytest.fixture(params=["torch", "opencl"])
+@pytest.fixture(params=["torch", "native"])
 def place(request):
-    """`device` and `engine` arguments, once for each engine that trains."""
-    device = request.getfixturevalue("opencl") if request.param == "opencl" else "cpu"
-    return {"device": device, "engine": request.param}
+    """`device` and `engine` arguments, once for PyTorch and once for compiled kernels."""
+    return {"device": "cpu", "engine": request.param}
 
 
 @pytest.fixture(scope="session")

@@ -1,10 +1,12 @@
 """What the planner makes of whole jobs. None of this needs a device."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
-from rewarm.compiler.pipeline import compile_trace, scheduled
+from rewarm.compiler.pipeline import compile, scheduled
 from rewarm.compiler.target import Target
 from rewarm.compute.tracing import trace, trace_step
 from rewarm.errors import DeviceError, OutOfMemoryError
@@ -17,11 +19,11 @@ CPU = Target("cpu", 2, 8, 4096, (4096,) * 3, 2**19)
 
 
 def plan_of(job, slab_limit=2**32, fused=True):
-    return compile_trace(trace(job), CPU, slab_limit, job.kind == "predict", fused)
+    return compile(trace(job), replace(CPU, slab_limit=slab_limit, fused=fused))
 
 
 def steps_of(job):
-    return scheduled(trace(job), CPU, job.kind == "predict").steps
+    return scheduled(trace(job), CPU).steps
 
 
 def test_norm_activation_pool_and_residual_run_inside_the_convolutions():

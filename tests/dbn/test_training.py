@@ -102,8 +102,8 @@ def test_a_run_resumes_exactly_from_within_any_stage(tmp_path, stop):
 
 
 def test_a_warm_pre_training_step_on_opencl_moves_no_weights_or_activations(opencl, monkeypatch):
+    from rewarm.engines.compiled.workspace import OpenCLWorkspace
     from rewarm.engines.opencl.driver import TALLY
-    from rewarm.engines.opencl.workspace import OpenCLWorkspace
     from rewarm.training.loop import StageLoop
 
     steps, feeds, step, run = [], [], StageLoop.step, OpenCLWorkspace.run

@@ -23,10 +23,10 @@ TRAINING_ONLY = {
     "ContrastiveDivergence",
     "DistributionLoss",
     "Dropout",
-    "PyramidGridLoss",
-    "SingleGridLoss",
+    "YoloV3Loss",
+    "YoloV2Loss",
     "StochasticPool",
-    "TransportLoss",
+    "WassersteinLoss",
 }
 X = (2, 4, 7, 9)
 AWKWARD = [

@@ -6,12 +6,12 @@ import dataclasses
 import numpy as np
 import torch
 
-from rewarm.compiler.pipeline import compile_trace
+from rewarm.compiler.pipeline import compile
 from rewarm.compute.execute import UNOBSERVED
 from rewarm.compute.tracing import trace_step
+from rewarm.engines.native.runtime import NativeRuntime
 from rewarm.engines.opencl.devices import driver_of
-from rewarm.engines.opencl.driver import target_of
-from rewarm.engines.opencl.runtime import Runtime
+from rewarm.engines.opencl.runtime import OpenCLRuntime
 from rewarm.model.job import COUNTERS, SETTINGS, WEIGHING, Spec
 
 
@@ -52,15 +52,17 @@ def specs_of(arrays):
     return {name: Spec(array.shape, array.dtype.name) for name, array in arrays.items()}
 
 
-def on_device(step, feed, device, state=None, family=None, slab_limit=None, predicts=False):
-    """Return the outputs and the state after one run."""
-    driver, state = driver_of(device), state or {}
-    target = target_of(driver.device)
-    target = dataclasses.replace(target, family=family or target.family)
-    plan = compile_trace(
-        trace_step(step, specs_of(state), specs_of(feed)), target, slab_limit or driver.slab_limit, predicts
-    )
-    with contextlib.closing(Runtime(driver)) as runtime:
+def runtime_on(device):
+    """`device` is an OpenCL device, or "cpu" for the native engine."""
+    return NativeRuntime() if device == "cpu" else OpenCLRuntime(driver_of(device))
+
+
+def on_device(step, feed, device="cpu", state=None, predicts=False, **target):
+    """Return the outputs and the state after one run. `target` overrides fields of the device's."""
+    state = state or {}
+    trace = dataclasses.replace(trace_step(step, specs_of(state), specs_of(feed)), predicts=predicts)
+    with contextlib.closing(runtime_on(device)) as runtime:
+        plan = compile(trace, dataclasses.replace(runtime.target, **target))
         runtime.write(state)
         program = runtime.load(plan)
         for _ in range(1 + predicts):  # the second run relies on what the prologue left
@@ -82,7 +84,7 @@ def assert_agree(found, expected, tolerance=2e-5):
         np.testing.assert_allclose(found[name], wanted, rtol=0, atol=allowed, err_msg=name)
 
 
-def check(functions, device, **options):
+def check(functions, device="cpu", **options):
     step, feed = with_gradients(functions), inputs_of(functions)
     assert_agree(on_device(step, feed, device, **options), eagerly(step, feed))
 

@@ -7,12 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
-from rewarm.engines.opencl import devices, pocl, self_test, tiles, tuning
-from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.building import binaries_from_helpers
+
+from rewarm.engines.compiled import self_test, tiles, tuning
+from rewarm.engines.compiled.workspace import OpenCLWorkspace, is_cached
+from rewarm.engines.opencl import devices, pocl
+from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.driver import TALLY
-from rewarm.engines.opencl.workspace import OpenCLWorkspace, is_cached
 from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import DeviceError, ModelError, OutOfMemoryError
 from rewarm.model.job import ROWS, WEIGHING, Spec, prediction_job, resident_name
@@ -36,7 +37,7 @@ def workspace(opencl):
 def empty_cache(opencl, tmp_path, monkeypatch):
     """The device keeps its good name, but no plan or kernel is known."""
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path))
-    monkeypatch.setattr("rewarm.engines.opencl.workspace.self_test", lambda name: "")
+    monkeypatch.setattr("rewarm.engines.compiled.workspace.self_test", lambda name: "")
     binaries_of.cache_clear()
     return tmp_path
 
@@ -148,7 +149,7 @@ def test_two_hundred_workspaces_leave_nothing_behind(opencl):
 
 
 def test_old_programs_are_dropped(workspace, monkeypatch):
-    monkeypatch.setattr("rewarm.engines.opencl.workspace.CACHED_PROGRAMS", 2)
+    monkeypatch.setattr("rewarm.engines.compiled.workspace.CACHED_PROGRAMS", 2)
     state, [feed] = arrays_for(SMALL)
     workspace.write(state)
     gc.collect()

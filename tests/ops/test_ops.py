@@ -22,7 +22,7 @@ NOISY = {"ContrastiveDivergence", "Dropout", "StochasticPool"}
 
 
 def workspace_on(device, engine):
-    return contextlib.closing(choose(device, engine, Preference(engine, "")).open())
+    return contextlib.closing(choose(device, engine, Preference(False)).open())
 
 
 def predict(graph, inputs, weights):

@@ -148,7 +148,7 @@ def test_the_peak_is_measured_once_unless_real_work_beats_it(tmp_path, monkeypat
     trials, product = [], peak._matrix_product
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path))
     monkeypatch.setattr(peak, "_matrix_product", lambda choice: trials.append(choice) or product(choice))
-    choice = choose("cpu", "torch", Preference("torch", ""))
+    choice = choose("cpu", "torch", Preference(False))
     first = peak.peak_flops(choice)
     assert peak.peak_flops(choice) == first > 0 and len(trials) == 1
     assert peak.peak_flops(choice, seen=2 * first) >= first and len(trials) == 2

@@ -1,7 +1,7 @@
 """`rewarm.devices`."""
 
+from rewarm.engines.choice import all_devices
 from rewarm.engines.device import Device
-from rewarm.engines.devices import all_devices
 
 
 def devices() -> list[Device]:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from rewarm.tasks.classify import ClassScore
     from rewarm.tasks.detect import Detection
 
+Shapes = Sequence[int] | Mapping[str, Sequence[int]]
+
 
 class Net:
     """A model on a device. It keeps that device whichever thread calls it.
@@ -39,6 +41,15 @@ class Net:
     def placement(self) -> Placement:
         """The `device` and `engine` that really run, and the `reason`."""
         return self._predictor.placement
+
+    def warm_up(self, shapes: Shapes | Sequence[Shapes] | None = None) -> None:
+        """Compile now, so that later calls are fast from the first.
+
+        `shapes` is an input's shape, a dict of shapes by input, or a list of either. By default it is the model's own.
+        """
+        from rewarm.tasks.warm_up import warm_up
+
+        warm_up(self._predictor, shapes)
 
     def predict(
         self, inputs: Mapping[str, ArrayLike] | ArrayLike, outputs: Sequence[str] | None = None

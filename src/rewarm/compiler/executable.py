@@ -1,24 +1,17 @@
 """A compiled job as plain data: all that it takes to run it, and quick to load from the cache."""
 
-import functools
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from rewarm.compiler.dtypes import DType
-from rewarm.files import cache
 
 MAX_BUFFERS = 40  # for one launch; OpenCL promises 1024 bytes of arguments
 
-_SECTION, _BUILT = "opencl-plans", "opencl-built"
-_SHAPED_BY = ("compute", "compiler", "model")
-
 
 class BufferRef(NamedTuple):
-    """`offset` bytes into a slab of the scratch (`key` counts them), a named state, or the plan's constants."""
+    """`offset` bytes into a slab of the scratch (`key` counts them), a named state, or the constants."""
 
     space: Literal["scratch", "state", "constants"]
     key: int | str
@@ -40,6 +33,11 @@ class Kernel(NamedTuple):
     source: str
     arrays: int
     numbers: int
+
+
+def entry_name(digest: str) -> str:
+    """Return the name of a kernel in its program or library."""
+    return f"k{digest}"
 
 
 class KernelLaunch(NamedTuple):
@@ -78,46 +76,19 @@ class Executable:
     def need(self) -> int:
         return sum(self.slabs) + len(self.constants)
 
+    def to_bytes(self) -> bytes:
+        fields = {name: value for name, value in vars(self).items() if name != "constants"}
+        return json.dumps(fields).encode() + b"\n" + self.constants
 
-@functools.cache
-def source_fingerprint() -> str:
-    """Return a digest of the code that shapes a plan, so that no other version's plan is ever used."""
-    package, digest = Path(__file__).parents[1], hashlib.sha256()
-    for path in sorted(path for folder in _SHAPED_BY for path in (package / folder).rglob("*.[pc][yl]")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
-
-
-def is_built(key: str) -> bool:
-    """Say whether a plan's kernels were compiled too: asking for its memory need alone does not do that."""
-    return cache.has(_BUILT, key)
-
-
-def mark_built(key: str) -> None:
-    if not is_built(key):
-        cache.put(_BUILT, key, b"")
-
-
-def store(key: str, plan: Executable) -> None:
-    fields = {name: value for name, value in vars(plan).items() if name != "constants"}
-    cache.put(_SECTION, key, json.dumps(fields).encode() + b"\n" + plan.constants)
-
-
-def load(key: str) -> Executable | None:
-    stored = cache.get(_SECTION, key)
-    if stored is None:
-        return None
-    text, _, constants = stored.partition(b"\n")
-    try:
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> "Executable":
+        text, _, constants = stored.partition(b"\n")
         fields = json.loads(text)
         for name in ("prologue", "launches"):
             fields[name] = [
-                KernelLaunch(kernel, [BufferRef(*each) for each in places], *rest)
-                for kernel, places, *rest in fields[name]
+                KernelLaunch(kernel, [BufferRef(*each) for each in refs], *rest) for kernel, refs, *rest in fields[name]
             ]
         fields["kernels"] = {digest: Kernel(*each) for digest, each in fields["kernels"].items()}
-        fields["uploads"] = [Upload(BufferRef(*place), *rest) for place, *rest in fields["uploads"]]
-        fields["outputs"] = {name: (BufferRef(*place), shape) for name, (place, shape) in fields["outputs"].items()}
-        return Executable(**fields, constants=constants)
-    except (KeyError, TypeError, ValueError):
-        return None
+        fields["uploads"] = [Upload(BufferRef(*ref), *rest) for ref, *rest in fields["uploads"]]
+        fields["outputs"] = {name: (BufferRef(*ref), *rest) for name, (ref, *rest) in fields["outputs"].items()}
+        return cls(**fields, constants=constants)

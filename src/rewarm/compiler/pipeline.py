@@ -1,7 +1,8 @@
-"""From a traced step to a plan: launches, their sources, and a place for every array."""
+"""From a traced step to an executable: launches, their sources, and a place for every array."""
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rewarm import limits
@@ -10,6 +11,7 @@ from rewarm.compiler.codegen.cpu_nests import CpuNest, launch_alone, launch_toge
 from rewarm.compiler.codegen.generated import pointers_of
 from rewarm.compiler.codegen.gpu_nests import launch_on_gpu
 from rewarm.compiler.dtypes import size_of
+from rewarm.compiler.dump import write_stages
 from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, Kernel, KernelLaunch, Upload
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.nodes import Geometry, Trace
@@ -26,24 +28,33 @@ _PARCEL_BYTES = 2**15
 _MAX_WORK_TOGETHER = 400_000
 
 
-def scheduled(trace: Trace, target: Target, predicts: bool, fused: bool = True) -> StepOrder:
+def scheduled(trace: Trace, target: Target) -> StepOrder:
     def can_pool(geometry: Geometry) -> bool:
-        return routines.can_pool(convolution_problem(geometry, predicts), target)
+        return routines.can_pool(convolution_problem(geometry, trace.predicts), target)
 
-    return schedule(trace, FusionOptions(predicts, fused, target.family == "gpu", can_pool))
+    return schedule(trace, FusionOptions(trace.predicts, target.fused, target.family == "gpu", can_pool))
 
 
-def compile_trace(trace: Trace, target: Target, slab_limit: int, predicts: bool, fused: bool = True) -> Executable:
-    work = scheduled(trace, target, predicts, fused)
+def compile(trace: Trace, target: Target, dump: Path | None = None) -> Executable:
+    """With `dump`, each stage is written into that folder as text."""
+    work = scheduled(trace, target)
+    executable = _executable(work, trace, target)
+    if dump:
+        write_stages(dump, trace, work, executable)
+    return executable
+
+
+def _executable(work: StepOrder, trace: Trace, target: Target) -> Executable:
+    slab_limit = target.slab_limit
     units = [
         each
         for step in work.steps
         for each in (launches_of(step, target) if isinstance(step, RoutineCall) else [step])
         if isinstance(each, Launch | LoopNest)
     ]
-    once = _hoistable(units, work) if predicts else set()
+    once = _hoistable(units, work) if trace.predicts else set()
     prologue, main = (
-        list(_launches([each for at, each in enumerate(units) if (at in once) == hoisted], target, fused))
+        list(_launches([each for at, each in enumerate(units) if (at in once) == hoisted], target))
         for hoisted in (True, False)
     )
     lifetimes = _lifetimes(prologue, main, work)
@@ -118,11 +129,11 @@ def _hoistable(units: Sequence[Launch[View] | LoopNest], work: StepOrder) -> set
     return once
 
 
-def _launches(units: Sequence[Launch[View] | LoopNest], target: Target, fused: bool) -> Iterator[Launch[View]]:
+def _launches(units: Sequence[Launch[View] | LoopNest], target: Target) -> Iterator[Launch[View]]:
     small: list[CpuNest] = []
     for unit in units:
         nest = CpuNest(unit) if isinstance(unit, LoopNest) and target.family == "cpu" else None
-        if small and not (nest and _can_join(small, nest, fused)):
+        if small and not (nest and _can_join(small, nest, target.fused)):
             yield launch_together(small)
             small = []
         if nest and nest.is_small:
@@ -187,6 +198,6 @@ def _require_fit(lifetimes: Mapping[Array, memory.Lifetime], launches: Sequence[
                 where = f"Layer {launch.layers[0]!r}" if launch.layers else "The step"
                 most = min(slab_limit, limits.TENSOR_ELEMENTS * size_of(array.dtype))
                 raise OutOfMemoryError(
-                    f"{where} needs one array of {array.bytes:,} bytes, and this OpenCL device holds at most "
+                    f"{where} needs one array of {array.bytes:,} bytes, and this device holds at most "
                     f"{most:,} in one. Use a smaller batch or input, or set a memory limit."
                 )

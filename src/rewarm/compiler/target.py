@@ -9,16 +9,28 @@ Settings = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Target:
-    """The device's traits that kernels are chosen by. `tiles` overrides default tile sizes, by problem."""
+    """The device's traits, and the choices that shape its code.
+
+    `tiles` overrides default tile sizes, by problem. `slab_limit` is the most bytes in one buffer. Without
+    `fused`, no kernel spans two layers. `instructions` are the sets that a kernel may name: none on OpenCL.
+    """
 
     family: Literal["cpu", "gpu"]
     compute_units: int
     vector_width: int
-    group_limit: int
-    group_sizes: tuple[int, ...]
-    local_memory: int
+    group_limit: int = 1
+    group_sizes: tuple[int, ...] = (1, 1, 1)
+    local_memory: int = 0
     winograd: bool = True
     tiles: Mapping[str, Settings] = field(default_factory=dict)
+    slab_limit: int = 2**62
+    fused: bool = True
+    instructions: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        """Equal for equal targets in every process, which the order of a set is not."""
+        return repr(vars(self) | {"instructions": sorted(self.instructions)})
 
     @property
     def lanes(self) -> int:

@@ -8,6 +8,7 @@ import bisect
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -94,7 +95,7 @@ class _Tracer(TorchDispatchMode):
         except UnsupportedError as error:
             layer, phase = self.places.now()
             raise DeviceError(
-                f"{f'Layer {layer!r}' if layer else 'The step'} cannot be compiled for OpenCL: its {phase} pass "
+                f"{f'Layer {layer!r}' if layer else 'The step'} cannot be compiled: its {phase} pass "
                 f"needs {error}. Use the torch engine for this model."
             ) from None
         if self.watch and not self.decomposing:
@@ -206,4 +207,4 @@ def trace_step(step: Step, state: Mapping[str, Spec], feeds: Mapping[str, Spec],
 
 
 def trace(job: Job) -> Trace:
-    return trace_step(step_of(job, _HOST), job.state(), job.feeds())
+    return replace(trace_step(step_of(job, _HOST), job.state(), job.feeds()), predicts=job.kind == "predict")

@@ -1,57 +1,64 @@
 """Turn `device=` and `engine=` into a place to run. What was asked for is served or refused, never swapped."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from rewarm import host
-from rewarm.engines import devices
 from rewarm.engines.device import Device, Placement
-from rewarm.engines.self_check import known_problem
+from rewarm.engines.engine import Engine, cpu_device
+from rewarm.engines.native.engine import NativeEngine
+from rewarm.engines.onnxruntime.engine import OnnxRuntimeEngine
+from rewarm.engines.opencl.engine import OpenCLEngine
+from rewarm.engines.torch.engine import TorchEngine
 from rewarm.engines.workspace import Workspace
 from rewarm.errors import DeviceError
+from rewarm.model.graph import Graph
 from rewarm.model.job import Numerics
 
-ENGINES = ("torch", "opencl", "onnxruntime")
+NATIVE, TORCH, OPENCL, ONNXRUNTIME = NativeEngine(), TorchEngine(), OpenCLEngine(), OnnxRuntimeEngine()
+ENGINES: dict[str, Engine] = {each.name: each for each in (NATIVE, TORCH, OPENCL, ONNXRUNTIME)}
 PRECISIONS = {"default": Numerics(), "strict": Numerics(strict=True), "mixed": Numerics(mixed=True)}
+
+_ASKED = "the device was asked for"
 
 
 @dataclass(frozen=True)
 class Preference:
-    """The engine that suits the work if it lands on the CPU, and the one to use if that is unavailable."""
+    """Whether compiled kernels suit the work if it lands on the CPU, and why. `predicted` is all that it runs."""
 
-    engine: str
-    reason: str
-    otherwise: str = "torch"
+    compiled: bool
+    reason: str = ""
+    predicted: Graph | None = None
 
 
 @dataclass(frozen=True)
 class EngineChoice:
-    """A placement, with the engine's own name for the device."""
+    """A placement, with its engine and the engine's own name for the device."""
 
     placement: Placement
+    engine: Engine
     device: Device
 
     def open(self) -> Workspace[Any]:
-        if self.placement.engine == "opencl":
-            from rewarm.engines.opencl.workspace import OpenCLWorkspace
-
-            return OpenCLWorkspace(self.device.name)
-        if self.placement.engine == "onnxruntime":
-            from rewarm.engines.onnxruntime.workspace import OnnxRuntimeWorkspace
-
-            return OnnxRuntimeWorkspace()
-        from rewarm.engines.torch.workspace import TorchWorkspace
-
-        return TorchWorkspace(self.device.name)
+        return self.engine.open(self.device)
 
     def free_memory(self) -> int:
-        if self.device.name.startswith("cuda"):
-            import torch
+        return self.engine.free_memory(self.device)
 
-            return int(torch.cuda.mem_get_info(self.device.name)[0])
-        # OpenCL has no portable way to ask a GPU what is free, so a tenth is left for others.
-        return host.free_memory() if self.device.kind == "cpu" else self.device.memory * 9 // 10
+
+def all_devices(check: bool = False) -> list[Device]:
+    """Return the GPUs and OpenCL's devices, then the CPU with all that runs on it. `check` tests each afresh."""
+    found = [(engine, each) for engine in ENGINES.values() for each in engine.devices()]
+    if check:
+        found = [(engine, replace(each, problem=engine.problem(each, fresh=True))) for engine, each in found]
+    usable = dict.fromkeys(engine.name for engine, each in found if each.kind == "cpu" and not each.problem)
+    problems = [f"{engine.name}: {each.problem}" for engine, each in found if each.name == "cpu" and each.problem]
+    cpu = replace(cpu_device(*usable), problem="; ".join(problems))
+    return [*(each for _, each in found if each.name != "cpu"), cpu]
+
+
+def missing_devices() -> dict[str, str]:
+    return {kind: why for engine in ENGINES.values() for kind, why in engine.missing().items()}
 
 
 def numerics_of(precision: str, choice: EngineChoice | None = None) -> Numerics:
@@ -62,6 +69,14 @@ def numerics_of(precision: str, choice: EngineChoice | None = None) -> Numerics:
     return PRECISIONS[precision]
 
 
+def place_named(word: str) -> tuple[str, str | None]:
+    """Read DEVICE, ENGINE or DEVICE/ENGINE. A bare "cpu" is PyTorch's, so that two words never mean one place."""
+    device, _, engine = word.partition("/")
+    if device in ENGINES and device != OPENCL.name:
+        return "auto", device
+    return device, engine or (TORCH.name if device == "cpu" else None)
+
+
 def choose(device: str, engine: str | None, preference: Preference, training: bool = False) -> EngineChoice:
     match = re.fullmatch(r"(auto|cpu|mps)|(cuda|opencl)(?::(\d+))?", str(device).strip().lower())
     if not match:
@@ -69,84 +84,75 @@ def choose(device: str, engine: str | None, preference: Preference, training: bo
         raise DeviceError(f"There is no device {device!r}. Use auto, cpu, cuda[:N], mps or opencl[:N].{hint}")
     if engine not in (None, *ENGINES):
         raise DeviceError(f"There is no engine {engine!r}. Use {', '.join(ENGINES)}, or leave it out.")
-    if engine == "onnxruntime" and training:
-        raise DeviceError("The onnxruntime engine only predicts. Use torch or opencl, or leave the engine out.")
-    kind = match[1] or match[2]
+    asked, kind = ENGINES[engine] if engine else None, match[1] or match[2]
+    if asked and training and not asked.trains:
+        trainers = ", ".join(name for name, each in ENGINES.items() if each.trains)
+        raise DeviceError(f"The {engine} engine only predicts. Use {trainers}, or leave the engine out.")
     if kind == "auto":
-        return _automatic(engine, preference)
+        return _automatic(asked, preference)
     if kind == "cpu":
-        return _on_cpu(engine, preference, "the device was asked for")
-    found = _named(kind, match[3])
-    if engine not in (None, *found.engines):
-        raise DeviceError(f"The {engine} engine cannot run on {found.name}. Use {found.engines[0]}, or another device.")
-    return _choice(found, "the device was asked for")
+        return _on_cpu(asked, preference, _ASKED)
+    owner = OPENCL if kind == OPENCL.name else TORCH
+    found = _named(owner, kind, match[3])
+    if asked not in (None, owner):
+        raise DeviceError(f"The {engine} engine cannot run on {found.name}. Use {owner.name}, or another device.")
+    return _on(owner, found, _ASKED)
 
 
-def _choice(device: Device, reason: str) -> EngineChoice:
-    return EngineChoice(Placement(device.name, device.engines[0], device.description, reason), device)
+def _on(engine: Engine, device: Device, reason: str) -> EngineChoice:
+    return EngineChoice(Placement(device.name, engine.name, device.description, reason), engine, device)
 
 
-def _named(kind: str, index: str | None) -> Device:
-    listed = devices.opencl_devices() if kind == "opencl" else devices.torch_gpus()
-    listed = [each for each in listed if each.name.startswith(kind)]
+def _named(engine: Engine, kind: str, index: str | None) -> Device:
+    listed = [each for each in engine.devices() if each.name.startswith(kind)]
     if not listed:
-        causes = {
-            "cuda": devices.why_no_cuda,
-            "mps": devices.why_no_mps,
-            "opencl": lambda: " ".join(devices.why_no_opencl()),
-        }
-        raise DeviceError(f"There is no {kind} device: {causes[kind]().rstrip('.')}. See `rewarm devices`, or use cpu.")
+        cause = engine.missing().get(kind, "no driver lists one").rstrip(".")
+        raise DeviceError(f"There is no {kind} device: {cause}. See `rewarm devices`, or use cpu.")
     if int(index or 0) >= len(listed):
         raise DeviceError(f"There is no {kind}:{index}. This machine has {', '.join(each.name for each in listed)}.")
     found = listed[int(index or 0)]
-    if problem := known_problem(found):
+    if problem := engine.problem(found):
         raise DeviceError(f"{found.name} ({found.description}) cannot be used: {problem}. Choose another device.")
     return found
 
 
-def _automatic(engine: str | None, preference: Preference) -> EngineChoice:
+def _automatic(asked: Engine | None, preference: Preference) -> EngineChoice:
     passed_over: list[str] = []
-    if engine in (None, "torch"):
-        gpus = devices.torch_gpus()
-        if choice := _first_sound(gpus, passed_over, "auto takes CUDA or MPS first"):
-            return choice
-        passed_over += [f"no CUDA ({devices.why_no_cuda()})"] * (not gpus)
-    if engine in (None, "opencl"):
-        gpus = [each for each in devices.opencl_devices() if each.kind == "gpu"]
-        if choice := _first_sound(gpus, passed_over, "auto takes an OpenCL GPU next"):
-            return choice
-        passed_over += ["no OpenCL GPU"] * (not gpus)
-    return _on_cpu(engine, preference, ", ".join(passed_over) or "this engine runs on the CPU alone")
+    for engine, reason in ((TORCH, "auto takes CUDA or MPS first"), (OPENCL, "auto takes an OpenCL GPU next")):
+        if asked not in (None, engine):
+            continue
+        for gpu in engine.gpus():
+            if not (problem := engine.problem(gpu)):
+                return _on(engine, gpu, "; ".join([*passed_over, reason]))
+            passed_over.append(f"not {gpu.name} ({problem})")
+        if engine is TORCH and (hint := TORCH.unused_gpu()):
+            passed_over.append(f"no CUDA ({hint})")
+    return _on_cpu(asked, preference, ", ".join(passed_over) or ("" if asked else "no GPU was found"))
 
 
-def _first_sound(gpus: list[Device], passed_over: list[str], reason: str) -> EngineChoice | None:
-    for gpu in gpus:
-        if not (problem := known_problem(gpu)):
-            return _choice(gpu, "; ".join([*passed_over, reason]))
-        passed_over.append(f"not {gpu.name} ({problem})")
-    return None
-
-
-def opencl_cpu() -> tuple[Device | None, str]:
-    """Return the OpenCL device that is the CPU itself, or why there is none."""
+def _cpu_of(engine: Engine) -> tuple[Device | None, str]:
+    """Return the engine's device that is the CPU itself, or why there is none."""
     problems = []
-    for each in devices.opencl_devices():
-        if each.kind == "cpu":
-            if not (problem := known_problem(each)):
-                return each, ""
-            problems.append(f"{each.name}: {problem}")
-    return None, " ".join(problems or devices.why_no_opencl()).rstrip(".") or "no OpenCL driver serves the CPU"
+    for each in engine.cpus():
+        if not (problem := engine.problem(each)):
+            return each, ""
+        problems.append(problem)
+    return None, " ".join(problems or engine.missing().values()).rstrip(".") or "no driver serves the CPU"
 
 
-def _on_cpu(engine: str | None, preference: Preference, reason: str) -> EngineChoice:
-    cpu = device = devices.cpu_device()
-    chosen, why = (engine, "the engine was asked for") if engine else (preference.engine, preference.reason)
-    if chosen == "opencl":
-        found, problem = opencl_cpu()
-        if found:
-            device = found
-        elif engine:
-            raise DeviceError(f"The opencl engine cannot run on the CPU: {problem}. Or use the torch engine.")
-        else:
-            chosen, why = preference.otherwise, f"OpenCL would be faster, but {problem}"
-    return EngineChoice(Placement("cpu", chosen, cpu.description, f"{reason}; {why}"), device)
+def _on_cpu(asked: Engine | None, preference: Preference, reason: str) -> EngineChoice:
+    engine, why = (asked, "the engine was asked for") if asked else (_suited(preference), preference.reason)
+    device, problem = _cpu_of(engine)
+    if device is None and (asked or not preference.compiled):
+        raise DeviceError(f"The {engine.name} engine cannot run on the CPU: {problem}. Use another engine.")
+    if device is None:
+        why = f"the native engine would be faster, but {problem}"
+        return _on_cpu(None, Preference(False, why, preference.predicted), reason)
+    placement = Placement("cpu", engine.name, cpu_device().description, "; ".join(filter(None, (reason, why))))
+    return EngineChoice(placement, engine, device)
+
+
+def _suited(preference: Preference) -> Engine:
+    if preference.compiled:
+        return NATIVE
+    return ONNXRUNTIME if preference.predicted and ONNXRUNTIME.supports(preference.predicted) else TORCH

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from rewarm.engines.choice import Preference
 from rewarm.model.graph import Graph
+from rewarm.model.job import Job
 from rewarm.model.recipe import Recipe, Test
 from rewarm.model.record import Shape
 
@@ -15,8 +16,10 @@ _FLOPS_PER_SECOND = 8e10
 _SECONDS_PER_NODE = {"predict": 1e-5, "train": 2e-4}
 _SECONDS_PER_EAGER_STEP = 1e-3
 _SHARE_SAVED = 0.5
-_COMPILE_SECONDS = 2.5
-_COMPILE_SECONDS_PER_KERNEL = 0.2
+_SECONDS_SAVED_PER_CALL = 1e-4
+_SECONDS_FORGONE = 0.2
+_COMPILE_SECONDS = 1.5
+_COMPILE_SECONDS_PER_KERNEL = 0.12
 _KERNELS_PER_TRAINED_LAYER = 5
 _BATCHES_IN_A_PASS = 100  # the data is not open yet when the engine is chosen
 
@@ -40,6 +43,12 @@ def seconds_to_compile(graph: Graph, kernels_per_layer: int = 1) -> float:
     return _COMPILE_SECONDS + _COMPILE_SECONDS_PER_KERNEL * kernels_per_layer * _distinct_layers(graph)
 
 
+def calls_worth_compiling(job: Job) -> float:
+    """Return after how many predictions to compile in the background. No call waits for that, so it is early."""
+    shapes = {name: spec.shape for name, spec in job.inputs.items()}
+    return _SECONDS_FORGONE / (seconds_saved(job.graph, shapes) + _SECONDS_SAVED_PER_CALL)
+
+
 def for_training(recipe: Recipe, steps: int | None) -> Preference:
     """Without `steps` the whole recipe counts, not what is left, so a resumed run keeps its engine."""
     saved, cost = 0.0, _COMPILE_SECONDS
@@ -58,5 +67,5 @@ def for_testing(tests: Sequence[Test]) -> Preference:
 
 def _weighed(saved: float, cost: float) -> Preference:
     if saved > cost:
-        return Preference("opencl", "compiled kernels are the fastest for this much work")
-    return Preference("torch", "this much work would not repay compiling kernels")
+        return Preference(True, "compiled kernels are the fastest for this much work")
+    return Preference(False, "the job is too short to gain from compiling")

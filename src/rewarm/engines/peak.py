@@ -3,12 +3,12 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
-from importlib import resources
+from collections.abc import Iterator
 
 import numpy as np
 
 from rewarm.engines.choice import EngineChoice
+from rewarm.engines.engine import Trial
 from rewarm.files import cache
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.job import Spec, prediction_job
@@ -17,9 +17,6 @@ from rewarm.model.ops.convolution import Linear
 _SECTION = "peak-flops"
 _SECONDS = 0.4
 _THREAD_SETTINGS = ("OMP_NUM_THREADS", "POCL_CPU_MAX_CU_COUNT", "POCL_MAX_PTHREAD_COUNT")
-_CHAINS = 12
-
-Trial = tuple[Callable[[], float], int]  # runs once and returns its seconds; its floating-point operations
 
 
 def peak_flops(choice: EngineChoice, seen: float = 0.0) -> float:
@@ -28,7 +25,7 @@ def peak_flops(choice: EngineChoice, seen: float = 0.0) -> float:
     key = cache.key_of(choice.device.name, choice.device.description, choice.placement.engine, *threads)
     best = float(cache.get(_SECTION, key) or 0)
     if best <= seen:
-        with (_multiply_adds if choice.placement.engine == "opencl" else _matrix_product)(choice) as (run, flops):
+        with choice.engine.peak_trial(choice.device) or _matmul(choice) as (run, flops):
             run()
             deadline, times = time.perf_counter() + _SECONDS, [run()]
             while time.perf_counter() < deadline:
@@ -39,37 +36,13 @@ def peak_flops(choice: EngineChoice, seen: float = 0.0) -> float:
 
 
 @contextlib.contextmanager
-def _multiply_adds(choice: EngineChoice) -> Iterator[Trial]:
-    from rewarm.engines.opencl.devices import driver_of
-
-    driver = driver_of(choice.device.name)
-    on_cpu, units = choice.device.kind == "cpu", driver.device.max_compute_units
-    width = driver.device.native_vector_width_float if on_cpu else 1
-    items, rounds = (8 * units, 2**16) if on_cpu else (2**13 * units, 2**12)
-    source = resources.files("rewarm.engines.opencl").joinpath("peak.cl").read_text()
-    program = driver.compile(f"#define VECTOR float{width if width > 1 else ''}\n#define CHAINS {_CHAINS}\n{source}")
-    kernel, result, queue = driver.kernel(program, "peak"), driver.buffer(4 * width * items), driver.queue(True)
-    driver.bind(kernel, [result, rounds])
-
-    def run() -> float:
-        try:
-            event = driver.cl.enqueue_nd_range_kernel(queue, kernel.raw, (items,), (1,) if on_cpu else None)
-            event.wait()
-        except driver.cl.Error as error:
-            raise driver.failure(error, "measuring its peak") from error
-        return float(max(event.profile.end - event.profile.start, 1) * 1e-9)
-
-    yield run, 2 * _CHAINS * width * items * rounds
-
-
-@contextlib.contextmanager
-def _matrix_product(choice: EngineChoice) -> Iterator[Trial]:
-    """The other engines take no kernel of ours. Their libraries come within a few percent of the hardware."""
-    # A product that takes a few milliseconds can slip between the turns of other processes.
+def _matmul(choice: EngineChoice) -> Iterator[Trial]:
+    """An engine's own matmul comes within a few percent of the hardware."""
+    # A matmul that takes a few milliseconds can slip between the turns of other processes.
     side = min(256 * (os.cpu_count() or 1), 2048) if choice.device.kind == "cpu" else 4096
     builder = GraphBuilder()
     given = builder.input("x", (side, side))
-    builder.apply("product", Linear(side, bias=False), given, name="y", parameters=["w"])
+    builder.apply("matmul", Linear(side, bias=False), given, name="y", parameters=["w"])
     job = prediction_job(builder.finish(["y"]), {"x": Spec((side, side))})
     matrix = np.random.default_rng(0).random((side, side), np.float32)
     with contextlib.closing(choice.open()) as workspace:

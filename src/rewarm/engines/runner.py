@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
 from rewarm.errors import ModelError
@@ -53,13 +54,11 @@ class GraphRunner:
         self.graph = replace(graph.needed_for(self.wanted.values()), names={})
         self.numerics = numerics
         self.rounds = _rounds(self.graph, set(self.wanted.values()))
-        self.jobs: dict[tuple[Any, ...], Job] = {}
+        self.jobs: LRUCache[tuple[Any, ...], Job] = LRUCache(CACHED_PROGRAMS)
 
     def job(self, specs: Mapping[str, Spec], round_number: int = 0) -> Job:
         key = (round_number, *specs.items())
         if key not in self.jobs:
-            if len(self.jobs) == CACHED_PROGRAMS:
-                del self.jobs[next(iter(self.jobs))]
             job = prediction_job(self.graph, specs, self.rounds[round_number][0], self.numerics)
             job.shapes()
             self.jobs[key] = job

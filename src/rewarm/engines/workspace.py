@@ -34,9 +34,11 @@ class Workspace(Generic[Program]):
     """The sole owner of a device's memory: named state, and scratch that all programs share.
 
     It may be used from any thread, one at a time. `on_compile` hears of compilation as it goes, and
-    `copy_seconds` adds up the time that the host has spent handing feeds to the device.
+    `copy_seconds` adds up the time that the host has spent handing feeds to the device. One that
+    `plans_memory` knows a job's `need` exactly, and allocates nothing while it runs.
     """
 
+    plans_memory = False
     on_compile: CompileProgress | None = None
     copy_seconds: float = 0.0
 

@@ -1,15 +1,20 @@
 """The disk cache. An entry that is damaged or cannot be written costs only time, and so does one that is dropped."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
+import tempfile
+import threading
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
+from cachetools import LRUCache
 
-from rewarm.errors import FormatError
+from rewarm.errors import DeviceError, FormatError
 from rewarm.files.atomic import write_bytes
 
 _CHECKSUM_BYTES = 32
@@ -18,21 +23,52 @@ _KEY = re.compile("[0-9a-f]{64}")
 _BLOCK = 4096  # what even the smallest file takes on disk
 _PUTS_PER_PRUNING = 256
 
+UNSAVED: LRUCache[str, bytes] = LRUCache(2**26, lambda content: len(content) + _BLOCK)  # what the disk did not take
+_LOCK = threading.Lock()
+
 
 def folder() -> Path:
     return Path(os.environ.get("REWARM_CACHE") or platformdirs.user_cache_dir("rewarm"))
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield an empty folder: in the cache if that can be written, as programs often may not run from /tmp."""
+    for parent in (folder(), None):
+        with contextlib.suppress(OSError):
+            if parent:
+                parent.mkdir(parents=True, exist_ok=True)
+            scratch = tempfile.TemporaryDirectory(prefix="rewarm-", dir=parent, ignore_cleanup_errors=True)
+            break
+    else:
+        raise DeviceError(f"Neither {folder()} nor a temporary folder can be written. Name one in REWARM_CACHE.")
+    with scratch as name:
+        yield Path(name).absolute()
 
 
 def key_of(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
 
 
+@functools.cache
+def fingerprint(*packages: str) -> str:
+    """Return a digest of the source of rewarm's `packages`, so that no other version's entry is ever used."""
+    root, digest = Path(__file__).parents[1], hashlib.sha256()
+    for path in sorted(path for package in packages for path in (root / package).rglob("*")):
+        if path.suffix in (".py", ".cl", ".c", ".h"):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
 def has(section: str, key: str) -> bool:
-    return os.access(folder() / section / key, os.R_OK)
+    return f"{section}/{key}" in UNSAVED or os.access(folder() / section / key, os.R_OK)
 
 
 def get(section: str, key: str) -> bytes | None:
     path = folder() / section / key
+    with _LOCK:
+        if f"{section}/{key}" in UNSAVED:
+            return UNSAVED[f"{section}/{key}"]
     try:
         stored = path.read_bytes()
     except OSError:
@@ -44,8 +80,11 @@ def get(section: str, key: str) -> bytes | None:
 
 
 def put(section: str, key: str, content: bytes) -> None:
-    with contextlib.suppress(FormatError):
+    try:
         write_bytes(folder() / section / key, hashlib.sha256(content).digest(), content, durable=False)
+    except FormatError:
+        with _LOCK, contextlib.suppress(ValueError):  # which says that it is too large to keep
+            UNSAVED[f"{section}/{key}"] = content
     # Keys are digests, so this is one put in so many without a count that processes would have to share.
     if zlib.crc32(key.encode()) % _PUTS_PER_PRUNING == 0:
         _prune()

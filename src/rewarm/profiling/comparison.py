@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rewarm.engines.choice import ENGINES
+from rewarm.engines.choice import ENGINES, place_named
 from rewarm.errors import DeviceError
 
 
@@ -20,18 +20,12 @@ class DeviceDifference:
 
 
 def places_in(text: str) -> list[tuple[str, str | None]]:
-    """Read DEVICE, ENGINE or DEVICE/ENGINE, with commas between.
-
-    A bare "cpu" takes the torch engine: left to choose, it might be OpenCL compared with itself.
-    """
-    places: list[tuple[str, str | None]] = []
-    for entry in filter(None, (each.strip().lower() for each in text.split(","))):
-        device, _, engine = entry.partition("/")
-        if device in ENGINES and device != "opencl":
-            device, engine = "auto", device
-        if not engine and (near := difflib.get_close_matches(device, ("torch", "onnxruntime"), 1)):
+    """Read DEVICE, ENGINE or DEVICE/ENGINE, with commas between."""
+    places = [place_named(each.strip().lower()) for each in text.split(",") if each.strip()]
+    for device, engine in places:
+        near = difflib.get_close_matches(device, ENGINES, 1)
+        if near and not engine and not device.startswith(near[0]):
             raise DeviceError(f"--compare {text}: there is no device or engine {device!r}. Did you mean {near[0]}?")
-        places.append((device, engine or ("torch" if device == "cpu" else None)))
     if len(places) < 2:
         raise DeviceError(f"--compare {text} names fewer than two places. Write it like cpu,opencl,cpu/onnxruntime.")
     return places

@@ -11,7 +11,6 @@ import numpy as np
 
 from rewarm.engines import cost_model
 from rewarm.engines.choice import EngineChoice, Preference, choose
-from rewarm.engines.onnxruntime.workspace import can_run
 from rewarm.engines.peak import peak_flops
 from rewarm.engines.workspace import CompileProgress, Timing
 from rewarm.errors import ModelError
@@ -54,8 +53,7 @@ class ProfiledTask:
         if self.train and model.recipe and has_loss(model) and model.recipe.stages[-1].steps:
             preference = cost_model.for_training(model.recipe, None)
         else:
-            uncompiled = "onnxruntime" if not self.train and can_run(model.graph) else "torch"
-            preference = Preference("opencl", _SUSTAINED, uncompiled)
+            preference = Preference(True, _SUSTAINED, None if self.train else model.graph)
         return choose(device, engine, preference, training=self.train)
 
 

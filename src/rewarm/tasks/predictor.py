@@ -7,27 +7,27 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
-from rewarm.engines import cost_model
-from rewarm.engines.choice import EngineChoice, Preference, choose, numerics_of, opencl_cpu
+from rewarm.engines import forking
+from rewarm.engines.choice import NATIVE, Preference, choose, numerics_of
 from rewarm.engines.device import Placement
-from rewarm.engines.runner import GraphRunner, host_layers, specs_of
+from rewarm.engines.runner import GraphRunner, host_layers
+from rewarm.engines.tiered import TieredWorkspace
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, CompileProgress, Workspace
 from rewarm.errors import ModelError, RewarmError
 from rewarm.model.graph import Graph
-from rewarm.model.job import Job, Spec
+from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.record import Shape
 from rewarm.model.weights import for_prediction, listed
 
-_COMPILED = Preference("opencl", "compiled kernels are the fastest for this much work")
-
 
 class Predictor:
-    """Owns a workspace, and may be called from any thread.
+    """Owns a workspace, and may be called from any thread, and from a forked process.
 
-    Left to choose on the CPU, it starts on an engine that needs no compiler. It moves to compiled
-    kernels, once and for good, when they are cached or when the work so far and ahead would repay them.
+    Left to choose on the CPU, it starts on an engine that needs no compiler. An input size that keeps coming is
+    compiled in the background, and runs on the native engine from then on.
     """
 
     on_compile: CompileProgress | None = None
@@ -37,30 +37,42 @@ class Predictor:
     ) -> None:
         self.model = model
         self._weights = for_prediction(model)
-        self._request = (device, engine)
-        self._choice = choose(device, engine, Preference(engine, "") if engine else _uncompiled(model.graph))
+        self._choice = choose(device, engine, Preference(False, "it starts without compiling", model.graph))
         self._numerics = numerics_of(precision, self._choice)
         carries = any(each.role == "carried" for each in model.graph.parameters.values())
-        self._may_compile = engine is None and self._choice.placement.device == "cpu" and not carries
-        self._seconds_forgone = 0.0
-        self._estimates: dict[str, tuple[float, float]] = {}
-        self._runners: dict[tuple[int, tuple[str, ...]], tuple[Graph, GraphRunner]] = {}
+        self._tiered = (
+            engine is None and self._choice.placement.device == "cpu" and not carries and not NATIVE.obstacle()
+        )
+        self._runners: LRUCache[tuple[int, tuple[str, ...]], tuple[Graph, GraphRunner]] = LRUCache(CACHED_PROGRAMS)
         self._workspace: Workspace[Any] | None = None
         self._closed = False
         self._lock = threading.RLock()
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()  # a thread that is not here may hold it
 
     @property
     def placement(self) -> Placement:
-        return replace(self._choice.placement, host_layers=host_layers(self.model.graph))
+        latest = self._workspace if isinstance(self._workspace, TieredWorkspace) else self._choice
+        return replace(latest.placement, host_layers=host_layers(self.model.graph))
 
     def expect(
         self, calls: int, inputs: Mapping[str, Shape] | None = None, outputs: Sequence[str] | None = None
     ) -> None:
-        """Announce the work ahead, so that any compiling comes before the first call."""
+        """Announce the work ahead, so that compiling starts at once if it is worth it."""
         with self._lock:
-            runner = self._runner(self.model.graph, outputs)
-            shapes = {**runner.graph.inputs, **(inputs or {})}
-            self._weigh(runner, {name: Spec(shapes[name]) for name in runner.graph.inputs}, calls)
+            workspace, runner = self.workspace, self._runner(self.model.graph, outputs)
+            if isinstance(workspace, TieredWorkspace) and runner.rounds[0][0]:
+                workspace.expect(runner.job(_specs(runner.graph, inputs)), calls)
+
+    def warm_up(self, inputs: Mapping[str, Shape] | None = None, outputs: Sequence[str] | None = None) -> None:
+        """Compile for these shapes now. What follows a host layer has no shape yet."""
+        with self._lock:
+            workspace, runner = self.workspace, self._runner(self.model.graph, outputs)
+            prepare = workspace.warm_up if isinstance(workspace, TieredWorkspace) else workspace.prepare
+            if runner.rounds[0][0]:
+                prepare(runner.job(_specs(runner.graph, inputs)))
 
     def predict(
         self, inputs: Any, outputs: Sequence[str] | None = None, graph: Graph | None = None, finite: bool = False
@@ -69,7 +81,6 @@ class Predictor:
         with self._lock:
             runner = self._runner(graph or self.model.graph, outputs)
             arrays = _checked_inputs(graph or self.model.graph, runner.graph, inputs)
-            self._weigh(runner, specs_of(arrays), 1)
             return runner.run(self.workspace, arrays, finite)
 
     @property
@@ -77,7 +88,7 @@ class Predictor:
         if self._closed:
             raise RewarmError("This net is closed. Use it inside its `with model.on(...)` block, or open another.")
         if self._workspace is None:
-            workspace = self._choice.open()
+            workspace = TieredWorkspace(self._choice) if self._tiered else self._choice.open()
             workspace.write(self._weights)
             self._workspace = workspace
         self._workspace.on_compile = self.on_compile
@@ -85,13 +96,9 @@ class Predictor:
 
     def close(self) -> None:
         with self._lock:
+            if self._workspace and not self._closed:
+                self._workspace.close()
             self._closed = True
-            self._move_to(self._choice)
-
-    def _move_to(self, choice: EngineChoice) -> None:
-        if self._workspace:
-            self._workspace.close()
-        self._choice, self._workspace = choice, None
 
     def _runner(self, graph: Graph, outputs: Sequence[str] | None) -> GraphRunner:
         names = (outputs,) if isinstance(outputs, str) else tuple(outputs or graph.outputs)
@@ -101,45 +108,13 @@ class Predictor:
                 if name not in graph.names and name not in graph.outputs:
                     near = difflib.get_close_matches(name, graph.names) or graph.outputs
                     raise ModelError(f"The model has no output {name!r}. Did you mean {listed(near)}?")
-            if len(self._runners) == CACHED_PROGRAMS:
-                del self._runners[next(iter(self._runners))]
             # Holding the graph keeps its id from being reused.
             self._runners[key] = (graph, GraphRunner(graph, names, self._numerics))
         return self._runners[key][1]
 
-    def _weigh(self, runner: GraphRunner, specs: Mapping[str, Spec], calls: int) -> None:
-        if not self._may_compile or not runner.rounds[0][0]:
-            return
-        job = runner.job(specs)
-        if job.digest not in self._estimates:
-            # Kernels are compiled for one shape, so only repeats of the same job count towards them.
-            shapes = {name: spec.shape for name, spec in job.inputs.items()}
-            cost = 0.0 if _is_compiled(job) else cost_model.seconds_to_compile(job.graph)
-            self._estimates = {job.digest: (cost_model.seconds_saved(job.graph, shapes), cost)}
-            self._seconds_forgone = 0.0
-        saved, cost = self._estimates[job.digest]
-        self._seconds_forgone += saved * calls
-        if self._seconds_forgone >= cost:
-            self._may_compile = False
-            preference = _COMPILED if cost else Preference("opencl", "its compiled kernels are cached")
-            choice = choose(*self._request, replace(preference, otherwise=self._choice.placement.engine))
-            if choice.placement.engine == "opencl":
-                self._move_to(choice)
-            self._choice = choice
 
-
-def _uncompiled(graph: Graph) -> Preference:
-    from rewarm.engines.onnxruntime.workspace import can_run
-
-    return Preference("onnxruntime" if can_run(graph) else "torch", "the work so far would not repay compiling kernels")
-
-
-def _is_compiled(job: Job) -> bool:
-    from rewarm.engines import devices
-    from rewarm.engines.opencl.workspace import is_cached
-
-    cpus = [each for each in devices.opencl_devices() if each.kind == "cpu"]
-    return bool(cpus) and is_cached(job, cpus[0].name) and opencl_cpu()[0] == cpus[0]
+def _specs(graph: Graph, shapes: Mapping[str, Shape] | None) -> dict[str, Spec]:
+    return {name: Spec(tuple((shapes or {}).get(name, declared))) for name, declared in graph.inputs.items()}
 
 
 def _checked_inputs(graph: Graph, needed: Graph, inputs: Any) -> Arrays:

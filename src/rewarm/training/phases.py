@@ -76,7 +76,7 @@ def open_phases(
     stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, choice, workspace, group, options)))
     others = (Spec(each.shape) for key, each in model.parameters().items() if key not in stage.graph.parameters)
     stepper.plan(bytes_of(others))
-    if stepper.on_host and choice.placement.engine == "torch" and stepper.limit < _SCATTER * stepper.largest.need:
+    if stepper.on_host and not workspace.plans_memory and stepper.limit < _SCATTER * stepper.largest.need:
         stack.enter_context(returning_freed_memory())
     tests = stage.tests if group.is_rank_zero else ()
     if test_choice and tests:

@@ -64,7 +64,7 @@ class Stepper:
         self.resident = self.arrays_to_keep()
         self.update = update_job(stage)
         rows = {name: array.shape[0] for name, array in self.resident.items()}
-        need = measuring(workspace, choice.placement.engine, bool(options.memory_limit))
+        need = measuring(workspace, bool(options.memory_limit))
         self.planner = StepPlanner(stage, numerics_of(options.precision, choice), need, group.rank, group.size, rows)
         self.plans: list[StepPlan] = []
         self.reserved = self.data_bytes = self.depth = self.last = 0

@@ -29,7 +29,7 @@ from rewarm.training.phases import Phases, open_phases
 from rewarm.training.signals import StopRequest
 from rewarm.training.state import TrainState
 
-_BESIDE_TRAINING = Preference("torch", "it tests beside a training run")
+_BESIDE_TRAINING = Preference(False, "it tests beside a training run")
 _TO_THE_END, _CLOSE = -1, -2  # the leader's orders, beside a number of steps
 
 

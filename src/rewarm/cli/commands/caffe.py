@@ -78,9 +78,9 @@ def _weights_and_settings(flags: argparse.Namespace) -> tuple[str | None, dict[s
 
 def _gpus(choice: str) -> "list[Device]":
     """Number the GPUs as PyTorch does, or else as OpenCL lists them."""
-    from rewarm.engines.devices import opencl_devices, torch_gpus
+    from rewarm.engines.choice import OPENCL, TORCH
 
-    gpus = torch_gpus() or [device for device in opencl_devices() if device.kind == "gpu"]
+    gpus = TORCH.gpus() or OPENCL.gpus()
     numbers = [str(number) for number in range(len(gpus))]
     chosen = numbers if choice == "all" else [each.strip() for each in choice.split(",")]
     if not chosen or not set(chosen) <= set(numbers):

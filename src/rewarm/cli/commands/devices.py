@@ -1,5 +1,6 @@
 """`rewarm devices`."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +16,7 @@ def register(app: typer.Typer) -> None:
 
 def devices(
     check: Annotated[bool, typer.Option("--check", help="Run each device's numeric self-test again.")] = False,
-    tune: Annotated[Path | None, typer.Option(help="Find and cache the best OpenCL tile sizes for this model.")] = None,
+    tune: Annotated[Path | None, typer.Option(help="Find and cache the best tile sizes for this model.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Tune its training step, not its prediction.")] = False,
     device: Annotated[str, typer.Option(help="The device to tune: auto, cpu or opencl:N.")] = "auto",
     json: options.Json = False,
@@ -30,19 +31,24 @@ def devices(
 def _tune(definition: Path, train: bool, device: str, json: bool) -> None:
     from rewarm.api.model import load
     from rewarm.engines.choice import Preference, choose
-    from rewarm.engines.opencl.tuning import tune
+    from rewarm.engines.compiled.tuning import tune
+    from rewarm.engines.compiled.workspace import CompiledWorkspace
     from rewarm.engines.runner import GraphRunner
+    from rewarm.errors import DeviceError
     from rewarm.model.job import Spec
     from rewarm.model.weights import listed
     from rewarm.profiling.subjects import stage_of
     from rewarm.training.memory.planner import gradients_job
 
-    model, choice = load(definition)._data, choose(device, "opencl", Preference("opencl", ""))
+    model, choice = load(definition)._data, choose(device, None, Preference(True, "its kernels are tuned"))
     say(f"Tuning on {choice.placement}")
     graph = stage_of(model).graph if train else model.graph
     specs = {name: Spec(shape) for name, shape in graph.inputs.items()}
     job = gradients_job(stage_of(model), specs) if train else GraphRunner(graph, graph.outputs).job(specs)
-    found = tune(job, choice.device.name, lambda done, total: say(f"{done} of {total} rounds compiled"))
+    with contextlib.closing(choice.open()) as workspace:
+        if not isinstance(workspace, CompiledWorkspace):
+            raise DeviceError(f"The {choice.placement.engine} engine has nothing to tune. Use --device cpu or opencl.")
+        found = tune(job, workspace, lambda done, total: say(f"{done} of {total} rounds compiled"))
     if json:
         return show_json([each._asdict() for each in found])
     rows = [
@@ -52,22 +58,13 @@ def _tune(definition: Path, train: bool, device: str, json: bool) -> None:
 
 
 def _list(check: bool, json: bool) -> None:
-    from rewarm.engines import devices as machine
-    from rewarm.engines.choice import Preference, choose
-    from rewarm.engines.self_check import checked
+    from rewarm.engines.choice import Preference, all_devices, choose, missing_devices
     from rewarm.report.units import size_text
 
-    found = machine.all_devices()
     if check:
-        say(f"Checking {', '.join(each.name for each in found)} ...")
-        found = [checked(each) for each in found]
-    kinds = {each.name.partition(":")[0] for each in found}
-    missing = {
-        kind: why() for kind, why in (("cuda", machine.why_no_cuda), ("mps", machine.why_no_mps)) if kind not in kinds
-    }
-    if hints := machine.why_no_opencl():
-        missing["opencl"] = " ".join(hints)
-    automatic = choose("auto", None, Preference("torch", "")).placement.device
+        say("Checking each device ...")
+    found, missing = all_devices(check), missing_devices()
+    automatic = choose("auto", None, Preference(False)).placement.device
     if json:
         show_json({"devices": found, "missing": missing, "auto": automatic})
     else:

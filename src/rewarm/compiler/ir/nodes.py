@@ -144,10 +144,14 @@ class MatMul(Node):
 
 @dataclass(frozen=True)
 class Trace:
-    """One run of a job: its outputs, and the new values of the state that it changes."""
+    """One run of a job: its outputs, and the new values of the state that it changes.
+
+    If it `predicts`, the rest of the state seldom changes, so work on that alone is worth doing once.
+    """
 
     outputs: Mapping[str, Node]
     changes: Mapping[str, Node]
+    predicts: bool = False
 
 
 PICKED = "picked"

@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
+from rewarm import host
+from rewarm.engines import forking
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.formats.onnx.encoding import encode
@@ -58,8 +61,13 @@ class OnnxRuntimeWorkspace(Workspace[OnnxProgram]):
 
     def __init__(self) -> None:
         self.state: dict[str, np.ndarray] = {}
-        self.programs: dict[str, OnnxProgram] = {}
-        self.sessions: dict[tuple[Any, ...], Session] = {}
+        self.programs: LRUCache[str, OnnxProgram] = LRUCache(CACHED_PROGRAMS)
+        self.sessions: LRUCache[tuple[Any, ...], Session] = LRUCache(_CACHED_SESSIONS)
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        forking.abandon(*self.sessions.values())
+        self.sessions.clear()
 
     def write(self, arrays: Arrays) -> None:
         self.sessions.clear()
@@ -89,21 +97,16 @@ class OnnxRuntimeWorkspace(Workspace[OnnxProgram]):
             _require_runnable(job)
             structure = _structure(job)
             fixed = not any(key[0] == structure for key in self.sessions)
-            if len(self.programs) == CACHED_PROGRAMS:
-                del self.programs[next(iter(self.programs))]
             own = (structure, job.digest)
             self.programs[job.digest] = OnnxProgram(job, own if fixed or own in self.sessions else (structure, ""))
         self._session(self.programs[job.digest])
         return self.programs[job.digest]
 
     def _session(self, program: OnnxProgram) -> Session:
-        session = self.sessions.pop(program.session, None)
-        if session is None:
-            if len(self.sessions) == _CACHED_SESSIONS:
-                del self.sessions[next(iter(self.sessions))]
-            session = open_session(self.translate(program.job, fixed=bool(program.session[1])), session_options())
-        self.sessions[program.session] = session
-        return session
+        if program.session not in self.sessions:
+            body = self.translate(program.job, fixed=bool(program.session[1]))
+            self.sessions[program.session] = open_session(body, session_options())
+        return self.sessions[program.session]
 
     def translate(self, job: Job, fixed: bool = True) -> Body:
         net, inputs = OnnxGraph(), {}
@@ -138,10 +141,15 @@ class OnnxRuntimeWorkspace(Workspace[OnnxProgram]):
         self.state.clear()
 
 
-def session_options() -> Any:
+def library() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # else it keeps a device id and uploads events
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
+    return onnxruntime
+
+
+def session_options() -> Any:
+    options = library().SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = _threads()
     # Threads spin between the nodes of a run, and sleep as soon as it ends.
@@ -150,8 +158,7 @@ def session_options() -> Any:
 
 
 def open_session(body: Body, options: Any) -> Session:
-    import onnxruntime
-
+    onnxruntime = library()
     lent = {each: each.array for each in body.constants() if each.array is not None and each.array.nbytes > _LENT_BYTES}
     with _failures_explained():
         borrowed = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in lent.values()]
@@ -164,21 +171,17 @@ def open_session(body: Body, options: Any) -> Session:
 
 
 def _threads() -> int:
-    """Follow OMP_NUM_THREADS as the torch engine does. 0 leaves it to the runtime, which takes every core."""
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdecimal():
-        return int(asked)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 0
-    return allowed if allowed != os.cpu_count() or allowed <= 2 else 0
+    """Keep to the cores that are ours. 0 leaves it to the runtime, which takes every core."""
+    return host.threads() if host.threads() != os.cpu_count() or host.threads() <= 2 else 0
 
 
 def _require_runnable(job: Job) -> None:
     if job.kind != "predict":
-        raise DeviceError("The onnxruntime engine only predicts. Use torch or opencl, or leave the engine out.")
+        raise DeviceError("The onnxruntime engine only predicts. Use native or torch, or leave the engine out.")
     if carried := layers_of(job.graph, _carried(job.graph)):
         raise DeviceError(
             f"The onnxruntime engine cannot carry the state of {listed(carried)} from call to call. "
-            "Use torch or opencl, or leave the engine out."
+            "Use native or torch, or leave the engine out."
         )
 
 
@@ -207,4 +210,4 @@ def _failures_explained() -> Iterator[None]:
             raise OutOfMemoryError("The CPU is out of memory. Use a smaller batch, image or tile.") from error
         if not type(error).__module__.startswith("onnxruntime"):
             raise
-        raise DeviceError(f"ONNX Runtime cannot run this model: {error} Use the torch or opencl engine.") from error
+        raise DeviceError(f"ONNX Runtime cannot run this model: {error} Use the native or torch engine.") from error

@@ -1,4 +1,4 @@
-"""Find the OpenCL devices, say why there are none, and check that one gives right answers."""
+"""Find the OpenCL devices, and say why there are none."""
 
 import functools
 import os
@@ -8,14 +8,12 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rewarm.engines import self_test
 from rewarm.engines.device import Device
 from rewarm.engines.opencl import processor
-from rewarm.engines.opencl.driver import Driver, identity_of, is_gpu, library, target_of
+from rewarm.engines.opencl.driver import Driver, identity_of, inherited, is_gpu, library, require_own, target_of
 from rewarm.errors import DeviceError
-from rewarm.files import cache
 
-_VERDICTS = "opencl-checks"
-_SELF_TEST_EDITION = "1"
 _NO_PLATFORM, _NO_DEVICE = -1001, -1
 
 
@@ -52,6 +50,8 @@ def _survey() -> _Survey:
 
 
 def _obstacle(device: Any) -> str:
+    if problem := inherited():
+        return problem
     if not device.available or not device.compiler_available:
         return "its driver reports that it is not available, or has no compiler"
     needs_linker = "Portable Computing Language" in device.platform.name and not is_gpu(device)
@@ -60,8 +60,8 @@ def _obstacle(device: Any) -> str:
     return ""
 
 
-def _verdict_key(device: Any) -> str:
-    return cache.key_of(identity_of(device), target_of(device).family, _SELF_TEST_EDITION)
+def tested_identity(device: Any) -> str:
+    return f"{identity_of(device)}\n{target_of(device).family}"
 
 
 def list_devices() -> list[Device]:
@@ -73,7 +73,7 @@ def list_devices() -> list[Device]:
             f"{device.name.strip()}, {device.platform.name.strip()}",
             device.global_mem_size,
             ("opencl",),
-            _obstacle(device) or (cache.get(_VERDICTS, _verdict_key(device)) or b"").decode(errors="replace"),
+            _obstacle(device) or self_test.recorded(tested_identity(device)) or "",
         )
         for name, device in _survey().devices.items()
     ]
@@ -96,6 +96,7 @@ def explain_missing() -> list[str]:
 
 
 def driver_of(device_name: str) -> Driver:
+    require_own()
     return _driver("opencl:0" if device_name == "opencl" else device_name)
 
 
@@ -111,20 +112,3 @@ def _driver(name: str) -> Driver:
         return Driver(name, devices[name])
     except library().Error as error:
         raise DeviceError(f"{name} cannot be opened: {error}. Choose another device.") from error
-
-
-def self_test(device_name: str, fresh: bool = False) -> str:
-    """Return what is wrong with a device's arithmetic, or nothing. The answer is kept for that device and driver."""
-    try:
-        driver = driver_of(device_name)
-        key = _verdict_key(driver.device)
-        known = None if fresh else cache.get(_VERDICTS, key)
-        if known is not None:
-            return known.decode(errors="replace")
-        from rewarm.engines.opencl.self_test import wrong_answers
-
-        verdict = wrong_answers(driver)
-    except DeviceError as error:
-        return str(error)  # not kept, as a full disk or a lack of memory passes
-    cache.put(_VERDICTS, key, verdict.encode())
-    return verdict

@@ -1,6 +1,5 @@
 """The thin layer over PyOpenCL. Every device object is made here, and counted."""
 
-import contextlib
 import functools
 import os
 import threading
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rewarm.compiler.target import Target
-from rewarm.engines.opencl import pocl, prelude, processor
+from rewarm.engines.opencl import pocl, processor
 from rewarm.errors import DeviceError, OutOfMemoryError
 
 # The velocity of an idle weight decays into denormals, on which CPUs slow down as a run goes on.
@@ -34,6 +33,7 @@ class Tally:
 
 
 TALLY = Tally()
+_LOADED_BY: list[int] = []
 
 
 class Handle:
@@ -56,21 +56,44 @@ def _count(kind: str, change: int, size: int) -> None:
 @functools.cache
 def library() -> Any:
     pocl.configure()
+    os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # which needs a writable home, and is passed by anyway
     import pyopencl
 
+    _LOADED_BY.append(os.getpid())
     return pyopencl
+
+
+def inherited() -> str:
+    """Say why the driver is of no use, if it started in a process that this one was forked from."""
+    if _LOADED_BY in ([], [os.getpid()]):
+        return ""
+    return (
+        "OpenCL was started before this process was forked, and a driver's threads do not survive that. "
+        "Start workers with `spawn`, use OpenCL only after the fork, or use the native engine"
+    )
+
+
+def require_own() -> None:
+    if problem := inherited():
+        raise DeviceError(f"{problem}.")
 
 
 def is_gpu(device: Any) -> bool:
     return not device.type & library().device_type.CPU
 
 
-def target_of(device: Any, winograd: bool = True) -> Target:
+def target_of(device: Any) -> Target:
     family: Any = os.environ.get("REWARM_OPENCL_KERNELS") or ("gpu" if is_gpu(device) else "cpu")
     if family not in ("cpu", "gpu"):
         raise DeviceError(f"REWARM_OPENCL_KERNELS is {family!r}. Set it to cpu or gpu, or unset it.")
     limits = device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size
-    return Target(family, device.max_compute_units, device.native_vector_width_float, *limits, winograd)
+    return Target(
+        family,
+        device.max_compute_units,
+        device.native_vector_width_float,
+        *limits,
+        slab_limit=device.max_mem_alloc_size,
+    )
 
 
 def identity_of(device: Any) -> str:
@@ -107,21 +130,17 @@ class Driver:
         except self.cl.Error as error:
             raise self.failure(error, f"allocating {size:,} bytes") from error
 
-    def compile(self, source: str, optimised: bool = True) -> Handle:
+    def compile(self, source: str, options: bytes = BUILD_OPTIONS) -> Handle:
         """PyOpenCL's own cache is passed by: it is slow, and it pickles."""
-        options = b"" if optimised else b"-cl-opt-disable "
-        if prelude.suits(self.device.platform.version):
-            with contextlib.suppress(DeviceError):
-                return self._built(options + prelude.SKIP_HEADER, prelude.declarations(source) + source)
         return self._built(options, source)
 
     def load(self, binary: bytes) -> Handle:
-        return self._built(b"", [self.device], [binary])
+        return self._built(BUILD_OPTIONS, [self.device], [binary])
 
     def _built(self, options: bytes, *content: Any) -> Handle:
         try:
             program = self.cl._cl._Program(self.context, *content)
-            program._build(BUILD_OPTIONS + options, [self.device])
+            program._build(options, [self.device])
         except self.cl.Error as error:
             log = (
                 program.get_build_info(self.device, self.cl.program_build_info.LOG)
@@ -146,9 +165,9 @@ class Driver:
     def group_limit(self, kernel: Handle) -> int:
         return int(kernel.raw.get_work_group_info(self.cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device))
 
-    def bind(self, kernel: Handle, arguments: Sequence[Handle | int | None]) -> None:
+    def bind(self, kernel: Handle, arguments: Sequence[Handle | int]) -> None:
         for at, each in enumerate(arguments):
-            kernel.raw.set_arg(at, np.int64(each) if isinstance(each, int) else each and each.raw)
+            kernel.raw.set_arg(at, np.int64(each) if isinstance(each, int) else each.raw)
 
     def upload(self, queue: Any, buffer: Handle, offset: int, array: np.ndarray, blocking: bool = True) -> Any:
         """Without `blocking`, the returned event keeps `array` alive, and waits for the copy when dropped."""
@@ -167,5 +186,6 @@ class Driver:
             )
         return DeviceError(
             f"The OpenCL driver of {self.description} failed while {doing}: {error} {log[:2000]}\n"
-            "Run `rewarm devices --check`, or use the torch engine."
+            + "Check that the disk of the temporary folder has space. " * (doing == "compiling kernels")
+            + "Run `rewarm devices --check`, or use the torch engine."
         )

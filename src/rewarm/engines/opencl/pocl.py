@@ -9,7 +9,6 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from rewarm.files import cache
 from rewarm.host import cores
 
 _THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # before version 4, and since
@@ -49,13 +48,8 @@ def configure() -> None:
 
 
 def _private_folder() -> str:
-    """Make a folder for this process alone. PoCL aborts on a damaged file in its own cache; ours has checksums."""
-    parent = cache.folder() / "pocl"
-    try:
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.mkdtemp(prefix=_PREFIX, dir=parent)
-    except OSError:
-        folder = tempfile.mkdtemp(prefix=_PREFIX)
+    """Make a folder for this process alone, outside our cache. PoCL aborts on a damaged or missing file in its own."""
+    folder = tempfile.mkdtemp(prefix=_PREFIX)
     atexit.register(_remove_folders, Path(folder), os.getpid())
     return folder
 

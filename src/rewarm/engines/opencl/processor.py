@@ -1,8 +1,8 @@
 """Tell an old PoCL which processor to compile for.
 
-pip's PoCL 3 has LLVM 14. That calls a newer processor, such as Zen 5, `generic` and then refuses to compile for it;
-and it takes Zen 4 for a Zen 3, without AVX-512. PoCL 5 goes by the instruction set instead. Older ones have no
-setting for this, so the name is replaced in the driver's own record of the device.
+pip's PoCL 3 has LLVM 14, which guesses at newer processors. It calls Zen 5 `generic` and refuses to compile for it,
+takes a 13th-generation Core for a `goldmont` without AVX, and Zen 4 for a Zen 3. PoCL 5 goes by the instruction sets.
+Older ones have no setting for this, so the name is replaced in the driver's own record of the device.
 """
 
 import ctypes
@@ -26,13 +26,11 @@ _CORRECTED: dict[int, str] = {}
 
 def better_name(name: str, flags: Set[str]) -> str:
     """Return the processor to compile for, given LLVM's guess and the instruction sets that are there."""
-    if name != "generic" and not name.startswith("znver"):
-        return name
     if flags >= _AVX512:
         return "skylake-avx512"
-    if name == "generic":
-        return "haswell" if flags >= _AVX2 else "x86-64"
-    return name
+    if flags >= _AVX2:
+        return name if name.startswith("znver") else "haswell"
+    return "x86-64" if name == "generic" else name
 
 
 def correct(device: Any) -> None:

@@ -1,30 +1,38 @@
-"""Run plans: the state, the scratch that all programs share, and the queue."""
+"""Run executables: the state, the scratch that all programs share, and the queue."""
 
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from rewarm.compiler.executable import BufferRef, Executable, Upload
+from rewarm.engines import forking
+from rewarm.engines.compiled.runtime import Runtime
 from rewarm.engines.opencl.binaries import binaries_of
-from rewarm.engines.opencl.driver import TALLY, Driver, Handle
+from rewarm.engines.opencl.driver import TALLY, Driver, Handle, inherited, require_own, target_of
 from rewarm.engines.opencl.programs import Command, Program
 from rewarm.engines.workspace import Arrays, CompileProgress, Timing
 
 _RUNS_AHEAD = 4  # the host may queue this many runs before it waits
 
 
-class Runtime:
+class OpenCLRuntime(Runtime[Program]):
     def __init__(self, driver: Driver) -> None:
         self.driver, self.queue = driver, driver.queue()
+        self.identity, self.target = driver.identity, target_of(driver.device)
         self.state: dict[str, tuple[Handle, tuple[int, ...], np.dtype]] = {}
         self.slabs: list[Handle] = []
-        self._edition = 0  # counts the times that a buffer was replaced, after which programs bind anew
+        self.edition = 0
         self._prepared: Program | None = None  # whose prologue's results are in the scratch, and still true
         self._pending: deque[list[Any]] = deque()
+        forking.watch(self)
+
+    def after_fork(self) -> None:
+        forking.abandon(dict(vars(self)), list(self._pending), dict(self.state), list(self.slabs))
 
     @property
     def runs_in_flight(self) -> int:
@@ -33,6 +41,7 @@ class Runtime:
 
     @contextmanager
     def _doing(self, what: str) -> Iterator[None]:
+        require_own()
         try:
             yield
         except self.driver.cl.Error as error:
@@ -61,13 +70,14 @@ class Runtime:
         for name in [name for name in names if name in self.state]:
             self.wait()
             del self.state[name]
-            self._edition += 1
+            self.edition += 1
 
-    def load(self, plan: Executable, on_compile: CompileProgress | None = None) -> Program:
-        entries = binaries_of(self.driver).entries(plan, on_compile)
+    def load(self, executable: Executable, on_compile: CompileProgress | None = None) -> Program:
         with self._doing("loading a program"):
-            program = Program(plan, entries, self.driver, self.queue)
-        self._reserve(plan.slabs)
+            program = Program(
+                executable, binaries_of(self.driver).programs(executable, on_compile), self.driver, self.queue
+            )
+        self._reserve(executable.slabs)
         return program
 
     def _reserve(self, sizes: Sequence[int]) -> None:
@@ -76,7 +86,7 @@ class Runtime:
             if at < len(self.slabs) and self.slabs[at].size >= size:
                 continue
             self.wait()
-            self._edition += 1
+            self.edition += 1
             self._prepared = None
             if at == len(self.slabs):
                 self.slabs.append(self.driver.buffer(size))
@@ -87,14 +97,14 @@ class Runtime:
     def _buffer(self, place: BufferRef) -> Handle:
         return self.state[str(place.key)][0] if place.space == "state" else self.slabs[int(place.key)]
 
-    def is_bound(self, program: Program) -> bool:
-        return program.bound_at == self._edition
+    def size_of(self, name: str) -> int | None:
+        return self.state[name][0].size if name in self.state else None
 
     def _make_ready(self, program: Program) -> None:
-        if program.bound_at != self._edition:
-            self._reserve(program.plan.slabs)
+        if program.bound_at != self.edition:
+            self._reserve(program.executable.slabs)
             program.bind(self._buffer)
-            program.bound_at = self._edition
+            program.bound_at = self.edition
         if self._prepared is not program:
             self._prepared = None
             self._enqueue(self.queue, program.prologue)
@@ -103,25 +113,23 @@ class Runtime:
     def _enqueue(self, queue: Any, commands: Sequence[Command]) -> Any:
         enqueue, event = self.driver.cl.enqueue_nd_range_kernel, None
         for command in commands:
-            event = enqueue(queue, command.kernel.raw, command.grid, command.group)
+            event = enqueue(queue, command.kernel.raw, command.launch.grid, command.launch.group)
         TALLY.launches += len(commands)
         return event
 
     def run(self, program: Program, feed: Arrays) -> float:
         """Queue a run, and return the seconds spent handing over the feed."""
-        try:
+        with self._doing("running kernels"):
             if len(self._pending) >= _RUNS_AHEAD:
                 self._pending[0][-1].wait()
                 self._pending.popleft()
             self._make_ready(program)
             began = time.perf_counter()
-            events = [self._send(self.queue, upload, feed) for upload in program.plan.uploads]
+            events = [self._send(self.queue, upload, feed) for upload in program.executable.uploads]
             copying = time.perf_counter() - began
             if program.commands:
                 self._pending.append([*events, self._enqueue(self.queue, program.commands)])
             self.queue.flush()
-        except self.driver.cl.Error as error:
-            raise self.driver.failure(error, "running kernels") from error
         return copying
 
     def _send(self, queue: Any, upload: Upload, feed: Arrays) -> Any:
@@ -135,7 +143,7 @@ class Runtime:
         return self.driver.upload(queue, slab, upload.place.offset, content, blocking=False)
 
     def fetch(self, program: Program) -> dict[str, np.ndarray]:
-        outputs = program.plan.outputs.items()
+        outputs = program.executable.outputs.items()
         return self._download(
             {
                 name: (self.slabs[int(place.key)], place.offset, np.empty(shape, np.float32))
@@ -153,10 +161,8 @@ class Runtime:
         return {name: array for name, (_, _, array) in wanted.items()}
 
     def wait(self) -> None:
-        try:
+        with self._doing("running kernels"):
             self.queue.finish()
-        except self.driver.cl.Error as error:
-            raise self.driver.failure(error, "running kernels") from error
         self._pending.clear()
 
     def timings(self, program: Program, feed: Arrays) -> list[Timing]:
@@ -165,7 +171,7 @@ class Runtime:
             self._make_ready(program)
             self.wait()
             queue, events, moments = self.driver.queue(profiling=True), [], [time.perf_counter()]
-            for upload in program.plan.uploads:
+            for upload in program.executable.uploads:
                 events.append(self._send(queue, upload, feed))
                 moments.append(time.perf_counter())
             for command in program.commands:
@@ -173,24 +179,21 @@ class Runtime:
                 moments.append(time.perf_counter())
             queue.finish()
             spans = [(event.profile.start, event.profile.end) for event in events]
-            ends = [*[[1.0]] * len(program.plan.uploads), *program.ends_of_launches(queue)]
-        parts: list[Sequence[Any]] = [[((), "copy", "to device")]] * len(program.plan.uploads)
-        parts += [
-            [(tuple(each.layers), each.phase, each.label) for each in command.launches] for command in program.commands
+        labels: list[Any] = [((), "copy", "to device")] * len(program.executable.uploads)
+        labels += [(tuple(each.layers), each.phase, each.label) for each in program.executable.launches]
+        return [
+            Timing(layers, phase, label, (start - spans[0][0]) * 1e-9, (end - start) * 1e-9, after - before)
+            for (layers, phase, label), (start, end), (before, after) in zip(
+                labels, spans, pairwise(moments), strict=True
+            )
         ]
-        timings = []
-        for at, (start, end) in enumerate(spans):
-            seconds, enqueue_time = (end - start) * 1e-9, (moments[at + 1] - moments[at]) / len(parts[at])
-            for (layers, phase, label), before, after in zip(parts[at], [0, *ends[at]], ends[at], strict=False):
-                began = (start - spans[0][0]) * 1e-9 + before * seconds
-                timings.append(Timing(layers, phase, label, began, (after - before) * seconds, enqueue_time))
-        return timings
 
     def close(self) -> None:
         try:
-            self.wait()
+            if not inherited():
+                self.wait()
         finally:
             self.state.clear()
             self.slabs.clear()
             self._prepared = None
-            self._edition += 1
+            self.edition += 1

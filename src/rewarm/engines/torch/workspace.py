@@ -1,6 +1,7 @@
 """The torch engine: a job's step, called directly on the CPU, CUDA or MPS."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch import Tensor
 
 from rewarm.compute.execute import UNOBSERVED, Observer
@@ -17,6 +19,10 @@ from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.model.job import Job
 
 _FIRST_WITH_BFLOAT16 = (8, 0)
+
+if hasattr(os, "register_at_fork"):
+    # OpenMP would wait for the parent's threads. PyTorch's own data workers do the same.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @dataclass
@@ -41,7 +47,7 @@ class TorchWorkspace(Workspace[TorchProgram]):
     def __init__(self, device: str) -> None:
         self.device = torch.device(device)
         self.state = State()
-        self.programs: dict[str, TorchProgram] = {}
+        self.programs: LRUCache[str, TorchProgram] = LRUCache(CACHED_PROGRAMS)
         self.latest: TorchProgram | None = None
 
     def write(self, arrays: Arrays) -> None:
@@ -65,8 +71,6 @@ class TorchWorkspace(Workspace[TorchProgram]):
         if job.digest not in self.programs:
             if job.numerics.mixed and torch.cuda.get_device_capability(self.device) < _FIRST_WITH_BFLOAT16:
                 raise DeviceError(f"{self.device} has no bfloat16, which mixed precision needs. Leave it off.")
-            if len(self.programs) == CACHED_PROGRAMS:
-                del self.programs[next(iter(self.programs))]
             # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
             channels_last = self.device.type == "cpu" or job.numerics.mixed
             self.programs[job.digest] = TorchProgram(job, step_of(job, self.device, channels_last))
@@ -108,6 +112,11 @@ class TorchWorkspace(Workspace[TorchProgram]):
         except NotImplementedError as error:
             raise DeviceError(f"{self.device} cannot run this model: {error} Use another device.") from error
         except RuntimeError as error:
+            if "forked subprocess" in str(error) or "Fork-based" in str(error):
+                raise DeviceError(
+                    f"PyTorch cannot go on in a forked process: {error} "
+                    "Start workers with `spawn`, or use the native engine."
+                ) from error
             if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
                 raise
             raise OutOfMemoryError(f"{self.device} is out of memory. Use a smaller batch or --memory-limit.") from error

@@ -34,7 +34,7 @@ def main() -> int:
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     options = RunOptions(**orders["options"], arrays=dict(np.load(io.BytesIO(arrays))) or None)
     try:
-        choice = choose(options.device, options.engine, Preference("torch", ""), training=True)
+        choice = choose(options.device, options.engine, Preference(False), training=True)
         rendezvous = Rendezvous.joined(orders["group"]["rendezvous"], orders["group"]["rank"])
         with contextlib.closing(
             TorchGroup(**orders["group"], device=choice.device.name, store=rendezvous.store)

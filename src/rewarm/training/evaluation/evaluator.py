@@ -48,7 +48,7 @@ class Evaluator:
             room = (memory_limit or choice.free_memory()) - bytes_of(state.values())
             for tester in self.testers:
                 tester.fit(
-                    measuring(self.workspace, choice.placement.engine, bool(memory_limit)),
+                    measuring(self.workspace, bool(memory_limit)),
                     room,
                     room,
                     choice.device.kind == "cpu",

@@ -43,12 +43,12 @@ def bytes_of(specs: Iterable[Spec]) -> int:
     return sum(math.prod(spec.shape) * np.dtype(spec.dtype).itemsize for spec in specs)
 
 
-def measuring(workspace: Workspace[Any], engine: str, limited: bool = False) -> Need:
+def measuring(workspace: Workspace[Any], limited: bool = False) -> Need:
     """Return how to find a job's need. Measuring takes a trace, which a small job under no limit is spared."""
 
     def need(job: Job) -> int:
         bound = _COPIES_AT_WORST * (bytes_of(map(Spec, job.shapes().values())) + bytes_of(job.state().values()))
-        return bound if engine != "opencl" and bound < NEGLIGIBLE and not limited else workspace.need(job)
+        return bound if not workspace.plans_memory and bound < NEGLIGIBLE and not limited else workspace.need(job)
 
     return need
 

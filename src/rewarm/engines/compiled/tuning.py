@@ -4,25 +4,24 @@ Round n compiles the whole job with the n-th candidate for every problem, so eac
 epilogue, and with the caches as its neighbours leave them.
 """
 
-import contextlib
 import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rewarm.compiler.codegen.calls import problem_of
+from rewarm.compiler.executable import Executable
 from rewarm.compiler.ir.steps import RoutineCall
 from rewarm.compiler.kernels.tuning import candidates
-from rewarm.compiler.pipeline import compile_trace, scheduled
+from rewarm.compiler.pipeline import compile, scheduled
 from rewarm.compiler.target import Settings, Target
 from rewarm.compute.tracing import trace
-from rewarm.engines.opencl import tiles
-from rewarm.engines.opencl.programs import Program
-from rewarm.engines.opencl.runtime import Runtime
-from rewarm.engines.opencl.workspace import OpenCLWorkspace, target_for
+from rewarm.engines.compiled import tiles
+from rewarm.engines.compiled.runtime import Runtime
+from rewarm.engines.compiled.workspace import CompiledWorkspace
 from rewarm.errors import DeviceError
 from rewarm.model.job import Job, Spec
 
@@ -46,26 +45,26 @@ class _Search(NamedTuple):
     settings: Sequence[Settings]
 
 
-def tune(job: Job, device_name: str, on_round: Callable[[int, int], None] | None = None) -> list[Tuned]:
-    """Time the candidates for each convolution and product of `job`, and keep the winners for later plans."""
-    with contextlib.closing(OpenCLWorkspace(device_name)) as workspace:
-        target = target_for(job, workspace.driver)
-        searches = _searches(job, target)
-        rounds = max((len(search.settings) for search in searches.values()), default=0)
-        workspace.write(_stand_ins(job.state()))
-        programs: dict[int, Program] = {}
-        for number in range(rounds):
-            if on_round:
-                on_round(number, rounds)
-            trying = {key: each.settings[number] for key, each in searches.items() if number < len(each.settings)}
-            try:
-                programs[number] = _load(job, dataclasses.replace(target, tiles=trying), workspace.runtime)
-            except DeviceError:  # a candidate may be past the driver's limits
-                if not number:
-                    raise
-        seconds = _best_times(workspace.runtime, programs, _stand_ins(job.feeds()))
-        found = {key: _winner(key, search, seconds) for key, search in searches.items()}
-        tiles.update(workspace.driver, {key: each.settings for key, each in found.items()})
+def tune(job: Job, workspace: CompiledWorkspace, on_round: Callable[[int, int], None] | None = None) -> list[Tuned]:
+    """Time the candidates for each convolution and matmul of `job`, and keep the winners for later executables."""
+    target, runtime = workspace.target(job), workspace.runtime
+    searches = _searches(job, target)
+    rounds = max((len(search.settings) for search in searches.values()), default=0)
+    workspace.write(_stand_ins(job.state()))
+    programs: dict[int, tuple[Executable, Any]] = {}
+    for number in range(rounds):
+        if on_round:
+            on_round(number, rounds)
+        trying = {key: each.settings[number] for key, each in searches.items() if number < len(each.settings)}
+        try:
+            executable = compile(trace(job), dataclasses.replace(target, tiles=trying))
+            programs[number] = executable, runtime.load(executable)
+        except DeviceError:  # a candidate may be past the driver's limits
+            if not number:
+                raise
+    seconds = _best_times(runtime, programs, _stand_ins(job.feeds()))
+    found = {key: _winner(key, search, seconds) for key, search in searches.items()}
+    tiles.update(runtime.identity, {key: each.settings for key, each in found.items()})
     if on_round:
         on_round(rounds, rounds)
     return list(found.values())
@@ -73,16 +72,12 @@ def tune(job: Job, device_name: str, on_round: Callable[[int, int], None] | None
 
 def _searches(job: Job, target: Target) -> dict[str, _Search]:
     searches: dict[str, _Search] = {}
-    for step in scheduled(trace(job), target, job.kind == "predict").steps:
+    for step in scheduled(trace(job), target).steps:
         if isinstance(step, RoutineCall):
             kind, problem = problem_of(step)
             key, settings = candidates(kind, problem, target)
             searches.setdefault(key, _Search(step.layers, kind, settings))
     return searches
-
-
-def _load(job: Job, target: Target, runtime: Runtime) -> Program:
-    return runtime.load(compile_trace(trace(job), target, runtime.driver.slab_limit, job.kind == "predict"))
 
 
 def _stand_ins(specs: Mapping[str, Spec]) -> dict[str, np.ndarray]:
@@ -95,17 +90,17 @@ def _stand_ins(specs: Mapping[str, Spec]) -> dict[str, np.ndarray]:
 
 
 def _best_times(
-    runtime: Runtime, programs: Mapping[int, Program], feed: Mapping[str, np.ndarray]
+    runtime: Runtime[Any], programs: Mapping[int, tuple[Executable, Any]], feed: Mapping[str, np.ndarray]
 ) -> dict[tuple[str, int], float]:
     """Return the least time of each problem in each round. The rounds take turns, so noise hits them alike."""
     best: dict[tuple[str, int], float] = {}
     for _ in range(_REPEATS):
-        for number, program in programs.items():
+        for number, (executable, program) in programs.items():
             timings, totals = (
-                runtime.timings(program, feed)[len(program.plan.uploads) :],
+                runtime.timings(program, feed)[len(executable.uploads) :],
                 defaultdict[str, float](float),
             )
-            for launch, timing in zip(program.plan.launches, timings, strict=True):
+            for launch, timing in zip(executable.launches, timings, strict=True):
                 totals[launch.problem] += timing.device_time
             for key, seconds in totals.items():
                 best[key, number] = min(seconds, best.get((key, number), math.inf))

@@ -1,5 +1,5 @@
 // CHAINS independent runs of multiply-adds in registers: enough of them to hide each one's latency.
-kernel void peak(global float *result, long rounds) {
+kernel void KERNEL_NAME(global float *result, long offset, long rounds) {
     VECTOR chain[CHAINS];
     const VECTOR keep = (VECTOR)(1.0f - 1e-9f * rounds), gain = (VECTOR)(1e-6f * (get_global_id(0) + 1));
 #pragma unroll
