@@ -42,7 +42,7 @@ def test_adaptive_nms_equals_the_plain_loop():
 
 def test_average_precision_equals_pycocotools():
     coco, cocoeval = (pytest.importorskip(f"pycocotools.{name}") for name in ("coco", "cocoeval"))
-    random, tally, truths, results = np.random.default_rng(0), MeanAP(4), [], []
+    random, tally, truths, results = np.random.default_rng(0), MeanAP(), [], []
 
     def entries(image, boxes, classes):
         sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * 100

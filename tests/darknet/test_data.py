@@ -7,8 +7,10 @@ from PIL import Image
 
 import rewarm
 from rewarm.data.darknet.color_jitter import shifted_hsv
-from rewarm.data.darknet.image_lists import boxed_images, classed_images, read_boxes
+from rewarm.data.darknet.image_lists import classed_images
 from rewarm.data.darknet.image_sets import ImageSet
+from rewarm.data.detection.splits import read_split
+from rewarm.data.detection.yolo import read_boxes
 from rewarm.data.loader import Opening, open_sources
 from rewarm.model.boxes import corners
 from rewarm.model.sources.images import BoxedImages, ClassedImages, ColorJitter
@@ -78,18 +80,18 @@ def test_an_empty_label_file_means_no_objects_and_a_missing_one_is_warned_of(squ
     first.write_text("")
     second.unlink()
     with pytest.warns(rewarm.RewarmWarning, match=f"1 image.*{second.stem}"):
-        _, boxes = boxed_images(ImageSet.open(squares), "test", 2)
+        boxes = [each.boxes for each in read_split(squares, "test", 2)]
     assert sorted(map(len, boxes)) == [0, 0, 1]
 
 
 def test_a_data_set_from_another_machine_is_found(squares):
-    expected = boxed_images(ImageSet.open(squares), "train", 2)[0]
+    expected = [each.path for each in read_split(squares, "train", 2)]
     listed = squares.parent / "train.txt"
     listed.write_text(
         "".join(f"C:\\old\\data\\{line}\r\n" for line in listed.read_text().replace("/", "\\").split()), "utf-16"
     )
     squares.write_text("classes= 2\r\ntrain  =\tdata\\train.txt # all of them\r\n", "utf-8-sig")
-    assert boxed_images(ImageSet.open(squares), "train", 2)[0] == expected
+    assert [each.path for each in read_split(squares, "train", 2)] == expected
 
 
 def test_folders_of_images_and_labels_serve_without_lists(tmp_path):
@@ -98,7 +100,7 @@ def test_folders_of_images_and_labels_serve_without_lists(tmp_path):
             (tmp_path / kind / split).mkdir(parents=True)
         Image.new("L", (8, 8)).save(tmp_path / "images" / split / "a.jpg")
         (tmp_path / "labels" / split / "a.txt").write_text(f"{label} .5 .5 .5 .5")
-    assert [boxed_images(ImageSet.open(tmp_path), split, 2)[1][0][0, 4] for split in ("train", "test")] == [0, 1]
+    assert [read_split(tmp_path, split, 2)[0].boxes[0, 4] for split in ("train", "test")] == [0, 1]
 
 
 def test_a_class_is_the_longest_label_in_the_nearest_part_of_the_path(tmp_path):

@@ -99,7 +99,7 @@ def shares(frame: Frame, detection: Detection) -> tuple[float, float, float, flo
 
 def label_files(folder: Path | None, inputs: Sequence[Input]) -> Sink:
     """Write Darknet label files under `folder`, or beside the images. An image's own labels are never replaced."""
-    from rewarm.data.darknet.image_lists import label_file
+    from rewarm.data.detection.yolo import label_file
 
     def target(source: str, name: Path) -> Path:
         return (folder / name if folder else Path(source)).with_suffix(".txt")

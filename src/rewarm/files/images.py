@@ -71,6 +71,12 @@ def is_image(path: Path) -> bool:
         return isinstance(error, Image.DecompressionBombError)
 
 
+def image_size(path: Path) -> tuple[int, int]:
+    """Return the (width, height) of a sound image when it is upright, from its header."""
+    with Image.open(path, formats=_FORMATS) as image:
+        return (image.height, image.width) if image.getexif().get(0x0112, 1) in (5, 6, 7, 8) else image.size
+
+
 def open_image(source: ImageLike, place: str = "") -> DecodedImage:
     """Open a path, encoded bytes, a Pillow image, or an H x W [x C] array (floats are in 0..1)."""
     if isinstance(source, np.ndarray):

@@ -10,8 +10,8 @@ import numpy as np
 from rewarm.api.model import load
 from rewarm.cli.darknet.arguments import HELP, Arguments, whole
 from rewarm.cli.output import say, show
-from rewarm.data.darknet.image_lists import boxed_images
 from rewarm.data.darknet.image_sets import ImageSet
+from rewarm.data.detection.splits import open_set, read_split
 from rewarm.errors import RewarmError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.darknet import cut_backbone
@@ -57,9 +57,8 @@ def partial(arguments: Arguments) -> None:
 def calc_anchors(arguments: Arguments) -> None:
     arguments.expect("DATA", "num_of_clusters width height")
     count, size = arguments.whole("num_of_clusters", 5), (arguments.whole("width"), arguments.whole("height"))
-    data = ImageSet.open(arguments.path(0))
-    classes = data.number("classes")
-    rows = np.concatenate(boxed_images(data, "train", classes)[1])
+    classes = open_set(arguments.path(0)).stated_classes()
+    rows = np.concatenate([each.boxes for each in read_split(arguments.path(0), "train", classes)])
     anchors, fit = cluster_anchors(rows[:, 2:4].astype(np.float64) * size, count)
     text = ", ".join(f"{width},{height}" for width, height in np.rint(anchors).clip(1).astype(int))
     write_bytes(Path("anchors.txt"), f"{text}\n".encode())

@@ -117,7 +117,7 @@ def valid(arguments: Arguments) -> None:
     if kind not in ("voc", "coco"):
         raise RewarmError(f"{data.place('eval')}: rewarm does not write eval={kind}. Use voc or coco.")
     inputs = [Input(str(each.path), Path(each.path.name)) for each in listed_images(data, "test", faults)]
-    require_no_faults(faults, data)
+    require_no_faults(faults, data.path)
     folder = Path(data.entries.get("results", ("results", 0))[0])
     prefix = arguments.flags.get("out", "coco_results" if kind == "coco" else "comp4_det_test_")
     with _detector(arguments, 1, data.names(), _VALID_THRESHOLD) as detector:

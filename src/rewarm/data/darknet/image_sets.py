@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rewarm.data.samples.images import class_names
 from rewarm.errors import DataError
-from rewarm.files.content import Kind, recognise, require_kind
+from rewarm.files.content import Kind, require_kind
+from rewarm.files.names import read_names
 from rewarm.files.paths import existing, find, locate
 from rewarm.files.text import read_lines
 from rewarm.model.sources.base import Split
@@ -36,7 +37,7 @@ class ImageSet:
         for number, line in read_lines(path):
             key, equals, value = line.partition("=")
             if equals and line[0] not in "#;":
-                entries.setdefault(key.strip(), (re.split(r"\s#", value)[0].strip(), number))
+                entries.setdefault(key.strip().lower(), (re.split(r"\s#", value)[0].strip(), number))
         return cls(path, entries)
 
     def place(self, key: str) -> str:
@@ -78,23 +79,19 @@ class ImageSet:
     def names(self) -> tuple[str, ...]:
         """Return the class names to show, or none."""
         if self.entries:
-            return read_names(self.file("names") or self.file("labels"))
+            return _names_at(self.file("names") or self.file("labels"))
         folder = self.path if self.path.is_dir() else self.path.parent
         found = sorted(folder.glob("*.names")) or sorted(folder.glob("classes.txt"))
         return read_names(found[0]) if len(found) == 1 else ()
 
     def class_keys(self) -> tuple[str, ...]:
         """Return what a classifier's images have in their paths, by class."""
-        keys = read_names(self.file("labels")) or self.names()
+        keys = _names_at(self.file("labels")) or self.names()
         home = self.split("train") if not self.entries or "train" in self.entries else self.split("test")
         if keys or not home.is_dir():
             return keys
         return tuple(class_names(home))
 
 
-def read_names(path: Path | None) -> tuple[str, ...]:
-    if path is None:
-        return ()
-    if recognise(path) in (Kind.WEB_PAGE, Kind.LFS_POINTER, Kind.EMPTY, Kind.IMAGE, Kind.DARKNET_WEIGHTS):
-        require_kind(path, "a list of class names")
-    return tuple(line for _, line in read_lines(path))
+def _names_at(path: Path | None) -> tuple[str, ...]:
+    return read_names(path) if path else ()

@@ -11,8 +11,9 @@ from rewarm import limits
 from rewarm.data.darknet import class_augmentation
 from rewarm.data.darknet.box_augmentation import BoxAugmenter
 from rewarm.data.darknet.color_jitter import DecodedImages
-from rewarm.data.darknet.image_lists import boxed_images, classed_images
+from rewarm.data.darknet.image_lists import classed_images
 from rewarm.data.darknet.image_sets import ImageSet
+from rewarm.data.detection.splits import read_split
 from rewarm.data.loader import Batch, DataLoader, Opening, Sampler, Specs, opener, random_for
 from rewarm.data.preprocess import fitted, image_frame, normalised
 from rewarm.errors import DataError, warn
@@ -26,10 +27,10 @@ _STEPS_AT_ONE_SIZE = 10
 _MAX_THREADS = 16
 
 
-def _image_set(source: BoxedImages | ClassedImages) -> ImageSet:
+def _path(source: BoxedImages | ClassedImages) -> Path:
     if not source.path:
         raise DataError("A cfg names no data. Pass a .data file, a list of images or a folder as --data.")
-    return ImageSet.open(Path(source.path))
+    return Path(source.path)
 
 
 class ImageLoader(DataLoader):
@@ -66,10 +67,11 @@ class ImageLoader(DataLoader):
 
 
 class BoxLoader(ImageLoader):
-    """Test batches hold each image's "boxes" and "frame" for the scorer, and no input of ground truth."""
+    """Test batches hold each image's `AnnotatedImage` ("annotated") and "frame" for the scorer."""
 
     def __init__(self, source: BoxedImages, opening: Opening) -> None:
-        paths, self.boxes = boxed_images(_image_set(source), source.split, source.classes)
+        self.annotated = read_split(_path(source), source.split, source.classes, source.names, source.held_back)
+        paths, self.boxes = [each.path for each in self.annotated], [each.boxes for each in self.annotated]
         super().__init__(source, paths, opening)
         self.source = source
         self.mixed = 4 if source.mosaic else 2 if source.mixup else 1
@@ -105,7 +107,7 @@ class BoxLoader(ImageLoader):
         if source.split == "test":
             how = ImageInput(scale=1 / 255, fit="letterbox" if source.letterbox else "stretch", sampling="corners")
             data, frames = self.unaugmented(chosen, source.size, how)
-            return {"data": data, "frame": frames, "boxes": [self.boxes[each] for each in chosen]}
+            return {"data": data, "frame": frames, "annotated": [self.annotated[each] for each in chosen]}
         height, width = self.size_at(index // self.opening.parts)
         data = np.empty((self.batch, source.size[0], height, width), np.float32)
         truth = np.zeros((self.batch, self.rows, 5), np.float32)
@@ -127,7 +129,7 @@ class BoxLoader(ImageLoader):
 
 class ClassLoader(ImageLoader):
     def __init__(self, source: ClassedImages, opening: Opening) -> None:
-        paths, self.classes = classed_images(_image_set(source), source.split, source.classes)
+        paths, self.classes = classed_images(ImageSet.open(_path(source)), source.split, source.classes)
         super().__init__(source, paths, opening)
         self.source = source
 

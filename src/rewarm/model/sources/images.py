@@ -38,11 +38,13 @@ class ListedImages(Source):
 
 @record("boxed_pictures_source")
 class BoxedImages(ListedImages):
-    """Images with a label file each. The ground truth has up to `max_boxes` rows of (x, y, w, h, class).
+    """Images with boxes, in any layout. The ground truth has up to `max_boxes` rows of (x, y, w, h, class).
 
     Each edge moves by up to `jitter` of the image, and the whole grows or shrinks by up to `zoom`. Half the
     batches are made of four images a sample if `mosaic`, or of two blended if `mixup`. With `sizes` (H, W),
     each run of ten steps takes one of them, and the steps from `largest_from` on take the last.
+    The data's classes are matched to the model's `names`. Where the data have no test split, the images with the
+    fingerprints `held_back` stand in for one.
     """
 
     path: str
@@ -59,6 +61,8 @@ class BoxedImages(ListedImages):
     mixup: bool = False
     sizes: tuple[Shape, ...] = ()
     largest_from: int | None = None
+    names: tuple[str, ...] = ()
+    held_back: tuple[int, ...] = ()
 
 
 @record("classed_pictures_source")

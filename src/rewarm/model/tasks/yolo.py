@@ -6,7 +6,7 @@ import numpy as np
 
 from rewarm.model.recipe import Scoring
 from rewarm.model.record import Shape, record
-from rewarm.model.tasks.base import Task
+from rewarm.model.tasks.base import ListedDetections, Task
 
 LARGEST_EXPONENT = 30
 
@@ -50,10 +50,15 @@ class YoloDetections(Task):
 class AveragePrecision(Scoring):
     """COCO's average precision of the boxes that score above `threshold`, after NMS at `nms`.
 
-    It is given at the IoU threshold `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too.
+    It is given at the IoU threshold `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too, over
+    `points` of recall (0: the area under the curve). Precision, recall and counts are of what scores above
+    `confidence`. Darknet's `rule` matches as VOC does, neither clips nor caps boxes, and averages over all classes.
     """
 
-    task: YoloDetections
+    task: YoloDetections | ListedDetections
     threshold: float = 0.005
     nms: float = 0.45
     overlap: float = 0.5
+    confidence: float = 0.25
+    points: int = 101
+    rule: Literal["coco", "darknet"] = "coco"

@@ -1,45 +1,80 @@
 """Score a detector."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from rewarm.data.detection.base import AnnotatedImage
 from rewarm.data.loader import Batch
 from rewarm.errors import DataError
-from rewarm.model.boxes import corners, nms
+from rewarm.model.boxes import Detections, corners, nms
+from rewarm.model.detections import candidates, distance_power, labels_by_number
 from rewarm.model.model import ModelData
 from rewarm.model.tasks.yolo import AveragePrecision
-from rewarm.model.yolo_decoding import decode
-from rewarm.training.evaluation.mean_ap import OVERLAPS, MeanAP
+from rewarm.training.evaluation.mean_ap import COCO_IOUS, FALSE, TRUE, MeanAP, Ranking, best_threshold, rates_at
 from rewarm.training.evaluation.scores import Metrics, Scorer, scorer
 
 _MAX_BOXES = 100  # of a class in an image, as in COCO
 
 
 class DetectionScorer(Scorer):
-    """Means are over the classes that have ground truth."""
+    """A batch has the "data", an `AnnotatedImage` for each sample in "annotated", and perhaps each one's "frame"."""
 
     def __init__(self, scoring: AveragePrecision, model: ModelData) -> None:
-        self.scoring, self.labels = scoring, model.labels
-        self.tally = MeanAP(scoring.task.classes, np.array([scoring.overlap, *OVERLAPS]))
+        self.scoring, self.labels = scoring, labels_by_number(model)
+        self.as_darknet = scoring.rule == "darknet"
+        self.tally = MeanAP(np.array([scoring.overlap, *COCO_IOUS]), voc_rule=self.as_darknet)
 
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
-        scoring, task = self.scoring, self.scoring.task
-        for sample, truths in enumerate(batch["boxes"][:count]):
-            own = {name: each[sample] for name, each in outputs.items()}
-            found = decode(task, own, batch["data"].shape, scoring.threshold).within(batch["frame"][sample])
+        for image, found in self.detections(batch, outputs, count):
+            self.add_image(image, found)
+
+    def detections(
+        self, batch: Batch, outputs: dict[str, np.ndarray], count: int
+    ) -> Iterator[tuple[AnnotatedImage, Detections]]:
+        scoring = self.scoring
+        for sample, image in enumerate(batch["annotated"][:count]):
+            found = candidates(scoring.task, outputs, sample, batch["data"].shape, scoring.threshold)
+            found = found.within(batch["frame"][sample]) if "frame" in batch else found
             # A crowd must not be capped below its size.
-            found = found.take(nms(found, scoring.nms, task.distance_power, max(_MAX_BOXES, 2 * len(truths))))
-            found = found._replace(boxes=found.boxes.clip(0, 1))
-            self.tally.add(found, corners(truths).clip(0, 1), truths[:, 4].astype(np.intp))
+            most = None if self.as_darknet else max(_MAX_BOXES, 2 * len(image.boxes))
+            yield image, found.take(nms(found, scoring.nms, distance_power(scoring.task), most))
+
+    def add_image(self, image: AnnotatedImage, found: Detections) -> Ranking:
+        boxes = corners(image.boxes)
+        if not self.as_darknet:
+            found, boxes = found._replace(boxes=found.boxes.clip(0, 1)), boxes.clip(0, 1)
+        return self.tally.add(found, boxes, image.boxes[:, 4].astype(np.intp), image.ignored)
+
+    def name(self, number: int) -> str:
+        distinct = number < len(self.labels) == len(set(self.labels))
+        return self.labels[number] if distinct else str(number)
 
     def result(self) -> Metrics:
-        precisions, labels = self.tally.precisions(), self.labels
-        if not precisions:
+        if not self.tally.truths:
             raise DataError("The test images hold no boxes, so there is no precision. Check their label files.")
-        mean = np.mean(list(precisions.values()), 0)
-        distinct = len(set(labels)) == self.scoring.task.classes
-        name = f"AP@{self.scoring.overlap:g}"
-        by_class = {f"{name}/{labels[at] if distinct else at}": float(each[0]) for at, each in precisions.items()}
-        return {f"m{name}": float(mean[0]), "mAP@0.5:0.95": float(mean[1:].mean()), **by_class}
+        precisions, ranking = self.tally.precisions(self.scoring.points), self.tally.ranking()
+        classes = getattr(self.scoring.task, "classes", 0) if self.as_darknet else len(precisions)
+        mean, truths = np.sum(list(precisions.values()), 0) / classes, sum(self.tally.truths.values())
+        title, rates = f"AP@{self.scoring.overlap:g}", rates_at(np.array([self.scoring.confidence]), ranking, truths)
+        return {
+            f"m{title}": float(mean[0]),
+            "mAP@0.5:0.95": float(mean[1:].mean()),
+            **{name: each.item() for name, each in zip(("precision", "recall", "f1"), rates, strict=True)},
+            **dict(zip(("best_threshold", "best_f1"), best_threshold(ranking, truths), strict=True)),
+            **{f"{title}/{self.name(at)}": float(each[0]) for at, each in precisions.items()},
+            **self.counts(ranking),
+        }
+
+    def counts(self, ranking: Ranking) -> Metrics:
+        kept, counts = ranking.take(ranking.scores > self.scoring.confidence), dict[str, float]()
+        for number in sorted({*self.tally.truths, *kept.classes.tolist()}):
+            own, name = kept.take(kept.classes == number), self.name(number)
+            counts |= {f"TP/{name}": own.count(TRUE), f"FP/{name}": own.count(FALSE)}
+            counts[f"FN/{name}"] = self.tally.truths.get(number, 0) - own.count(TRUE)
+        if self.as_darknet:
+            counts |= {"detections": len(ranking.scores), "IoU": float(kept.ious.sum()) / max(len(kept.ious), 1)}
+        return counts
 
 
 scorer.register(AveragePrecision, DetectionScorer)

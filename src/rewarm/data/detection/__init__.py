@@ -1,0 +1,1 @@
+"""Data sets of boxes, in the layouts that labelling tools export."""
