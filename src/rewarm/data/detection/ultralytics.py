@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-import yaml  # type: ignore[import-untyped]
+import yaml
 
 from rewarm.data.darknet.image_lists import images_at
 from rewarm.data.detection.base import SPLIT_WORDS, AnnotatedImage, DetectionSet, Findings
@@ -39,7 +39,7 @@ class UltralyticsSet(DetectionSet):
 
     def written(self, split: Any) -> list[str]:
         values = (self.entries.get(key) for key in SPLIT_WORDS[split])
-        value = next((each for each in values if each and each not in ("null", "~", "None")), [])
+        value: Any = next((each for each in values if each and each not in ("null", "~", "None")), [])
         listed = value if isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in listed):
             raise DataError(f"{self.path}: the images to {split} on are no path or list of paths.")
