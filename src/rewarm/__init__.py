@@ -6,44 +6,58 @@ from typing import TYPE_CHECKING, Any
 from rewarm.errors import RewarmError, RewarmWarning
 
 if TYPE_CHECKING:
-    from rewarm.api.custom_layers import register_layer
-    from rewarm.api.devices import devices
-    from rewarm.api.model import Model, load
-    from rewarm.api.profiling import profile
-    from rewarm.api.training import Trainer, evaluate, train
+    from rewarm.api.custom_layers import register_layer as register_layer
+    from rewarm.api.devices import devices as devices
+    from rewarm.api.model import Model as Model
+    from rewarm.api.model import load as load
+    from rewarm.api.net import Net as Net
+    from rewarm.api.profiling import profile as profile
+    from rewarm.api.training import Run as Run
+    from rewarm.api.training import Trainer as Trainer
+    from rewarm.api.training import evaluate as evaluate
+    from rewarm.api.training import train as train
+    from rewarm.api.weights import Weights as Weights
+    from rewarm.engines.device import Device as Device
+    from rewarm.engines.device import Placement as Placement
+    from rewarm.model.description import Description as Description
+    from rewarm.model.description import Layer as Layer
+    from rewarm.report.profile import Profile as Profile
+    from rewarm.report.profile import Row as Row
+    from rewarm.tasks.classify import ClassScore as ClassScore
+    from rewarm.tasks.detect import Detection as Detection
 
 __version__ = "0.1.0"
-__all__ = [
-    "Model",
-    "RewarmError",
-    "RewarmWarning",
-    "Trainer",
-    "devices",
-    "evaluate",
-    "load",
-    "profile",
-    "register_layer",
-    "train",
-]
 
 # Names load on first use, so that `rewarm --help` pays for none of them.
 _HOMES = {
-    "Model": "model",
-    "load": "model",
-    "devices": "devices",
-    "Trainer": "training",
-    "evaluate": "training",
-    "train": "training",
-    "profile": "profiling",
-    "register_layer": "custom_layers",
+    "register_layer": "api.custom_layers",
+    "devices": "api.devices",
+    "Model": "api.model",
+    "load": "api.model",
+    "Net": "api.net",
+    "profile": "api.profiling",
+    "Run": "api.training",
+    "Trainer": "api.training",
+    "evaluate": "api.training",
+    "train": "api.training",
+    "Weights": "api.weights",
+    "Device": "engines.device",
+    "Placement": "engines.device",
+    "Description": "model.description",
+    "Layer": "model.description",
+    "Profile": "report.profile",
+    "Row": "report.profile",
+    "ClassScore": "tasks.classify",
+    "Detection": "tasks.detect",
 }
+__all__ = ["RewarmError", "RewarmWarning", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("dbn", "dnn"):
         return importlib.import_module(f"rewarm.{name}")
     if name in _HOMES:
-        return getattr(importlib.import_module(f"rewarm.api.{_HOMES[name]}"), name)
+        return getattr(importlib.import_module(f"rewarm.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'rewarm' has no attribute {name!r}")
 
 

@@ -126,7 +126,7 @@ def test_hdf5_rows_run_across_files(tmp_path, shuffle):
     for name, rows in (("a.h5", range(5)), ("b.h5", range(5, 8))):
         with h5py.File(tmp_path / name, "w") as file:
             file["x"], file["y"] = np.outer(rows, [1, 10]), list(rows)
-    (tmp_path / "list.txt").write_text("a.h5\nstale/b.h5\n")
+    (tmp_path / "list.txt").write_text("a.h5\nb.h5\n")
     batch = open_sources([Hdf5Rows(str(tmp_path / "list.txt"), ("x", "y"), 10, shuffle)], Opening()).at(0)
     np.testing.assert_array_equal(batch["y"], Sampler(8, shuffle, 0).take(0, 10))
     np.testing.assert_array_equal(batch["x"], np.outer(batch["y"], [1, 10]))

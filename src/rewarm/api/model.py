@@ -101,7 +101,8 @@ def load(
     `labels` is a list of class names or a file with one on each line. With `allow_missing`, layers without
     stored weights get seeded random ones. `settings` are the family's own options, listed in its guide.
     """
-    request = Request(as_path(definition), None if weights is None else as_path(weights), settings=settings or {})
+    stored = None if weights is None else as_path(weights)
+    request = Request(as_path(definition), stored, settings={} if settings is None else settings)
     data = dispatch.read(request)
     if labels is not None:
         data = replace(data, labels=read_labels(labels))

@@ -3,7 +3,6 @@
 import contextlib
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from rewarm.api.model import Model, load
@@ -43,8 +42,8 @@ def profile(
 
 
 def profiled(model: Model, train: bool) -> ModelData:
-    """Some families leave their recipe out when they are loaded to predict, so the definition is read again."""
-    if train and model._request and not has_loss(model._data):
+    """Some families leave their recipe out when they are loaded to predict."""
+    if train and not has_loss(model._data):
         with contextlib.suppress(RewarmError), warnings.catch_warnings(action="ignore"):
-            return dispatch.read(replace(model._request, purpose="fine-tune"))
+            return dispatch.read_again(model._data, model._request, {}, purpose="fine-tune")
     return model._data

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from rewarm.api.arguments import require_whole
 from rewarm.api.model import Model, as_path
+from rewarm.data.classes import with_classes
 from rewarm.data.sources.arrays import as_arrays
 from rewarm.engines import cost_model
 from rewarm.engines.choice import choose, numerics_of
@@ -21,7 +22,6 @@ from rewarm.files.text import printable
 from rewarm.formats import dispatch, folders
 from rewarm.formats.request import Purpose, Request
 from rewarm.model.model import ModelData
-from rewarm.model.weights import adopt
 from rewarm.report.console import console
 from rewarm.training.evaluation.evaluator import Evaluator, tests_of
 from rewarm.training.evaluation.tester import merged
@@ -239,21 +239,15 @@ def read_with_data(
         "arrays": arrays and {name: array.shape for name, array in arrays.items()},
     }
     if not isinstance(source, Model):
-        request = Request(as_path(source), settings=settings or {}, **asked)
+        request = Request(as_path(source), settings={} if settings is None else settings, **asked)
         model, native = dispatch.read(request), dispatch.is_native(request.definition)
-    elif source._request and not dispatch.is_native(source._request.definition):
-        # Loading for prediction leaves the recipe out, so the definition is read again.
-        request = replace(source._request, settings={**source._request.settings, **(settings or {})}, **asked)
-        model, native = dispatch.read(request), False
-        if weights is None:
-            model = adopt(model, source._data, strict=False)
-        model = replace(model, labels=source.labels or model.labels)
-    elif weights is None:
-        model, native = source._data, True
     else:
-        raise TrainingError("This Model has its weights already. Pass its definition's path to use other ones.")
+        model = dispatch.read_again(source._frozen(), source._request, {} if settings is None else settings, **asked)
+        native = not dispatch.has_definition(source._request)
     if path:
         model = with_data(model, path, replace_sources=native)
+    if not arrays:
+        model = with_classes(model, renaming=purpose == "fine-tune")
     return (with_arrays(model, arrays, testing=purpose == "test") if arrays else model), arrays
 
 

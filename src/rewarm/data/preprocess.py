@@ -25,12 +25,14 @@ def fitted(pixels: np.ndarray, size: Shape, how: ImageInput) -> np.ndarray:
     if how.fit == "letterbox":
         inner = letterboxed_size(pixels.shape, size)
         top, left = (height - inner[0]) // 2, (width - inner[1]) // 2
-        frame = np.full((height, width, pixels.shape[2]), LETTERBOX_GREY, np.float32)
-        frame[top : top + inner[0], left : left + inner[1]] = resize(pixels, *inner, how.sampling)
-        return frame
+        padded = np.full((height, width, pixels.shape[2]), LETTERBOX_GREY, np.float32)
+        padded[top : top + inner[0], left : left + inner[1]] = resize(pixels, *inner, how.sampling)
+        return padded
     zoom = max(height / pixels.shape[0], width / pixels.shape[1])
-    outer = [max(how.frame or int(old * zoom), new) for old, new in zip(pixels.shape, size, strict=False)]
-    return _centre(resize(pixels, outer[0], outer[1], how.sampling), size)
+    zoom = max(zoom, 1) if how.fit == "centre" else zoom
+    frame = (how.frame, how.frame_width or how.frame)
+    outer = [max(own or int(old * zoom), new) for own, old, new in zip(frame, pixels.shape, size, strict=False)]
+    return resize(pixels, outer[0], outer[1], how.sampling, size)
 
 
 def _centre(pixels: np.ndarray, size: Shape) -> np.ndarray:
@@ -38,9 +40,17 @@ def _centre(pixels: np.ndarray, size: Shape) -> np.ndarray:
     return pixels[top : top + size[0], left : left + size[1]]
 
 
+def planes_of(pixels: np.ndarray, order: str) -> np.ndarray:
+    """Turn [N x] H x W x C, with C grey, RGB or RGBA, into [N x] C x H x W. Alpha stays last."""
+    planes = np.moveaxis(pixels, -1, -3)
+    if order == "rgb":
+        return planes
+    return planes[..., [2, 1, 0, 3], :, :] if pixels.shape[-1] == 4 else planes[..., ::-1, :, :]
+
+
 def normalised(pixels: np.ndarray, how: ImageInput) -> np.ndarray:
     """Turn H x W x RGB into a 1 x C x H x W input."""
-    planes = pixels.transpose(2, 0, 1)[:: -1 if how.order == "bgr" else 1]
+    planes = planes_of(np.rint(pixels) if how.rounded else pixels, how.order)
     if how.mean:
         mean = how.mean.array
         if mean.shape[0] not in (1, len(planes)):

@@ -76,8 +76,7 @@ def images_in(folder: Path) -> list[Path]:
     others: list[Path] = []
     for path in _files_under(folder, ()):
         if path.suffix.lower() not in _COMPANIONS:
-            usable = path.is_file() and (path.suffix.lower() in SUFFIXES or is_image(path))
-            (images if usable else others).append(path)
+            (images if _is_usable(path) else others).append(path)
     if others:
         kinds = Counter(each.suffix.lower() or "without a suffix" for each in others).most_common(5)
         warn(
@@ -85,6 +84,15 @@ def images_in(folder: Path) -> list[Path]:
             f"({', '.join(f'{count:,} {kind}' for kind, count in kinds)}), such as {min(others).relative_to(folder)}."
         )
     return sorted(images)
+
+
+def holds_images(folder: Path) -> bool:
+    return any(each.suffix.lower() not in _COMPANIONS and _is_usable(each) for each in _files_under(folder, ()))
+
+
+def _is_usable(path: Path) -> bool:
+    """A file with an image's suffix counts even if it is broken, so that opening it can say how."""
+    return path.is_file() and (path.suffix.lower() in SUFFIXES or is_image(path))
 
 
 def _files_under(folder: Path, above: tuple[str, ...]) -> Iterator[Path]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.content import Kind, mistaken, recognise
@@ -30,6 +31,7 @@ _SUFFIXES_OF_FAMILY = {
     "mocha": (".hdf5",),
     "dbn": (".pkl",),
 }
+_DEFINITION = "the definition"
 _DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.JULIA)
 _DEFINITION_OF_WEIGHTS = {Kind.DARKNET_WEIGHTS: ".cfg", Kind.JLD: "Julia script", Kind.HDF5: "prototxt or Julia script"}
 
@@ -40,19 +42,44 @@ def read(request: Request) -> ModelData:
         raise ModelError(f"settings is {request.settings!r:.60}. Give a dict, as in settings={{'mean': 127.5}}.")
     own = {key: value for key, value in request.settings.items() if key not in preprocessing.SETTINGS}
     model = _read_pair(_in_order(replace(request, settings=own)))
-    return replace(model, picture=preprocessing.adjusted(model.picture, request.settings))
+    return preprocessing.adjusted(model, request)
+
+
+def has_definition(request: Request | None) -> bool:
+    """Whether reading went through a family's reader, and not to a native snapshot."""
+    return request is not None and _DEFINITION in request.files
+
+
+def read_again(loaded: ModelData, request: Request | None, settings: Mapping[str, Any], **asked: Any) -> ModelData:
+    """Give a loaded model the recipe for another purpose or other data. `asked` are fields of a request."""
+    if not isinstance(settings, Mapping):
+        raise ModelError(f"settings is {settings!r:.60}. Give a dict, as in settings={{'mean': 127.5}}.")
+    if request and has_definition(request):
+        asked = {"weights": None, **asked, "settings": {**request.settings, **settings}}
+        model = read(replace(request, loaded=loaded, **asked))
+        if loaded.weights and not asked["weights"]:
+            model = adopt(model, loaded, strict=False)
+        return replace(model, labels=loaded.labels or model.labels)
+    if asked.get("weights"):
+        raise ModelError("This Model has its weights already. Pass its definition's path to use other ones.")
+    request = Request(Path(loaded.origin.name), settings=settings, **asked)
+    request.require_known_settings(*preprocessing.SETTINGS)
+    return preprocessing.adjusted(loaded, request)
 
 
 def _read_pair(request: Request) -> ModelData:
     donor = None
     if request.weights:
-        donor, weights = _native_or_path(request.weights, request.purpose == "resume")
+        donor, weights = _native_or_path(request.weights, request)
         request = replace(request, weights=weights)
     if donor is None:
         return _read_definition(request)
     model = _read_definition(replace(request, purpose="fine-tune") if request.purpose == "resume" else request)
     model = adopt(model, donor, strict=request.purpose != "fine-tune")
-    return resumed(model, donor) if request.purpose == "resume" else replace(model, labels=model.labels or donor.labels)
+    # The names that the weights were learned under bind, unless the head is made anew.
+    same_head = not model.unmatched or request.purpose != "fine-tune"
+    model = replace(model, labels=donor.labels if donor.labels and same_head else model.labels)
+    return resumed(model, donor) if request.purpose == "resume" else model
 
 
 def resumed(model: ModelData, snapshot: ModelData) -> ModelData:
@@ -65,7 +92,7 @@ def resumed(model: ModelData, snapshot: ModelData) -> ModelData:
             f"The snapshot has nothing for {listed(layers_of(graph, missing))} of {model.origin.name}. "
             "Resume with the definition that it was trained with, or fine-tune with --weights."
         )
-    return replace(model, progress=snapshot.progress, slots=snapshot.slots, labels=model.labels or snapshot.labels)
+    return replace(model, progress=snapshot.progress, slots=snapshot.slots)
 
 
 def is_native(path: Path) -> bool:
@@ -74,19 +101,20 @@ def is_native(path: Path) -> bool:
     return path.is_file() and recognise(path) is Kind.SNAPSHOT
 
 
-def _native_or_path(path: Path, resuming: bool) -> tuple[ModelData | None, Path | None]:
+def _native_or_path(path: Path, request: Request) -> tuple[ModelData | None, Path | None]:
     if not path.is_dir():
         return (native.read(path), None) if recognise(path) is Kind.SNAPSHOT else (None, path)
     if newest := folders.newest_native(path):
         return newest[1], None
+    resuming = request.purpose == "resume" and path == request.weights
     if found := folders.foreign_snapshots(path, folders.STATE_SUFFIXES if resuming else folders.WEIGHT_SUFFIXES):
-        return None, found[-1]
+        return None, folders.newest_foreign(found, request.definition.stem if path == request.weights else "")
     raise FormatError(f"{path} holds no snapshot. Pass a model file, or the folder that a run announced at its start.")
 
 
 def _in_order(request: Request) -> Request:
     weights = existing(request.weights) if request.weights else None
-    if str(request.definition).startswith(BUILT_IN):
+    if request.loaded or str(request.definition).startswith(BUILT_IN):
         return replace(request, weights=weights)
     definition = existing(request.definition)
     both_files = weights is not None and weights.is_file() and definition.is_file()
@@ -97,9 +125,11 @@ def _in_order(request: Request) -> Request:
 
 
 def _read_definition(request: Request) -> ModelData:
-    if str(request.definition).startswith(BUILT_IN):
-        return _family("torch7").read(request)
-    snapshot, path = _native_or_path(request.definition, False)
+    if request.loaded or str(request.definition).startswith(BUILT_IN):
+        family = request.loaded.origin.family if request.loaded else "torch7"
+        definition = request.files.once(_DEFINITION, lambda: request.definition)
+        return _family(family).read(replace(request, definition=definition))
+    snapshot, path = _native_or_path(request.definition, request)
     if snapshot:
         if request.weights:
             raise FormatError(f"{request.weights} cannot go into a native snapshot. Pass its own definition instead.")
@@ -114,6 +144,7 @@ def _read_definition(request: Request) -> ModelData:
         )
     if kind not in _FAMILY_OF_KIND:
         raise mistaken(path, kind, "a model that rewarm opens")
+    request.files.once(_DEFINITION, path.absolute)
     return _family(_FAMILY_OF_KIND[kind]).read(replace(request, definition=path))
 
 

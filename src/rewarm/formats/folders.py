@@ -4,15 +4,19 @@ import re
 from pathlib import Path
 
 from rewarm.errors import FormatError, warn
+from rewarm.files.outputs import RUN_LOG
 from rewarm.formats import native
 from rewarm.model.model import ModelData
+from rewarm.model.weights import listed
 
 LAST = "last.safetensors"
 BEST = "best.safetensors"
-LOG = "events.jsonl"
+LOG = RUN_LOG
 
 WEIGHT_SUFFIXES = (".caffemodel", ".caffemodel.h5", ".weights", ".jld", ".t7")
 STATE_SUFFIXES = (".solverstate", ".solverstate.h5", ".weights", ".jld")
+
+_STAGE = re.compile(r"(?:(?:^|[-_])(?:iter_)?(?:\d+|last|final|best|ema))?(?:\.[a-z]\w*)+$")
 
 
 def snapshot_name(step: int) -> str:
@@ -40,6 +44,20 @@ def foreign_snapshots(folder: Path, suffixes: tuple[str, ...] = WEIGHT_SUFFIXES)
     return sorted(
         (each for each in folder.iterdir() if each.name.endswith(suffixes) and each.name[0] != "."), key=order
     )
+
+
+def newest_foreign(snapshots: list[Path], name: str = "") -> Path:
+    """Choose among `foreign_snapshots`, which must be of one model, or include those of the model `name`."""
+    by_model: dict[str, list[Path]] = {}
+    for path in snapshots:
+        by_model.setdefault(_STAGE.sub("", path.name), []).append(path)
+    own = by_model.get(name, snapshots)
+    if len(by_model) > 1 and name not in by_model:
+        choices = listed(each[-1].name for each in by_model.values())
+        raise FormatError(f"{snapshots[0].parent} holds several models: {choices}. Name the file to use.")
+    if rivals := [each.name for each in own[:-1] if step_in_name(each) is None]:
+        warn(f"{own[-1]} is used, as it is newer than {listed(rivals)}. Name a file to choose another.")
+    return own[-1]
 
 
 def newest_native(folder: Path) -> tuple[Path, ModelData] | None:

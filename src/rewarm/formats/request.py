@@ -3,15 +3,33 @@
 Each family is a module or package with `read(request) -> ModelData` and `write(model, path) -> None`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from rewarm.errors import RewarmError
+from rewarm.model.model import ModelData
 
 Purpose = Literal["predict", "fine-tune", "resume", "test"]
 BUILT_IN = "waifu2x:"
+
+Document = TypeVar("Document")
+
+
+class ReadFiles:
+    """What has been read of a definition and the files that it names, so that none of them is read twice."""
+
+    def __init__(self) -> None:
+        self._read: dict[str, Any] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._read
+
+    def once(self, name: str, read: Callable[[], Document]) -> Document:
+        if name not in self._read:
+            self._read[name] = read()
+        return self._read[name]
 
 
 @dataclass(frozen=True)
@@ -25,6 +43,9 @@ class Request:
 
     `data` is a path whose splits replace the definition's sources. `arrays` has the shapes of ready
     inputs that will replace them, in which case the definition's own data need not exist.
+
+    Other data makes other graphs, so a reader is asked again when a model that is `loaded` is trained or
+    tested. It then works from that model and from `files`, as the definition may have changed or gone.
     """
 
     definition: Path
@@ -33,6 +54,8 @@ class Request:
     data: Path | None = None
     arrays: Mapping[str, tuple[int, ...]] | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    files: ReadFiles = field(default_factory=ReadFiles, compare=False, repr=False)
+    loaded: ModelData | None = field(default=None, compare=False, repr=False)
 
     @property
     def trains(self) -> bool:

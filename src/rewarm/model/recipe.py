@@ -1,5 +1,9 @@
 """How a model is trained and tested."""
 
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
 from rewarm.model.graph import Graph
 from rewarm.model.optimizers import Update
 from rewarm.model.record import record
@@ -79,6 +83,18 @@ class Recipe:
     folder: str = ""
     seed: int | None = None
     prefers_gpu: bool = False
+
+    def sources(self) -> Iterator[Source]:
+        for stage in self.stages:
+            yield from stage.sources
+            yield from (source for test in stage.tests for source in test.sources)
+
+    def with_sources(self, change: Callable[[Source], Source]) -> "Recipe":
+        def changed(part: Any) -> Any:
+            return replace(part, sources=tuple(map(change, part.sources)))
+
+        stages = (replace(changed(stage), tests=tuple(map(changed, stage.tests))) for stage in self.stages)
+        return replace(self, stages=tuple(stages))
 
 
 @record("progress")

@@ -5,13 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rewarm.data.samples.finding import class_labels
 from rewarm.errors import DataError
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
 from rewarm.model.sources.base import Source, Split, Supplied
-from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
 
 
 def with_data(model: ModelData, path: Path, replace_sources: bool) -> ModelData:
@@ -35,9 +33,7 @@ def with_data(model: ModelData, path: Path, replace_sources: bool) -> ModelData:
             )
             for stage in stages
         )
-    by_class = any(isinstance(source, LabelledSamples | Hdf5Rows) for source in stages[-1].sources)
-    labels = class_labels(path) if by_class else ()
-    return replace(model, recipe=replace(model.recipe, stages=stages), labels=labels or model.labels)
+    return replace(model, recipe=replace(model.recipe, stages=stages))
 
 
 def with_arrays(model: ModelData, arrays: Mapping[str, Any], testing: bool) -> ModelData:

@@ -9,8 +9,9 @@ import numpy as np
 
 from rewarm import limits
 from rewarm.data.loader import Labels, labels_in
+from rewarm.data.preprocess import planes_of
 from rewarm.data.samples.base import Samples
-from rewarm.errors import DataError
+from rewarm.errors import DataError, warn
 from rewarm.files.arrays import open_npz
 from rewarm.files.compression import is_compressed, read_bytes, read_head
 
@@ -22,7 +23,7 @@ _LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 
 
 class ArraySamples(Samples):
-    def __init__(self, samples: np.ndarray, labels: np.ndarray, place: Path) -> None:
+    def __init__(self, samples: np.ndarray, labels: np.ndarray, place: Path, order: str) -> None:
         if labels.ndim == 2 and labels.shape[1] > 1:
             labels = labels.argmax(1)  # one-hot
         if samples.ndim < 2 or labels.size != len(samples) or labels.dtype.kind not in "fiub":
@@ -33,7 +34,7 @@ class ArraySamples(Samples):
         if samples.ndim == 3:
             samples = samples[:, None]
         elif samples.ndim == 4 and samples.shape[3] in (1, 3) and samples.shape[1] > 4:
-            samples = samples.transpose(0, 3, 1, 2)[:, ::-1]  # N x H x W x RGB, as image libraries give it
+            samples = planes_of(samples, order)  # N x H x W x RGB, as image libraries give it
         self.place = place
         self.samples, self.labels = samples, labels.reshape(-1).astype(np.float32)
 
@@ -71,13 +72,17 @@ def read_idx(path: Path) -> np.ndarray:
     return content[start:].view(dtype).reshape(shape)
 
 
-def read_npz(path: Path, split: str | None) -> ArraySamples:
+def read_npz(path: Path, split: str | None, order: str) -> ArraySamples:
     with open_npz(path) as archive:
         names = [name for name in archive if not split or words_of(name).intersection(SPLIT_WORDS[split])]
         samples, labels = (
             [name for name in names if words_of(name) & words] for words in (_SAMPLE_WORDS, _LABEL_WORDS)
         )
+        samples = [name for name in samples if name not in labels] or samples
         if not samples or not labels:
             suffix = f"_{split}" if split else ""
             raise DataError(f"{path} holds {', '.join(archive)}. Name the arrays x{suffix} and y{suffix}.")
-        return ArraySamples(archive[samples[0]], archive[labels[0]], path)
+        if samples[1:] or labels[1:]:
+            others = ", ".join([*samples[1:], *labels[1:]])
+            warn(f"{path}: {samples[0]} and {labels[0]} are used, and not {others}. Rename arrays to change that.")
+        return ArraySamples(archive[samples[0]], archive[labels[0]], path, order)

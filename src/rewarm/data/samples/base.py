@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rewarm.data.loader import Labels
+from rewarm.data.preprocess import planes_of
 from rewarm.errors import DataError
 from rewarm.files.images import ImageLike, open_image
 from rewarm.files.resampling import resize
@@ -34,16 +35,17 @@ class Samples:
 
 @dataclass(frozen=True)
 class Decoding:
-    """Images become BGR planes, with `channels` channels (0: as stored) and of `size` if there is one."""
+    """Images become planes in `order`, with `channels` channels (0: as stored) and of `size` if there is one."""
 
     channels: int = 0
     size: Shape = ()
+    order: str = "bgr"
 
     def planes(self, image: ImageLike, place: str) -> np.ndarray:
         pixels = open_image(image, place).plain(self.channels)
         if self.size and pixels.shape[:2] != self.size:
             pixels = np.rint(resize(pixels, self.size[0], self.size[1])).astype(np.uint8)
-        return pixels.transpose(2, 0, 1)[::-1]
+        return planes_of(pixels, self.order)
 
 
 def refuse_all(problems: list[str], remedy: str, shown: int = 20) -> None:

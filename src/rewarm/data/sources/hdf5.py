@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from rewarm import limits
 from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, labels_in, opener
-from rewarm.data.samples.finding import split_members
+from rewarm.data.samples.finding import labelled, split_members
 from rewarm.data.sources.labelled import LabelledLoader
-from rewarm.errors import DataError
+from rewarm.errors import DataError, FormatError
 from rewarm.files.content import Kind, recognise
-from rewarm.files.paths import existing, find, locate
+from rewarm.files.listing import paths_listed
+from rewarm.files.paths import existing, not_found
 from rewarm.files.text import read_lines
 from rewarm.model.job import Spec
-from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
+from rewarm.model.sources.labelled import Hdf5Rows
 
 _OPEN_FILES = 64
 
@@ -25,8 +27,12 @@ class Hdf5Loader(DataLoader):
         self.names, self.batch = source.outputs, source.batch
         self.paths = [path]
         if recognise(path) is not Kind.HDF5:
-            self.paths = [find(line, path, f"{path}:{number}") for number, line in read_lines(path)]
-        self.open: dict[int, tuple[Any, list[Any]]] = {}
+            found, missing = paths_listed(path, read_lines(path))
+            if missing:
+                raise FormatError(not_found(missing[0][1], path, f"{path}:{missing[0][0]}"))
+            self.paths = [each for _, each in found]
+        # A file that drops out closes with its last reference.
+        self.open: LRUCache[int, tuple[Any, list[Any]]] = LRUCache(_OPEN_FILES)
         self.row_shapes: list[tuple[int, ...]] = []
         self.starts = np.cumsum([0, *map(self.checked_length, range(len(self.paths)))])
         self.size = int(self.starts[-1])
@@ -50,11 +56,14 @@ class Hdf5Loader(DataLoader):
         from rewarm.files.hdf5 import open_checked
 
         if number not in self.open:
-            if len(self.open) == _OPEN_FILES:
-                self.open.pop(next(iter(self.open)))[0].close()
             file = open_checked(self.paths[number])
             found = [file.get(name) for name in self.names]
             for name, each in zip(self.names, found, strict=True):
+                if hasattr(each, "keys"):
+                    raise DataError(
+                        f"{self.paths[number]}: {name!r} is a group, as GNU Octave saves an array, and no data set. "
+                        f"Store the array itself as {name!r}."
+                    )
                 if not getattr(each, "shape", ()) or each.dtype.kind not in "fiub":
                     raise DataError(
                         f"{self.paths[number]} has no numeric data set {name!r}; it holds {', '.join(file)}. "
@@ -102,13 +111,10 @@ def open_rows(source: Hdf5Rows, opening: Opening) -> DataLoader:
     members = split_members(path, source.split) if path.is_dir() else []
     if found := next(filter(_leads_to_hdf5, members), None):
         return Hdf5Loader(source, found, opening.seed)
-    labelled = LabelledSamples(
-        source.path, source.outputs[:2], source.batch, shuffle=source.shuffle, split=source.split
-    )
-    return LabelledLoader(labelled, opening)
+    return LabelledLoader(labelled(source), opening)
 
 
 def _leads_to_hdf5(path: Path) -> bool:
     if path.is_file() and path.suffix == ".txt":
-        path = next((locate(line, path) for _, line in read_lines(path)), None) or path
+        path = next((each for _, each in paths_listed(path, read_lines(path)[:8])[0]), path)
     return path.is_file() and recognise(path) is Kind.HDF5

@@ -1,15 +1,16 @@
 """Batches of labelled samples, with their mean, scale, crop and mirror."""
 
+import contextlib
 from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
 from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, opener, random_for
-from rewarm.data.samples.base import Decoding
 from rewarm.data.samples.finding import open_samples
 from rewarm.errors import DataError
 from rewarm.model.job import Spec
+from rewarm.model.record import Shape
+from rewarm.model.sources.base import Source
 from rewarm.model.sources.labelled import LabelledSamples
 
 _AUGMENTATION = 1
@@ -18,9 +19,7 @@ _AUGMENTATION = 1
 class LabelledLoader(DataLoader):
     def __init__(self, source: LabelledSamples, opening: Opening) -> None:
         self.source, self.seed, self.transform = source, opening.seed, source.transform
-        self.samples = open_samples(
-            Path(source.path), source.split, source.root, Decoding(source.channels, source.size)
-        )
+        self.samples = open_samples(source)
         self.size, self.batch = len(self.samples), source.batch
         self.order = Sampler(self.size, source.shuffle, opening.seed)
         self.mean = self.transform.mean.array if self.transform.mean else None
@@ -77,6 +76,13 @@ class LabelledLoader(DataLoader):
 
     def close(self) -> None:
         self.samples.close()
+
+
+def sample_sizes(source: Source) -> list[Shape]:
+    """Return the different sizes among a few evenly spaced samples, before any crop."""
+    assert isinstance(source, LabelledSamples)
+    with contextlib.closing(open_samples(source)) as samples:
+        return list({samples.one(at)[0].shape[1:] for at in range(0, len(samples), -(-len(samples) // 8))})
 
 
 opener.register(LabelledSamples, LabelledLoader)

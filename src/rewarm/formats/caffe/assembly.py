@@ -18,7 +18,7 @@ from rewarm.formats.caffe.selection import feeding_layers, is_loss
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.solver import schedule_of, snapshot_prefix, update_of
 from rewarm.formats.caffe.stored import StoredBlobs
-from rewarm.formats.caffe.tasks import image_of, labels_of, task_of
+from rewarm.formats.caffe.tasks import labels_of, task_of
 from rewarm.formats.caffe.text import render
 from rewarm.formats.request import Request
 from rewarm.model import optimizers, schedules
@@ -99,12 +99,15 @@ class Assembly:
             net.graph,
             self.documents(layers).origin(phase.net.name or self.definition.path.stem),
             task=task_of(net.graph),
-            picture=image_of(source, phase.file),
-            labels=labels_of(layers, phase.file),
+            picture=feeder.image_input(source),
+            labels=() if self.request.loaded else labels_of(layers, phase.file),
             recipe=recipe,
             notes=self.notes(recipe),
         )
-        if source and source.transform_param.mean_file and model.picture.mean is None and self.request.arrays is None:
+        lacks_mean = (
+            source and source.type != "HDF5Data" and source.transform_param.mean_file and not model.picture.mean
+        )
+        if source and lacks_mean and self.request.arrays is None:
             name = source.transform_param.mean_file
             self.shared.warnings.append(
                 f"{source.place}: cannot find {name!r}, so images keep their mean. Pass --mean."
@@ -114,7 +117,9 @@ class Assembly:
         return dataclasses.replace(model, weights=weights, unmatched=unmatched)
 
     def feeder(self, phase: Phase, split: Split, required: bool) -> Feeder:
-        return Feeder(phase.file, split, required, self.request.data, self.request.arrays, self.assumed)
+        return Feeder(
+            phase.file, split, required, self.request.data, self.request.arrays, self.assumed, self.request.files
+        )
 
     def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[CaffeNet, Feeder]:
         feeder = self.feeder(phase, split, required=self.request.purpose != "predict")

@@ -14,6 +14,7 @@ from rewarm.formats.caffe.selection import active_layers, merged_state
 from rewarm.formats.caffe.stored import is_solver_state, read_binary, read_solver_state
 from rewarm.formats.caffe.text import interpret, scan
 from rewarm.formats.caffe.upgrade import upgraded
+from rewarm.formats.request import ReadFiles
 
 
 @dataclass(frozen=True)
@@ -42,15 +43,21 @@ class Definition:
     text: str = ""
 
 
-def open_definition(path: Path, chosen: Message) -> Definition:
+def open_definition(path: Path, chosen: Message, files: ReadFiles | None = None) -> Definition:
     """`chosen` holds the stages and the level that the user asked for."""
+    files = files or ReadFiles()
+    message, text = files.once("net or solver", lambda: _net_or_solver(path))
+    return (
+        _of_solver(message, path, chosen, files) if message.kind == "Solver" else _of_net(message, path, chosen, text)
+    )
+
+
+def _net_or_solver(path: Path) -> tuple[Message, str]:
     if recognise(path) not in (Kind.PROTOTXT, Kind.TEXT):
-        return _of_net(_binary_net(path), path, chosen)
+        return _binary_net(path), ""
     text = read_text(path)
     entries = scan(text, str(path))
-    if not _is_solver(entries):
-        return _of_net(_text_net(entries, path), path, chosen, text)
-    return _of_solver(interpret(entries, "Solver", str(path)), path, chosen)
+    return interpret(entries, "Solver", str(path)) if _is_solver(entries) else _text_net(entries, path), text
 
 
 def _is_solver(entries: list[FieldValue]) -> bool:
@@ -113,9 +120,9 @@ def _of_net(net: Message, path: Path, chosen: Message, text: str = "") -> Defini
     return Definition(path, None, training, (testing,), testing, text)
 
 
-def _of_solver(solver: Message, path: Path, chosen: Message) -> Definition:
+def _of_solver(solver: Message, path: Path, chosen: Message, files: ReadFiles) -> Definition:
     def nets(*names: str) -> list[tuple[Message, Path]]:
-        return [_named_net(value, path) for name in names for field, value in solver.items() if field == name]
+        return [_named_net(value, path, files) for name in names for field, value in solver.items() if field == name]
 
     general, for_training, for_tests = (
         nets("net_param", "net"),
@@ -141,9 +148,12 @@ def _of_solver(solver: Message, path: Path, chosen: Message) -> Definition:
     return Definition(path, solver, training, tests, tests[0] if tests else fallback)
 
 
-def _named_net(value: Message | str, solver: Path) -> tuple[Message, Path]:
+def _named_net(value: Message | str, solver: Path, files: ReadFiles) -> tuple[Message, Path]:
     if isinstance(value, Message):
         return _with_layers(upgraded(value)), solver
-    path = find(value, solver)
+    return files.once(f"net {value}", lambda: _net_in(find(value, solver)))
+
+
+def _net_in(path: Path) -> tuple[Message, Path]:
     require_kind(path, "a Caffe net", Kind.PROTOTXT, Kind.TEXT)
     return _text_net(scan(read_text(path), str(path)), path), path

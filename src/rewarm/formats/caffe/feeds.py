@@ -2,22 +2,24 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from rewarm import limits
-from rewarm.errors import DataError, RewarmError
+from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.paths import find, locate
 from rewarm.formats.caffe.layer import filler_of, refusal
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.selection import DATA_SETTINGS
 from rewarm.formats.caffe.stored import read_blob
+from rewarm.formats.request import ReadFiles
 from rewarm.model.record import Shape, Table
 from rewarm.model.sources.base import Generated, Source, Split, Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
 from rewarm.model.sources.windows import Windows
+from rewarm.model.tasks.base import ImageInput
 
 _USUAL_FRAME, _USUAL_CROPS = 256, (224, 227)
 
@@ -80,15 +82,16 @@ def _batch(layer: Message) -> int:
     return batch
 
 
-def mean_of(layer: Message, file: Path, required: bool) -> Table | None:
+def mean_of(layer: Message, file: Path, required: bool, files: ReadFiles) -> Table | None:
     settings = layer.transform_param
     if settings.mean_value and settings.mean_file:
         raise refusal(layer, "has both a mean_file and mean_value. Keep one.")
     if settings.mean_value:
         return Table.of(np.reshape(settings.mean_value, (-1, 1, 1)))
-    if not settings.mean_file or not (required or locate(settings.mean_file, file)):
+    key = f"mean {settings.mean_file}"
+    if not settings.mean_file or not (required or key in files or locate(settings.mean_file, file)):
         return None
-    mean = read_blob(find(settings.mean_file, file, settings.place))
+    mean = files.once(key, lambda: read_blob(find(settings.mean_file, file, settings.place)))
     if mean.ndim < 2 or not mean.size or np.prod(mean.shape[:-3]) != 1:
         raise refusal(layer, f"has a mean_file of shape {mean.shape}. It must hold one C x H x W image.")
     return Table.of(mean.reshape((1, *mean.shape)[-3:]))
@@ -108,6 +111,7 @@ class Feeder:
     data: Path | None = None
     arrays: Mapping[str, Shape] | None = None
     assumed: Shape = ()
+    files: ReadFiles = field(default_factory=ReadFiles)
     sources: list[Source] = field(default_factory=list)
 
     def __call__(self, layer: Message) -> dict[str, Shape]:
@@ -170,6 +174,11 @@ class Feeder:
         if layer.type == "WindowData" and not self.data:
             return self.windows(layer, path)
         source: Source = Hdf5Rows(path, tops, batch, shuffle)
+        if layer.type == "HDF5Data" and "transform_param" in layer:
+            warn(
+                f"{layer.place}: HDF5Data does not transform, so the transform_param of {layer.name!r} is ignored, "
+                "in training and in prediction. Transform the stored arrays, or add a Scale or Power layer."
+            )
         if layer.type != "HDF5Data":
             channels, size = self.images(layer, next(iter(declared.values()), ()))
             if self.data and not size:
@@ -205,8 +214,30 @@ class Feeder:
 
     def transform(self, layer: Message) -> Transform:
         settings = layer.transform_param
-        mean = mean_of(layer, self.file, self.required)
+        mean = mean_of(layer, self.file, self.required, self.files)
         return Transform(settings.scale, mean, settings.crop_size, self.split == "train", settings.mirror)
+
+    def image_input(self, layer: Message | None) -> ImageInput:
+        """Caffe decodes with OpenCV: BGR in 0..255. The rest is what the data layer does in a test."""
+        if layer is None or layer.type == "HDF5Data":
+            return ImageInput("bgr")
+        settings, mean = layer.transform_param, mean_of(layer, self.file, False, self.files)
+        reads_images = layer.type in ("Data", "ImageData") or (self.data is not None and layer.type != "WindowData")
+        image = ImageInput("bgr", mean, settings.scale, rounded=reads_images)
+        if not settings.crop_size:
+            return image
+        frame = self.stated_sample(layer, cropped=False)[1]
+        if layer.type == "ImageData" and not (frame or self.data):
+            return replace(image, fit="centre")
+        if reads_images and (self.data or not frame):
+            from rewarm.data.sources.labelled import sample_sizes
+
+            with contextlib.suppress(RewarmError):  # prediction needs no data
+                frame, *others = sample_sizes(self.source(layer, declared_shapes(layer)))
+                if others:
+                    return replace(image, fit="centre")
+        height, width = frame if len(frame) == 2 else (0, 0)
+        return replace(image, fit="crop", frame=height, frame_width=width)
 
     def images(self, layer: Message, declared: Shape) -> tuple[int, Shape]:
         """Return the channels and the size that encoded images are given; 0 and () leave them as stored."""
@@ -230,7 +261,7 @@ class Feeder:
 
     def stated_sample(self, layer: Message, cropped: bool = True) -> tuple[int, Shape]:
         """Return the channels and the size of a sample, as far as the definition tells; 0 and () otherwise."""
-        crop, mean = layer.transform_param.crop_size, mean_of(layer, self.file, False)
+        crop, mean = layer.transform_param.crop_size, mean_of(layer, self.file, False, self.files)
         channels, size = self.images(layer, ())
         if mean is not None and mean.shape != (1, 1, 1):
             channels = channels or mean.shape[0]

@@ -25,9 +25,9 @@ _MAX_LISTED = 30
 
 def read(request: Request) -> ModelData:
     settings = Settings.of(request)
-    if request.trains and is_solver_state(request.definition):
+    if request.trains and not request.loaded and is_solver_state(request.definition):
         raise ModelError(f"{request.definition} is a solver state. Pass the solver first, and this file as --resume.")
-    definition = open_definition(request.definition, settings.state)
+    definition = open_definition(request.definition, settings.state, request.files)
     predicting = prediction_layers(definition)
     if request.trains and definition.solver is None:
         raise ModelError(f"{definition.path} is a net, which does not say how to train. Pass the solver that names it.")
@@ -99,7 +99,8 @@ def _solver_state(path: Path | None) -> Path:
 def _stored_blobs(request: Request, definition: Definition, settings: Settings, weights: Path | None) -> StoredBlobs:
     """Later files override earlier ones, and all override the blobs within the definition."""
     files = [weights, *map(existing, settings.more_weights)] if weights else []
-    if not files and definition.solver and request.purpose == "fine-tune":
+    has_weights = files or (request.loaded and request.loaded.weights)
+    if not has_weights and definition.solver and request.purpose == "fine-tune":
         names = [name.strip() for each in definition.solver.weights for name in each.split(",")]
         files = [find(name, definition.path) for name in names]
     stored: dict = blobs_by_layer(definition.training.net.layer)

@@ -5,14 +5,13 @@ from pathlib import Path
 from rewarm.files.paths import locate
 from rewarm.files.text import read_text
 from rewarm.formats.caffe.blobs import squeezed
-from rewarm.formats.caffe.feeds import mean_of
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.text import parse
 from rewarm.model.graph import Graph
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Activation
 from rewarm.model.ops.ssd import SSDDetectionOutput
-from rewarm.model.tasks.base import Classification, ImageInput, ListedDetections, Task
+from rewarm.model.tasks.base import Classification, ListedDetections, Task
 
 _MAX_LABELS = 100_000
 
@@ -28,17 +27,6 @@ def task_of(graph: Graph) -> Task | None:
             tasks.append(Classification(name, isinstance(op, Softmax) or op == Activation("sigmoid")))
     # Auxiliary classifiers come before the main one.
     return max(reversed(tasks), key=lambda task: task.normalised, default=None)
-
-
-def image_of(layer: Message | None, file: Path) -> ImageInput:
-    """Caffe decodes with OpenCV: BGR in 0..255. The rest is what the data layer does in a test."""
-    if layer is None:
-        return ImageInput("bgr")
-    settings, mean = layer.transform_param, mean_of(layer, file, required=False)
-    if not settings.crop_size:
-        return ImageInput("bgr", mean, settings.scale)
-    frame = layer.image_data_param.new_height or (mean.shape[1] if mean and settings.mean_file else 0)
-    return ImageInput("bgr", mean, settings.scale, "crop", frame)
 
 
 def labels_of(layers: list[Message], file: Path) -> tuple[str, ...]:

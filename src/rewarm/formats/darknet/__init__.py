@@ -23,7 +23,7 @@ _MAX_WARNINGS = 20
 
 def read(request: Request) -> ModelData:
     request.require_known_settings("letter_box", "map_iou", "test_every")
-    text = read_text(request.definition)
+    text = request.files.once("cfg", lambda: read_text(request.definition))
     net = _network(text, str(request.definition))
     cfg = net.cfg
     options.remark_on_unknown_keys(cfg)
@@ -63,6 +63,8 @@ def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
 def _labels(model: ModelData, data: ImageSet | None, request: Request) -> tuple[str, ...]:
     if model.task is None:
         return ()
+    if data is None and request.loaded:
+        return request.loaded.labels
     if data is None:
         beside = request.definition.with_suffix(".names")
         names = read_names(beside) if beside.is_file() else ()

@@ -16,7 +16,8 @@ def read(request: Request) -> ModelData:
     request.require_known_settings()
     if request.weights and request.weights != request.definition:
         raise FormatError(f"{request.definition} holds its own weights. Leave {request.weights} out.")
-    network = read_pickle(read_bytes(request.definition), str(request.definition))
+    file = str(request.definition)
+    network = network_of(request.loaded, file) if request.loaded else read_pickle(read_bytes(request.definition), file)
     if request.purpose == "predict":
         return graphs.model_of(network)
     shape = (request.arrays or {}).get(graphs.DATA)

@@ -13,8 +13,8 @@ from rewarm.model.model import ModelData
 
 def read(request: Request) -> ModelData:
     request.require_known_settings(*SETTINGS)
-    script = Script(request.definition)
-    script.read(read_text(request.definition), request.definition)
+    script = Script(request.definition, request.files)
+    script.read(request.files.once("script", lambda: read_text(request.definition)), request.definition)
     return Reader(request, script).model()
 
 

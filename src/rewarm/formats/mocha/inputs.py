@@ -38,6 +38,7 @@ class Inputs:
         self.assumed: Shape | None = None
         self.stated: Shape | None = None
         self.known: dict[MochaLayer, dict[str, Shape]] = {}
+        self.faults: dict[MochaLayer, str] = {}
         if "input_shape" in request.settings:
             shape = request.settings["input_shape"]
             sizes = [int(each) for each in re.findall(r"\d{1,9}", shape)] if isinstance(shape, str) else shape
@@ -68,14 +69,16 @@ class Inputs:
             data = layer.values["data"]
             pairs = zip(layer.tops, data if isinstance(data, list | tuple) else (), strict=False)
             return {top: each.sizes[::-1] for top, each in pairs if isinstance(each, Grid) and each.sizes}
-        with contextlib.suppress(RewarmError):  # what is wrong with the data is said when it is needed
+        try:
             return _whole_shapes(self.source(layer, layer.tops, "train"))
+        except RewarmError as error:  # what is wrong with the data is said when it is needed
+            self.faults[layer] = str(error)
         return {}
 
     def source(self, layer: MochaLayer, tops: tuple[str, ...], split: Split) -> Source:
         batch, shuffle = layer.whole("batch_size"), layer.flag("shuffle")
         if self.request.data:
-            return Hdf5Rows("", tops, batch).reading(str(self.request.data.absolute()), split)
+            return Hdf5Rows("", tops, batch, order="rgb").reading(str(self.request.data.absolute()), split)
         if layer.kind == "MemoryData" or self.request.arrays:
             return Supplied(tops, batch, shuffle and layer.kind == "MemoryData")
         return Hdf5Rows(str(self.list_file(layer)), tops, batch, shuffle)

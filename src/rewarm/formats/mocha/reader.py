@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from rewarm.data.samples.finding import holds_bytes
 from rewarm.errors import FormatError, ModelError, RewarmError, warn
 from rewarm.files import paths
 from rewarm.formats.folders import foreign_snapshots
@@ -25,6 +26,7 @@ from rewarm.model.optimizers import SGD, Update
 from rewarm.model.recipe import Recipe, Stage
 from rewarm.model.record import Shape
 from rewarm.model.schedules import Fixed
+from rewarm.model.tasks.base import ImageInput
 
 FAMILY = "mocha"
 SETTINGS = ("net", "input_shape", "data_scale", *SOLVER_SETTINGS)
@@ -95,7 +97,8 @@ class Reader:
         return max(reversed(nets), key=rank)
 
     def model(self) -> ModelData:
-        self.stored = self.stored or self.named_weights()
+        if not (self.stored or (self.request.loaded and self.request.loaded.weights)):
+            self.stored = self.named_weights()
         try:
             model = self.bare_model()
         except UnknownShapeError as unknown:
@@ -103,7 +106,7 @@ class Reader:
             try:
                 model = self.bare_model()
             except UnknownShapeError as other:
-                raise _shapeless(other) from None
+                raise self.shapeless(other) from None
         if self.stored is None:
             return model
         model = weights.with_weights(model, self.shared, self.layers, self.stored, self.request.purpose == "fine-tune")
@@ -146,27 +149,45 @@ class Reader:
             graph,
             Origin(FAMILY, self.script.path.stem, {LAYERS_DOCUMENT: json.dumps(roles).encode()}),
             task=graphs.task_of(graph, self.layers),
-            picture=graphs.image_input(layers, self.shared.data_scale),
+            picture=self.image_input(layers),
             recipe=recipe,
             notes=(*self.notes, *stages.notes) if self.request.purpose != "test" else (),
         )
 
+    def image_input(self, layers: Sequence[MochaLayer]) -> ImageInput:
+        """Bytes from --data reach the net as they are, and so must those of an image."""
+        image = graphs.image_input(layers, self.shared.data_scale)
+        return replace(image, scale=1.0) if self.request.data and holds_bytes(self.request.data) else image
+
     def assumed_shape(self, unknown: UnknownShapeError) -> Shape:
         if unknown.top != unknown.layer.tops[0]:
-            raise _shapeless(unknown) from None
+            raise self.shapeless(unknown) from None
+        if self.request.loaded:
+            return next(iter(self.request.loaded.graph.inputs.values()))[1:]
         shape = standard_shape(*(net.name for net in self.nets), self.script.path.name)
         cause = "as in the data set that the net is named after"
         if self.stored and not (shape and self.fits(shape)):
             fitting = shape_from_weights(self.nets[self.net], self.stored, self.fits)
             shape, cause = (fitting, "which fits the weights") if fitting else (shape, cause)
         if shape is None:
-            raise _shapeless(unknown) from None
+            raise self.shapeless(unknown) from None
         if self.request.purpose == "predict":
             warn(
                 f"{unknown.layer.place}: the data are not at hand, so a sample is taken to be "
                 f"{' x '.join(map(str, shape))}, {cause}. The setting input_shape gives another shape."
             )
         return shape
+
+    def shapeless(self, unknown: UnknownShapeError) -> FormatError:
+        layer, fault = unknown.layer, self.inputs.faults.get(unknown.layer)
+        source = layer.values.get("source")
+        cause = (
+            f"{source!r} cannot be read" if isinstance(source, str) else "only running the script would give its data"
+        )
+        return layer.refusal(
+            f"the shape of :{unknown.top} is unknown, since {cause}",
+            f"{fault or 'Provide the data.'} Or give a sample's shape as the setting input_shape, such as [3, 32, 32].",
+        )
 
     def fits(self, shape: Shape) -> bool:
         assert self.stored
@@ -243,12 +264,3 @@ def _owners(layers: Sequence[MochaLayer]) -> dict[str, str]:
             )
         owners.setdefault(layer.shared_as, layer.name)
     return owners
-
-
-def _shapeless(unknown: UnknownShapeError) -> FormatError:
-    layer = unknown.layer
-    data = f"{layer.values['source']!r} cannot be read" if isinstance(layer.values.get("source"), str) else ""
-    return layer.refusal(
-        f"the shape of :{unknown.top} is unknown, since {data or 'only running the script would give its data'}",
-        "Provide the data, or give the shape of a sample as the setting input_shape, such as [3, 32, 32].",
-    )

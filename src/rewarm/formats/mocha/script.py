@@ -13,6 +13,7 @@ from rewarm.formats.mocha.julia.interpreter import Interpreter, Keywords
 from rewarm.formats.mocha.julia.statements import parse
 from rewarm.formats.mocha.julia.values import Function, Grid, Made, Symbol, Unknown, describe
 from rewarm.formats.mocha.vocabulary import CONSTRUCTORS, METHODS, defaults_of
+from rewarm.formats.request import ReadFiles
 
 _INCLUDES = 32
 
@@ -58,9 +59,15 @@ class Solving:
     freezings: tuple[Freezing, ...] = ()
 
 
+def _included(includer: Path, name: str) -> tuple[Path, str] | None:
+    path = paths.locate(str(includer.parent / name), includer)
+    return (path, read_text(path)) if path and path.suffix == ".jl" and path.is_file() else None
+
+
 class Script(Interpreter):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, read_files: ReadFiles | None = None) -> None:
         super().__init__()
+        self.read_files = read_files or ReadFiles()
         self.path = path
         self.files: list[Path] = []
         self.included = 0
@@ -134,14 +141,15 @@ class Script(Interpreter):
 
     def call_include(self, place: str, name: Any) -> Unknown:
         includer = (self.files or [self.path])[-1]
-        path = paths.locate(str(includer.parent / name), includer) if isinstance(name, str) else None
-        if not path or path.suffix != ".jl" or not path.is_file():
+        key = f"{includer.absolute()} includes {name}"
+        included = self.read_files.once(key, lambda: _included(includer, name)) if isinstance(name, str) else None
+        if not included:
             why = Unknown(place, f"the included file {describe(name)} is not found")
             self.unfollowed.setdefault("include", why)
             return why
         self.included += 1
         limits.require_within(self.included, _INCLUDES, f"{place}: the number of included files")
-        text = read_text(path)
+        path, text = included
         self.spend(len(text) // 8, place)
         self.read(text, path)
         return Unknown(place, "the value of an included file is not followed")

@@ -1,5 +1,6 @@
 """Read a .t7, a waifu2x JSON model or a built-in architecture."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,7 @@ RESUME_NOTE = (
 
 def read(request: Request) -> ModelData:
     settings, file = settings_of(request), str(request.definition)
-    root, encoding = load_tree(request.definition, settings)
+    root, encoding = hollow_tree(request.loaded) if request.loaded else load_tree(request.definition, settings)
     network = network_in(root, file)
     require_known_modules(network)
     weights = Weights(network)
@@ -75,6 +76,14 @@ def load_tree(path: Path, settings: Settings) -> tuple[Any, bytes]:
     if kind == Kind.JSON:
         return tree_from_json(decode_text(content), str(path)), b"ascii"
     return parse(content, str(path)), b"ascii" if is_ascii(content) else b"binary"
+
+
+def hollow_tree(model: ModelData) -> tuple[Any, bytes]:
+    """Return the tree that a model keeps, which lacks the weights, and the encoding to save it in."""
+    documents = model.origin.documents
+    # The tree may come from a damaged snapshot. A sound one leaves out the weights and their gradients.
+    room = 4 * (sum(math.prod(each.shape) for each in model.graph.parameters.values()) + len(documents[SKELETON]))
+    return parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=room), documents.get(ENCODING, b"")
 
 
 def prediction_graph(weights: Weights, request: Request, settings: Settings) -> Graph:

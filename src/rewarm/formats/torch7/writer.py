@@ -5,8 +5,7 @@ from pathlib import Path
 from rewarm.errors import ModelError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.torch7.json_model import json_of
-from rewarm.formats.torch7.parser import parse
-from rewarm.formats.torch7.reader import ENCODING, FAMILY, SKELETON
+from rewarm.formats.torch7.reader import FAMILY, SKELETON, hollow_tree
 from rewarm.formats.torch7.serialiser import serialise
 from rewarm.formats.torch7.tree import network_in
 from rewarm.formats.torch7.weights import Weights
@@ -22,9 +21,7 @@ def write(model: ModelData, path: Path) -> None:
     if missing := [key for key in model.graph.parameters if key not in model.weights]:
         raise ModelError(f"{path}: the model has no weights for {listed(missing)}. Train it before saving.")
     sizes = {key: values.size for key, values in model.weights.items()}
-    # The tree may come from a damaged snapshot. A sound one leaves out the weights and their gradients.
-    room = 4 * (sum(sizes.values()) + len(documents[SKELETON]))
-    root = parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=room)
+    root, encoding = hollow_tree(model)
     weights = Weights(network_in(root, str(path)))
     weights.keep_only(model.graph.parameters)
     if missing := [each.key for each in weights.all() if sizes.get(each.key) != each.tensor.size]:
@@ -33,4 +30,4 @@ def write(model: ModelData, path: Path) -> None:
     if path.suffix.lower() == ".json":
         write_bytes(path, json_of(weights.network))
     else:
-        write_bytes(path, serialise(root, text=documents.get(ENCODING) == b"ascii"))
+        write_bytes(path, serialise(root, text=encoding == b"ascii"))

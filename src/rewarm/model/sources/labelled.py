@@ -31,8 +31,9 @@ class LabelledSamples(Source):
 
     What `path` holds is recognised by content: LMDB, LevelDB, a list of "image label" lines (whose
     images lie under `root`), IDX files, an .npz file, or a folder of images for each class. With a
-    `split`, `path` holds both splits and this source reads one. Decoded images are BGR, with
-    `channels` channels (0: as stored), resized to `size` (H, W) if there is one.
+    `split`, `path` holds both splits and this source reads one. Decoded images have `channels`
+    channels (0: as stored) in `order`, and are resized to `size` (H, W) if there is one. `classes` names
+    the folder or listed name of each class number; without any they are numbered in sorted order.
     """
 
     path: str
@@ -44,17 +45,20 @@ class LabelledSamples(Source):
     root: str = ""
     channels: int = 0
     size: Shape = ()
+    order: Literal["rgb", "bgr"] = "bgr"
+    classes: tuple[str, ...] = ()
 
     def reading(self, path: str, split: Split) -> Source:
         # Folders by class come sorted by label, which no solver survives unshuffled.
-        return replace(self, path=path, split=split, root="", shuffle=split == "train")
+        return replace(self, path=path, split=split, root="", shuffle=split == "train", classes=())
 
 
 @record("hdf5_source")
 class Hdf5Rows(Source):
     """Rows of the data sets named `outputs`, from an HDF5 file or from those that a text file lists.
 
-    With a `split`, `path` is whatever `LabelledSamples` takes, and gives the first two outputs.
+    With a `split`, `path` is whatever `LabelledSamples` takes, and gives the first two outputs. The
+    last three fields are for that case.
     """
 
     path: str
@@ -62,6 +66,9 @@ class Hdf5Rows(Source):
     batch: int
     shuffle: bool = False
     split: Literal["train", "test"] | None = None
+    transform: Transform = UNCHANGED
+    order: Literal["rgb", "bgr"] = "bgr"
+    classes: tuple[str, ...] = ()
 
     def reading(self, path: str, split: Split) -> Source:
-        return replace(self, path=path, split=split, shuffle=split == "train")
+        return replace(self, path=path, split=split, shuffle=split == "train", classes=())

@@ -10,17 +10,21 @@ class ImageInput:
     """The input is (pixels in 0..255 - `mean`) * `scale`, with the channels in `order`.
 
     `mean` is as in `Transform`. `fit` says how an image gets the input's size: "stretch" resizes it;
-    "crop" resizes it to `frame` x `frame` (0: until it just covers the input) and takes the centre;
+    "crop" resizes it to `frame` x `frame_width` (0: until it just covers the input; a width of 0: square)
+    and takes the centre; "centre" takes the centre as it is, and enlarges only an image that is too small;
     "letterbox" keeps its proportions and fills the rest with grey. `sampling` is bilinear either way:
-    "centres" as OpenCV does it, "corners" with the corner pixels aligned.
+    "centres" as OpenCV does it, "corners" with the corner pixels aligned. If `rounded`, resized pixels
+    are whole numbers again, as they are in Caffe's data layers.
     """
 
     order: Literal["rgb", "bgr"] = "rgb"
     mean: Table | None = None
     scale: float = 1.0
-    fit: Literal["stretch", "crop", "letterbox"] = "stretch"
+    fit: Literal["stretch", "crop", "centre", "letterbox"] = "stretch"
     frame: int = 0
     sampling: Literal["centres", "corners"] = "centres"
+    frame_width: int = 0
+    rounded: bool = False
 
 
 class Task:
