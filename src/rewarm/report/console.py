@@ -8,6 +8,7 @@ import subprocess
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from rewarm.engines.device import Placement
@@ -96,6 +97,7 @@ class Narrator:
 
     def on_snapshot(self, event: Event) -> None:
         if not event["best"]:
+            self.folder = str(Path(event["path"]).parent)
             self.display.line(f"Saved {event['path']}")
 
     def on_end(self, event: Event) -> None:

@@ -1,7 +1,9 @@
 """The event log: one JSON object a line, appended to by every call that works on a run."""
 
+import contextlib
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,8 @@ class EventLog:
     def __call__(self, event: Event) -> None:
         if event.kind in _NOT_LOGGED:
             return
+        if event.kind == "snapshot":
+            self.follow(Path(event["path"]).with_name(self.path.name))
         pending = b"\n" * self.torn + encode(event)
         try:
             while pending:
@@ -41,6 +45,15 @@ class EventLog:
                     f"Cannot write to {self.path}: {error.strerror}. The run goes on, with a gap in its log. "
                     "Free some disk space before the next snapshot."
                 )
+
+    def follow(self, path: Path) -> None:
+        """A run whose folder was moved or deleted makes a new one, which gets the whole log."""
+        with contextlib.suppress(OSError):
+            if not (path.exists() and os.path.samestat(path.stat(), os.fstat(self.file.fileno()))):
+                old, self.file, self.path = self.file, path.open("a+b", buffering=0), path
+                with old:
+                    old.seek(0)
+                    shutil.copyfileobj(old, self.file)
 
     def close(self) -> None:
         self.file.close()

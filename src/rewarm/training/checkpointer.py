@@ -28,11 +28,11 @@ class Checkpointer:
     def keeps_best(self) -> bool:
         return bool(self.folder or self.on_best)
 
-    def save(self) -> None:
+    def save(self, periodic: bool = False) -> None:
         if self.folder or self.on_snapshot:
             model, at = self.state.current(), self.state.progress
             if self.folder:
-                self.path = self.folder.save(model)
+                self.path = self.folder.save(model, periodic)
                 self.events.emit("snapshot", stage=at.stage, step=at.step, path=str(self.path), best=False)
             if self.on_snapshot:
                 self.on_snapshot(model)
@@ -46,5 +46,7 @@ class Checkpointer:
         if self.on_best:
             self.on_best(model)
 
-    def remedy(self) -> str:
-        return self.folder.remedy() if self.folder else ""
+    def remedy(self, bad_step: int | None = None) -> str:
+        """The weights from `bad_step` of this stage on have proved bad."""
+        earlier = sum(stage.steps for stage in self.state.stages[: self.state.progress.stage])
+        return self.folder.remedy(None if bad_step is None else earlier + bad_step) if self.folder else ""

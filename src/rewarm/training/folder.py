@@ -5,16 +5,19 @@ import itertools
 import os
 import shutil
 import tempfile
+from collections import deque
+from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
-from rewarm.errors import FormatError, TrainingError
+from rewarm.errors import FormatError, TrainingError, warn
 from rewarm.files.atomic import PARTIAL, replacing
 from rewarm.formats import folders, native
 from rewarm.model.model import ModelData
 
 _LOCK = ".lock"
+_NEWEST_KEPT = 2
 
 
 def total_step(model: ModelData) -> int:
@@ -44,14 +47,23 @@ def is_live(path: Path) -> bool:
 
 class RunFolder:
     def __init__(self, path: Path, model: ModelData) -> None:
-        self.path = path
-        self.last: Path | None = None
+        self.newest: deque[tuple[Path, bool]] = deque()  # this run's last snapshots, and whether each may go
+        self.take(path, model)
+
+    @property
+    def path(self) -> Path:
+        """As it was given, unless the working folder has changed since."""
+        return self.given if self.given.absolute() == self.absolute else self.absolute
+
+    def take(self, path: Path, model: ModelData) -> None:
+        self.given, self.absolute = path, path.absolute()
         # A moment's patience, since `is_live` holds the lock while it looks.
-        self.lock = filelock.FileLock(path / _LOCK, timeout=0.3, thread_local=False)
+        self.lock = filelock.FileLock(self.absolute / _LOCK, timeout=0.3, thread_local=False)
         try:
             path.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=path).close()  # an old lock and log can be writable where the folder is not
             self.lock.acquire()
+            self.identity = (path / _LOCK).stat()
             for leftover in path.glob(f".*{PARTIAL}"):
                 leftover.unlink()
         except filelock.Timeout:
@@ -78,30 +90,46 @@ class RunFolder:
                 return not same_run or total_step(newest) > total_step(model)
         return False
 
-    def save(self, model: ModelData) -> Path:
+    def follow(self, model: ModelData) -> None:
+        """Take the folder anew if it was moved or deleted, or one beside it if another run has its name by now."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(self.identity, (self.path / _LOCK).stat()):
+                return
+        lost = self.path
+        self.close()
+        self.newest.clear()
+        for path in alternatives(lost):
+            with contextlib.suppress(FolderTakenError):
+                self.take(path, model)
+                break
+        warn(f"The run folder {lost} was moved or deleted. The snapshots from now on, and the log, go to {self.path}.")
+
+    def save(self, model: ModelData, periodic: bool = False) -> Path:
+        """A `periodic` snapshot is one that the interval brought. Any other was asked for, and is never deleted."""
+        self.follow(model)
         path = self.path / folders.snapshot_name(total_step(model))
         self.write(model, path)
-        self.last = path
         with replacing(self.path / folders.LAST, durable=False) as temporary:
             try:
                 os.link(path, temporary)
             except OSError:
                 shutil.copyfile(path, temporary)
-        self.thin_out(model)
+        assert model.recipe and model.progress
+        kept_every = model.recipe.stages[model.progress.stage].snapshot_kept_every
+        self.prune(path.absolute(), bool(periodic and kept_every and model.step % kept_every))
         return path
 
-    def thin_out(self, model: ModelData) -> None:
-        """Only snapshots that the interval brought go: one that a stop or an end wrote was asked for."""
-        assert model.recipe and model.progress
-        stage = model.recipe.stages[model.progress.stage]
-        for path in (
-            folders.native_snapshots(self.path)[:-2] if stage.snapshot_kept_every and stage.snapshot_every else ()
-        ):
-            step = folders.step_in_name(path) or 0
-            if step % stage.snapshot_kept_every and not step % stage.snapshot_every:
-                path.unlink(missing_ok=True)
+    def prune(self, written: Path, may_go: bool) -> None:
+        if self.newest and self.newest[-1][0] == written:
+            self.newest.pop()
+        self.newest.append((written, may_go))
+        if len(self.newest) > _NEWEST_KEPT:
+            old, may_go = self.newest.popleft()
+            if may_go:
+                old.unlink(missing_ok=True)
 
     def save_best(self, model: ModelData) -> Path:
+        self.follow(model)
         self.write(model, self.path / folders.BEST)
         return self.path / folders.BEST
 
@@ -111,9 +139,12 @@ class RunFolder:
         except FormatError as error:
             raise TrainingError(f"{error} {self.remedy()}") from error
 
-    def remedy(self) -> str:
-        last = self.last or next(reversed(folders.native_snapshots(self.path)), None)
-        return f"The last good snapshot is {last}." if last else "There is no snapshot yet."
+    def remedy(self, before: int | None = None) -> str:
+        """The snapshots from step `before` on hold weights that have since proved bad."""
+        steps = {path: folders.step_in_name(path) or 0 for path in folders.native_snapshots(self.path)}
+        if good := [path for path, step in steps.items() if before is None or step < before]:
+            return f"The last good snapshot is {good[-1]}."
+        return "No snapshot is older than that." if steps else "There is no snapshot yet."
 
     def close(self) -> None:
         self.lock.release()
@@ -127,10 +158,18 @@ class FolderBusyError(FolderTakenError):
     pass
 
 
+def alternatives(path: Path) -> Iterator[Path]:
+    """Yield `path`, then numbered folders beside it; or inside a link or mount point, as beside is another disk."""
+    yield path
+    leads_away = path.is_symlink() or os.path.ismount(path) or not path.name
+    for number in itertools.count(2):
+        yield path / f"run-{number}" if leads_away else path.with_name(f"{path.name}-{number}")
+
+
 def claim(path: Path, model: ModelData, exact: bool) -> RunFolder:
-    for number in itertools.count(1):
+    for each in alternatives(path):
         try:
-            return RunFolder(path if number == 1 else path.with_name(f"{path.name}-{number}"), model)
+            return RunFolder(each, model)
         except FolderTakenError as error:
             # Resuming a run that is still going would only do its work a second time.
             if exact or (model.progress and isinstance(error, FolderBusyError)):

@@ -86,7 +86,7 @@ class StageLoop:
             if saving:
                 with self.timed("snapshot"):
                     self.require_finite_weights()
-                    self.checkpointer.save()
+                    self.checkpointer.save(periodic=True)
             if stopping:
                 break
         return state.progress.step == last

@@ -54,6 +54,11 @@ class Phases:
             notes.append(
                 f"Snapshots do not hold the state of {listed(stepper.stateful)}, which starts anew on resuming."
             )
+        if stepper.stage.snapshot_kept_every and stepper.stage.snapshot_every:
+            notes.append(
+                f"Of the snapshots made every {stepper.stage.snapshot_every:,} steps, the newest two are kept, "
+                f"and one every {stepper.stage.snapshot_kept_every:,} steps."
+            )
         if stepper.resident:
             notes.append("The data stays on the device.")
         for tester in self.evaluator.testers if self.evaluator else self.testers:

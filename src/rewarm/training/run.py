@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rewarm.engines import cost_model
-from rewarm.engines.choice import EngineChoice, choose
+from rewarm.engines.choice import EngineChoice
 from rewarm.errors import TrainingError
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress, Recipe
@@ -17,13 +17,14 @@ from rewarm.training.distributed.group import Group
 from rewarm.training.distributed.launcher import Launcher
 from rewarm.training.folder import claim
 from rewarm.training.options import Outcome, RunOptions
+from rewarm.training.signals import exiting_on_signals
 from rewarm.training.trainer import TrainingRun
 
 
 def run_training(model: ModelData, options: RunOptions) -> Outcome:
     """Train `model` by its recipe: from its `progress` if it has one, and otherwise from step 0.
 
-    After Ctrl-C or SIGTERM this saves, and then raises KeyboardInterrupt or SystemExit.
+    After Ctrl-C, SIGTERM or SIGHUP this saves, and then raises KeyboardInterrupt or SystemExit.
     """
     with open_run(model, options) as run:
         return run.complete()
@@ -37,8 +38,9 @@ def open_run(model: ModelData, options: RunOptions) -> Iterator[TrainingRun]:
         raise TrainingError(f"steps={options.steps} is negative. Give the number of steps to make in this call.")
     launcher = Launcher(options.device)
     preference = cost_model.for_training(recipe, options.steps)
-    choices = [choose(device, options.engine, preference, training=True) for device in launcher.devices]
+    choices = launcher.choices(options.engine, preference)
     with contextlib.ExitStack() as stack:
+        stack.enter_context(exiting_on_signals())
         folder = None
         if options.folder and launcher.is_rank_zero:
             folder = stack.enter_context(contextlib.closing(claim(options.folder, model, options.exact_folder)))

@@ -5,6 +5,7 @@ import itertools
 import os
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ import torch.distributed as dist
 
 from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.engines.workspace import Workspace
-from rewarm.errors import TrainingError
+from rewarm.errors import TrainingError, warn
 from rewarm.formats import native
 from rewarm.model.model import ModelData
 from rewarm.training.distributed.group import Group
@@ -33,6 +34,11 @@ class WorkerLostError(TrainingError):
     pass
 
 
+def _store(host: str, port: int, hosting: bool, **options: Any) -> Any:
+    options["use_libuv"] = sys.platform != "win32"  # PyTorch is built without it there
+    return dist.TCPStore(host, port, None, hosting, _MEETING_PATIENCE, wait_for_workers=False, **options)
+
+
 @dataclass(frozen=True)
 class Rendezvous:
     """The key-value store through which workers find each other. `address` is (host, port, key prefix)."""
@@ -45,9 +51,7 @@ class Rendezvous:
         # The store would listen on every interface, so it is handed a socket that does not.
         listener = socket.create_server((_LOOPBACK, 0))
         port = listener.getsockname()[1]
-        store = dist.TCPStore(
-            _LOOPBACK, port, None, True, _MEETING_PATIENCE, wait_for_workers=False, master_listen_fd=listener.detach()
-        )
+        store = _store(_LOOPBACK, port, hosting=True, master_listen_fd=listener.detach())
         return cls((_LOOPBACK, port, "local"), dist.PrefixStore("local", store))
 
     @classmethod
@@ -55,13 +59,13 @@ class Rendezvous:
         prefix = f"rewarm-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}-{next(_MEETING_NUMBERS)}"
         host, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
         hosting = os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True" and os.environ["RANK"] == "0"
-        store = dist.TCPStore(host, port, None, hosting, _MEETING_PATIENCE, wait_for_workers=False)
+        store = _store(host, port, hosting)
         return cls((host, port, prefix), dist.PrefixStore(prefix, store))
 
     @classmethod
     def joined(cls, address: Sequence[Any], rank: int) -> "Rendezvous":
         host, port, prefix = address
-        store = dist.PrefixStore(prefix, dist.TCPStore(host, port, None, False, _MEETING_PATIENCE))
+        store = dist.PrefixStore(prefix, _store(host, port, hosting=False))
         store.set(f"ready {rank}", "")
         return cls((host, port, prefix), store)
 
@@ -92,7 +96,10 @@ class TorchGroup(Group):
                 dist.PrefixStore("gloo", store), rank, size, options if local else _PATIENCE
             )
             self.nccl: Any = None
-            if self.agree(not nccl) == (False,):
+            off_cuda, lacking = self.agree(not nccl, not dist.is_nccl_available())
+            if lacking and not off_cuda and self.is_rank_zero:
+                warn("This PyTorch has no NCCL, so the cards exchange gradients through the host, which is slower.")
+            if not (off_cuda or lacking):
                 torch.cuda.set_device(device)
                 self.nccl = dist.ProcessGroupNCCL(
                     dist.PrefixStore("nccl", store), rank, size, dist.ProcessGroupNCCL.Options()

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rewarm.data.loader import dense
-from rewarm.engines.choice import EngineChoice
+from rewarm.engines.choice import EngineChoice, Preference, choose
 from rewarm.errors import DeviceError
 from rewarm.formats import native
 from rewarm.host import cores
@@ -27,21 +27,35 @@ class Launcher:
     """This process runs the first of `devices`, and starts a worker for each of the others.
 
     Under torchrun there are several such processes. If it starts more than one on a machine, they take
-    the listed devices in turn instead.
+    the listed devices in turn instead, or with "auto", "cuda" or "opencl" the GPUs of that kind.
     """
 
     def __init__(self, device: str) -> None:
         self.devices = [each.strip() for each in str(device).split(",")]
         launched = "TORCHELASTIC_RUN_ID" in os.environ
-        self.processes, self.process, self.local_processes, local = (
+        self.processes, self.process, self.local_processes, self.local_rank = (
             int(os.environ[name]) if launched else default
             for name, default in (("WORLD_SIZE", 1), ("RANK", 0), ("LOCAL_WORLD_SIZE", 1), ("LOCAL_RANK", 0))
         )
-        if self.local_processes > 1:
-            own = self.devices[local % len(self.devices)]
-            self.devices = [f"{own}:{local}" if own == "cuda" else own]
-        self.size = self.processes * len(self.devices)
+        self.size = self.processes * (1 if self.local_processes > 1 else len(self.devices))
         self.is_rank_zero = self.process == 0
+
+    def choices(self, engine: str | None, preference: Preference) -> list[EngineChoice]:
+        """Return where this process and its own workers run."""
+        names = self.devices
+        if self.local_processes > 1:
+            first = choose(names[0], engine, preference, training=True)
+            if first.device.kind == "gpu" and len(names) == 1 and ":" not in names[0]:
+                names = [each.name for each in first.engine.gpus() if not first.engine.problem(each)]
+            names = [names[at % len(names)] for at in range(self.local_processes)]
+        choices = [choose(name, engine, preference, training=True) for name in names]
+        cards = [choice.device.name for choice in choices if choice.device.name.startswith("cuda")]
+        if shared := next((card for card in cards if cards.count(card) > 1), None):
+            raise DeviceError(
+                f"Two of this machine's {len(names)} workers would share {shared}. "
+                "List each card once, and start at most one process for each."
+            )
+        return choices if self.local_processes == 1 else [choices[self.local_rank]]
 
     @contextlib.contextmanager
     def assembled(
@@ -54,8 +68,6 @@ class Launcher:
         from rewarm.training.distributed.collectives import Rendezvous, TorchGroup
 
         on_cuda = [choice.device.name.startswith("cuda") for choice in choices]
-        if any(on_cuda) and len({choice.device.name for choice in choices}) < len(choices):
-            raise DeviceError(f"{options.device} names one card twice. List each card once.")
         first = self.process * len(choices)
         rendezvous = Rendezvous.hosted_by_torchrun() if self.processes > 1 else Rendezvous.on_this_machine()
         common = {
@@ -85,8 +97,9 @@ def _worker(
     np.savez(arrays, **{name: dense(array) for name, array in (options.arrays or {}).items()})  # type: ignore[arg-type]
     environment = {"OMP_NUM_THREADS": str(max(cores() // local_size, 1)), **os.environ, "POCL_AFFINITY": "0"}
     # A module of our own rather than multiprocessing, which would run the user's script again.
+    # -P keeps it from importing files of the working folder.
     with subprocess.Popen(
-        [sys.executable, "-m", "rewarm.training.distributed.worker"], stdin=subprocess.PIPE, env=environment
+        [sys.executable, "-P", "-m", "rewarm.training.distributed.worker"], stdin=subprocess.PIPE, env=environment
     ) as process:
         assert process.stdin
         try:

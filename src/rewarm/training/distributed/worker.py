@@ -16,6 +16,7 @@ from rewarm.formats import native
 from rewarm.training.distributed.collectives import Rendezvous, TorchGroup, WorkerLostError
 from rewarm.training.options import RunOptions
 from rewarm.training.run import run_as_worker
+from rewarm.training.signals import HANGUP
 
 
 def _receive() -> bytes:
@@ -29,7 +30,8 @@ def _leave_with_parent() -> None:
 
 
 def main() -> int:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # between steps, Ctrl-C is the leader's business
+    for number in (signal.SIGINT, *HANGUP):  # the terminal sends them to the leader too, which decides
+        signal.signal(number, signal.SIG_IGN)
     orders, snapshot, arrays = json.loads(_receive()), _receive(), _receive()
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     options = RunOptions(**orders["options"], arrays=dict(np.load(io.BytesIO(arrays))) or None)
