@@ -142,10 +142,9 @@ def test_an_unknown_field_is_a_warning_and_is_written_back():
         (layer("ReLU", "data data"), r"has 2 bottom\(s\). Give it 1"),
         (layer("Convolution", settings="convolution_param { num_output: 2 kernel_size: 9 }"), "too small"),
         (layer("InnerProduct", settings="inner_product_param { num_output: 2000000000 }"), "past the limit"),
-        (layer("PReLU", settings='prelu_param { filler { type: "he" } }'), "no filler 'he'"),
         ('layers { type: RELU bottom: "data" top: "out" }', "mixes old"),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_a_faulty_layer_is_named(text, message):
     with pytest.raises(RewarmError, match=message):

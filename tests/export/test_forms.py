@@ -26,8 +26,10 @@ TRAINING_ONLY = {
     "YoloV3Loss",
     "YoloV2Loss",
     "StochasticPool",
+    "UniformNoise",
     "WassersteinLoss",
 }
+HOST_ONLY = {"CascadeDetections", "CascadeProposals", "RefinedRegions", "RegionsByScale"}
 X = (2, 4, 7, 9)
 AWKWARD = [
     Case(Convolution(3, (2, 2), padding=((-1, 1), (0, -2))), [X]),
@@ -73,7 +75,7 @@ def assert_same(found, expected):
 
 def test_only_training_ops_lack_a_form():
     lacking = {str(case) for case in all_cases() if not form_of(case.op) and not getattr(case.op, "random", False)}
-    assert lacking - {"CropTo"} <= TRAINING_ONLY
+    assert lacking - {"CropTo"} <= TRAINING_ONLY | HOST_ONLY
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

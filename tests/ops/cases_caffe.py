@@ -4,9 +4,10 @@ from rewarm.model.ops.convolution import Convolution
 from rewarm.model.ops.losses import ContrastiveLoss, HingeLoss, InfogainLoss, SigmoidLoss, SmoothL1Loss
 from rewarm.model.ops.normalisation import Standardise
 from rewarm.model.ops.pooling import Pool
+from rewarm.model.ops.regions import RegionProposals
 from rewarm.model.ops.selection import Chunk, CropLike, FilterRows, Repeat, TakeRows, Threshold, TopK
 from rewarm.model.ops.sequences import Recurrence
-from rewarm.model.ops.ssd import PriorBoxes, RegionProposals, SSDDetectionOutput
+from rewarm.model.ops.ssd import PriorBoxes, SSDDetectionOutput
 from rewarm.model.ops.windows import Im2Col, PoolIndices, ROIPool, SpatialPyramidPool, StochasticPool, Unpool
 from tests.ops.table import Case
 

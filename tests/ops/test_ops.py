@@ -18,7 +18,7 @@ from tests.ops.table import all_cases, prediction_graph, training_graph
 CASES = all_cases()
 DEVICE_CASES = [case for case in CASES if not isinstance(case.op, HostOp)]
 # Their noise follows the sample only in a training step, which the tests of memory limits cover.
-NOISY = {"ContrastiveDivergence", "Dropout", "StochasticPool"}
+NOISY = {"ContrastiveDivergence", "Dropout", "StochasticPool", "UniformNoise"}
 
 
 def workspace_on(device, engine):

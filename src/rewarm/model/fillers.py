@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from rewarm.errors import ModelError
 from rewarm.model.record import Shape, Table, record
 
 DRAWS = 0.9  # places drawn for each weight, with replacement
@@ -28,6 +29,16 @@ class TableFiller(Filler):
 
     def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
         return self.table.array.reshape(shape).copy()
+
+
+@record("unknown_filler")
+class UnknownFiller(Filler):
+    """One that rewarm lacks, which matters only if there are no stored values."""
+
+    refusal: str
+
+    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+        raise ModelError(self.refusal)
 
 
 @record("uniform_filler")

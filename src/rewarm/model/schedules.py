@@ -63,14 +63,15 @@ class Inverse(Schedule):
 
 @record("polynomial")
 class Polynomial(Schedule):
-    """base * (1 - step / end) ** power, and zero from `end` on."""
+    """base * (1 - step / end) ** power, and zero from `end` on. With `low`, it falls so to that instead."""
 
     base: float
     end: int
     power: float
+    low: float = 0.0
 
     def at(self, step: int) -> float:
-        return self.base * math.pow(1 - step / self.end, self.power) if step < self.end else 0.0
+        return self.low + (self.base - self.low) * (math.pow(1 - step / self.end, self.power) if step < self.end else 0)
 
 
 @record("logistic")
@@ -87,15 +88,40 @@ class Logistic(Schedule):
 
 @record("warm_up")
 class WarmUp(Schedule):
-    """base * (step / steps) ** power for the first `steps`, and `then` afterwards."""
+    """start + (base - start) * (step / steps) ** power for the first `steps`, and `then` afterwards."""
 
     base: float
     steps: int
     power: float
     then: Schedule
+    start: float = 0.0
 
     def at(self, step: int) -> float:
-        return self.base * math.pow(step / self.steps, self.power) if step < self.steps else self.then.at(step)
+        if step >= self.steps:
+            return self.then.at(step)
+        return self.start + (self.base - self.start) * math.pow(step / self.steps, self.power)
+
+
+@record("at_least")
+class AtLeast(Schedule):
+    schedule: Schedule
+    low: float
+
+    def at(self, step: int) -> float:
+        return max(self.schedule.at(step), self.low)
+
+
+@record("corrected_momentum")
+class CorrectedMomentum(Schedule):
+    """`value`, times the growth of `rate` in each of the first `steps`, as if the rate lay outside the velocity."""
+
+    value: float
+    rate: Schedule
+    steps: int
+
+    def at(self, step: int) -> float:
+        before = self.rate.at(step - 1) if 0 < step < self.steps else 0
+        return self.value * self.rate.at(step) / before if before else self.value
 
 
 @record("shifted")

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from rewarm.compute.registry import Call, computes
 from rewarm.model.op import Padding
-from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
+from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Flip, Pad, Permute, Reshape, Resize, Slice
 
 
 def padded(x: Tensor, amounts: Padding, value: float = 0.0) -> Tensor:
@@ -19,6 +19,11 @@ def padded(x: Tensor, amounts: Padding, value: float = 0.0) -> Tensor:
 @computes(Reshape)
 def reshape(op: Reshape, call: Call) -> Tensor:
     return call.x.reshape(op.infer(call.shapes)[0])
+
+
+@computes(Flip)
+def flip(op: Flip, call: Call) -> Tensor:
+    return call.x.flip(op.axis)
 
 
 @computes(Permute)

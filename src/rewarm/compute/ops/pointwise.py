@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -110,6 +111,16 @@ def dropout(op: ops.Dropout, call: Call) -> Tensor:
     shape = (*x.shape[:2], *[1] * (x.ndim - 2)) if op.whole_channels else x.shape
     kept = x * (call.uniform(shape) >= op.ratio)
     return kept * (1 / (1 - op.ratio)) if op.rescale else kept
+
+
+@computes(ops.UniformNoise)
+def uniform_noise(op: ops.UniformNoise, call: Call) -> Tensor:
+    if not op.counts:
+        return call.uniform(call.x.shape)
+    runs = call.parameters[0].detach()
+    call.stored[0] = (runs + 1) % 2**24  # as far as float32 counts
+    noise = call.context.noise
+    return replace(noise, key=runs.int() ^ noise.key).uniform(call.x.shape, call.identity)
 
 
 @computes(ops.Constant)

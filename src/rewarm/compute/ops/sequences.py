@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.sequences import Recurrence
+from rewarm.model.ops.sequences import CTCGreedyDecoding, Recurrence
 
 
 @computes(Recurrence)
@@ -29,3 +29,14 @@ def _lstm(total: Tensor, cell: Tensor) -> list[Tensor]:
     admit, keep, emit, candidate = total.chunk(4, 1)
     cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
     return [emit.sigmoid() * cell.tanh(), cell]
+
+
+@computes(CTCGreedyDecoding)
+def ctc_greedy_decoding(op: CTCGreedyDecoding, call: Call) -> Tensor:
+    best = call.x.detach().t()
+    kept = best != op.blank
+    if op.merges:
+        kept = kept & (best != padded(best, ((1, -1),), -1.0))
+    steps = torch.arange(best.shape[1], device=best.device).float()
+    places = (kept[:, None, :] & (steps < steps[:, None])).float().sum(2)
+    return torch.where(kept[:, None, :] & (places[:, None, :] == steps[:, None]), best[:, None, :] + 1, 0.0).sum(2) - 1

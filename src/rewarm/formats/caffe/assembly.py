@@ -11,12 +11,13 @@ from rewarm.formats.caffe.deploy import as_document, with_joined_inputs, with_pl
 from rewarm.formats.caffe.documents import Documents
 from rewarm.formats.caffe.feeds import Feeder, UnknownShapeError, declared_shapes
 from rewarm.formats.caffe.layer import NetContext, Shared
+from rewarm.formats.caffe.layers.detection import DoubledPriors
 from rewarm.formats.caffe.matching import matched_weights
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.net import CaffeNet, build_net
-from rewarm.formats.caffe.selection import feeding_layers, is_loss
+from rewarm.formats.caffe.selection import feeding_layers, is_fork_source, is_loss
 from rewarm.formats.caffe.settings import Settings
-from rewarm.formats.caffe.solver import schedule_of, snapshot_prefix, update_of
+from rewarm.formats.caffe.solver import momentum_of, schedule_of, snapshot_prefix, update_of
 from rewarm.formats.caffe.stored import StoredBlobs
 from rewarm.formats.caffe.tasks import labels_of, task_of
 from rewarm.formats.caffe.text import render
@@ -29,6 +30,7 @@ from rewarm.model.recipe import Recipe, Stage, Test
 from rewarm.model.record import Shape
 from rewarm.model.sources.base import Split
 
+_USUAL_CLIP = (3, 16, 112, 112)
 _USUAL_SIDES = (32, 224, 227, 256, 299, 300, 28, 64, 96, 112, 128, 48, 24, 12)
 
 
@@ -48,7 +50,8 @@ class Assembly:
         self.definition = definition
         self.predicting = predicting
         self.shared = Shared(stored, settings.crop)
-        self.assumed: Shape = settings.input_shape[-3:]
+        of_clips = any(layer.type.endswith("3D") for layer in predicting) and any(map(is_fork_source, predicting))
+        self.assumed: Shape = settings.input_shape[-4:] or _USUAL_CLIP if of_clips else settings.input_shape[-3:]
         self.trained: tuple[str, ...] = ()
 
     def model(self) -> ModelData:
@@ -77,12 +80,25 @@ class Assembly:
     def usual_shapes(self) -> Iterator[Shape]:
         """Digits come first, unless a crop or a mean file speaks of photographs."""
         transforms = [layer.transform_param for layer in self.predicting]
+        if any(map(is_fork_source, self.predicting)):
+            yield 3, 224, 224
         if not any(each.crop_size > 28 or each.mean_file for each in transforms):
             yield 1, 28, 28
         yield from ((channels, side, side) for side in _USUAL_SIDES for channels in (3, 1))
+        yield from ((2, 28, 28), (2, 64, 64), (6, 224, 224))  # pairs, for siamese nets
 
     def attempt(self) -> ModelData:
-        self.shared = Shared(self.shared.stored, self.shared.crop)
+        try:
+            return self.assembled()
+        except DoubledPriors as misfit:
+            self.shared.doubled_priors = True
+            try:
+                return self.assembled()
+            except ModelError:
+                raise misfit from None
+
+    def assembled(self) -> ModelData:
+        self.shared = Shared(self.shared.stored, self.shared.crop, self.shared.doubled_priors)
         purpose, phase = self.request.purpose, self.definition.prediction
         recipe = None if purpose == "predict" else self.recipe()
         known = {top: shape for graph in _graphs(recipe) for top, shape in graph.inputs.items()}
@@ -94,6 +110,8 @@ class Assembly:
         strict = set(self.shared.holders) if purpose != "fine-tune" else set()
         if recipe is None:
             recipe = self.optional_recipe()
+        if self.settings.outputs:
+            net = dataclasses.replace(net, graph=dataclasses.replace(net.graph, outputs=self.settings.outputs))
         source = next(iter(feeding_layers(self.predicting)), None)
         model = ModelData(
             net.graph,
@@ -167,7 +185,7 @@ class Assembly:
             update_of(solver),
             schedule_of(solver),
             solver.max_iter,
-            momentum=schedules.Fixed(solver.momentum),
+            momentum=momentum_of(solver),
             parts=solver.iter_size,
             tests=tuple(self.test(*each) for each in enumerate(definition.tests)),
             test_every=solver.test_interval,

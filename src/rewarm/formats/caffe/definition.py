@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from rewarm.errors import FormatError, ModelError
+from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.content import Kind, recognise, require_kind
 from rewarm.files.paths import find
 from rewarm.files.text import read_text
@@ -132,6 +132,9 @@ def _of_solver(solver: Message, path: Path, chosen: Message, files: ReadFiles) -
     if len(general + for_training) != 1:
         raise ModelError(f"{path}: a solver needs exactly one of net, net_param, train_net and train_net_param.")
     [(net, file)] = general + for_training
+    if solver.test_iter and not (for_tests or general):
+        warn(f"{path} has a test_iter but no test net, so nothing is tested. Name one as test_net.")
+        solver = solver.changed(test_iter=None)
     for_tests += general * (len(solver.test_iter) - len(for_tests))
     states = solver.test_state or [Message("State")] * len(for_tests)
     if not len(for_tests) == len(solver.test_iter) == len(states):

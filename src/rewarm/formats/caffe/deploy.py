@@ -1,25 +1,39 @@
 """The net that predicts: data layers become inputs, and the scores become outputs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.definition import Definition
 from rewarm.formats.caffe.feeds import Feeder, declared_shapes, sample_top
+from rewarm.formats.caffe.fork_feeds import with_stated_mean
 from rewarm.formats.caffe.layer import refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import deployed_layers, feeding_layers, with_borrowed_inputs, without_scoring
+from rewarm.formats.caffe.pruning import needed_for, without_scoring
+from rewarm.formats.caffe.selection import (
+    deployed_layers,
+    feeding_layers,
+    is_fork_source,
+    is_known,
+    missing_blobs,
+    with_borrowed_inputs,
+)
 from rewarm.formats.caffe.text import render
 from rewarm.model.record import Shape
 
 
-def prediction_layers(definition: Definition) -> list[Message]:
-    """A net that is made to be fed by hand keeps its losses, as it does in Caffe."""
+def prediction_layers(definition: Definition, outputs: Sequence[str] = ()) -> list[Message]:
+    """A net that is made to be fed by hand keeps the losses that rewarm knows, as it does in Caffe."""
     phase = definition.prediction
     layers = with_borrowed_inputs(phase.net, phase.layers)
+    if missing_blobs(layers) and not missing_blobs(definition.training.layers):
+        layers = definition.training.layers  # it is made only to train
+    layers = [with_stated_mean(layer) if is_fork_source(layer) else layer for layer in layers]
     by_hand = definition.solver is None and all(layer.type == "Input" for layer in feeding_layers(layers))
-    return layers if by_hand else without_scoring(layers)
+    if not by_hand or not all(map(is_known, layers)):
+        layers = without_scoring(layers, keeps_known=by_hand)
+    return needed_for(layers, outputs) if outputs else layers
 
 
 def with_plain_inputs(

@@ -10,11 +10,13 @@ import numpy as np
 from rewarm import limits
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.paths import find, locate
+from rewarm.formats.caffe.fork_feeds import fork_shapes, settings_of, stated_size, whole
 from rewarm.formats.caffe.layer import filler_of, refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import DATA_SETTINGS
+from rewarm.formats.caffe.selection import DATA_SETTINGS, is_fork_source
 from rewarm.formats.caffe.stored import read_blob
 from rewarm.formats.request import ReadFiles
+from rewarm.model.custom import HOW_TO_ADD
 from rewarm.model.record import Shape, Table
 from rewarm.model.sources.base import Generated, Source, Split, Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
@@ -73,6 +75,8 @@ def sample_top(layer: Message) -> str:
 
 
 def _batch(layer: Message) -> int:
+    if is_fork_source(layer):
+        return whole(settings_of(layer), "batch_size") or 1
     if layer.type not in DATA_SETTINGS:
         return next((shape[0] for shape in declared_shapes(layer).values() if shape), 1)
     batch: int = getattr(layer, DATA_SETTINGS[layer.type]).batch_size
@@ -119,6 +123,8 @@ class Feeder:
             raise refusal(layer, "needs tops with names of their own, and no bottom.")
         if self.arrays is not None and (layer.type != "DummyData" or layer.top[0] in self.arrays):
             return self.supplied(layer, self.arrays)
+        if is_fork_source(layer):
+            return self.of_fork(layer)
         declared = declared_shapes(layer)
         if self.data is None and layer.type == "DummyData":
             return self.generated(layer, layer.top)
@@ -139,6 +145,24 @@ class Feeder:
             shapes = input_shapes(self.sources[-1])
             return {top: tuple(shapes[top]) for top in layer.top}
         return declared or self.guessed(layer)
+
+    def of_fork(self, layer: Message) -> dict[str, Shape]:
+        if self.required:
+            raise refusal(
+                layer,
+                f"is a fork's data layer, which rewarm does not know. Pass arrays named {', '.join(layer.top)} as "
+                f"data=, or replace it by a Data or ImageData layer. {HOW_TO_ADD}.",
+            )
+        if not self.assumed and not stated_size(layer):
+            raise self.unknown_shape(layer)
+        self.sources.append(Supplied(tuple(layer.top), 1))
+        return fork_shapes(layer, self.assumed or (3,))
+
+    def unknown_shape(self, layer: Message) -> UnknownShapeError:
+        return UnknownShapeError(
+            f"{layer.place}: the size of {sample_top(layer)!r} is stated nowhere, and the data that would tell "
+            "cannot be opened. Give it as the setting input_shape=C,H,W, or use the deploy definition."
+        )
 
     def generated(self, layer: Message, tops: list[str]) -> dict[str, Shape]:
         found = {top: each for top, each in dummy_tops(layer).items() if top in tops}
@@ -219,7 +243,7 @@ class Feeder:
 
     def image_input(self, layer: Message | None) -> ImageInput:
         """Caffe decodes with OpenCV: BGR in 0..255. The rest is what the data layer does in a test."""
-        if layer is None or layer.type == "HDF5Data":
+        if layer is None or layer.type == "HDF5Data" or len(self.assumed) == 4:
             return ImageInput("bgr")
         settings, mean = layer.transform_param, mean_of(layer, self.file, False, self.files)
         reads_images = layer.type in ("Data", "ImageData") or (self.data is not None and layer.type != "WindowData")
@@ -273,10 +297,7 @@ class Feeder:
         sample = (channels, *size)
         if not (channels and size):
             if not self.assumed:
-                raise UnknownShapeError(
-                    f"{layer.place}: the size of {sample_top(layer)!r} is stated nowhere, and the data that would tell "
-                    "cannot be opened. Give it as the setting input_shape=C,H,W, or use the deploy definition."
-                )
+                raise self.unknown_shape(layer)
             sample = (channels or self.assumed[0], *(size or self.assumed[1:]))
         batch = _batch(layer)
         return {top: (batch, *sample) if top == sample_top(layer) else (batch,) for top in layer.top}

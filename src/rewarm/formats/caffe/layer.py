@@ -6,15 +6,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
+
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.blobs import squeezed
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.stored import StoredBlobs, distinct
 from rewarm.model.builder import GraphBuilder
-from rewarm.model.fillers import BilinearFiller, ConstantFiller, Filler, GaussianFiller, SimplexFiller, UniformFiller
+from rewarm.model.fillers import (
+    BilinearFiller,
+    ConstantFiller,
+    Filler,
+    GaussianFiller,
+    SimplexFiller,
+    UniformFiller,
+    UnknownFiller,
+)
 from rewarm.model.graph import Parameter
 from rewarm.model.op import Op
-from rewarm.model.record import Shape
+from rewarm.model.ops.pointwise import Constant, Elementwise
+from rewarm.model.record import Shape, Table
 
 MANY = 10_000
 
@@ -51,6 +62,7 @@ class Shared:
 
     stored: StoredBlobs
     crop: str = ""
+    doubled_priors: bool = False
     holders: dict[str, Holder] = field(default_factory=dict)
     named: dict[str, Slot] = field(default_factory=dict)
     crop_offsets: dict[Message, Shape] = field(default_factory=dict)  # those that `crop` chose, by layer
@@ -68,6 +80,7 @@ class NetContext:
     builder: GraphBuilder = field(default_factory=GraphBuilder)
     holders: dict[str, Holder] = field(default_factory=dict)
     multipliers: dict[tuple[str, str], float] = field(default_factory=dict)
+    layers: Sequence[Message] = ()
 
 
 class Layer:
@@ -90,10 +103,14 @@ class Layer:
         return self.builder.shapes[self.x]
 
     @property
+    def stored(self) -> Sequence[np.ndarray | None]:
+        """This layer's blobs in the weights file."""
+        return self.net.shared.stored.get(self.label or distinct(self.spec.name, self.net.holders), ())
+
+    @property
     def stored_shapes(self) -> list[Shape]:
         """The shapes of this layer's blobs in the weights file, where forks differ in nothing else."""
-        blobs = self.net.shared.stored.get(self.label or distinct(self.spec.name, self.net.holders), ())
-        return [() if blob is None else blob.shape for blob in blobs]
+        return [() if blob is None else blob.shape for blob in self.stored]
 
     def error(self, cause: str) -> ModelError:
         return refusal(self.spec, cause)
@@ -120,6 +137,20 @@ class Layer:
     def top(self, op: Op, *inputs: str, blobs: Sequence[Blob] = (), index: int = 0) -> str:
         """Add a node whose outputs are the layer's tops from `index` on."""
         return self.add(op, *inputs, tops=self.spec.top[index:], keys=self.keys(op, inputs, blobs))[0]
+
+    def chain(self, value: str, *ops: Op) -> str:
+        for op in ops:
+            value = self.step(op, value)
+        return value
+
+    def times(self, *factors: str | np.ndarray) -> str:
+        return self.step(Elementwise("product"), *map(self._operand, factors))
+
+    def plus(self, *terms: str | np.ndarray) -> str:
+        return self.step(Elementwise("sum"), *map(self._operand, terms))
+
+    def _operand(self, operand: str | np.ndarray) -> str:
+        return operand if isinstance(operand, str) else self.step(Constant(Table.of(operand)))
 
     def keys(self, op: Op, inputs: Sequence[str], blobs: Sequence[Blob]) -> list[str]:
         """Declare the first of `blobs`, as many as `op` takes."""
@@ -188,7 +219,7 @@ def filler_of(spec: Message, shape: Shape) -> Filler:
         "xavier": UniformFiller(-math.sqrt(3 / fan), math.sqrt(3 / fan)),
     }
     if spec.type not in fillers:
-        raise ModelError(f"{spec.place}: there is no filler {spec.type!r}. Use one of {', '.join(fillers)}.")
+        return UnknownFiller(f"{spec.place}: there is no filler {spec.type!r}. Use one of {', '.join(fillers)}.")
     return fillers[spec.type]
 
 

@@ -11,7 +11,15 @@ from rewarm.errors import ModelError
 from rewarm.formats.caffe.feeds import dummy_tops
 from rewarm.formats.caffe.layer import MANY, TRANSLATORS, Holder, Layer, NetContext, refusal
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.selection import DATA_SETTINGS, feeding_layers, is_loss, translator_of
+from rewarm.formats.caffe.pruning import computable_ends
+from rewarm.formats.caffe.selection import (
+    DATA_SETTINGS,
+    feeding_layers,
+    is_fork_source,
+    is_known,
+    is_loss,
+    translator_of,
+)
 from rewarm.model.custom import HOW_TO_ADD
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.ops.pointwise import Constant, Identity, StopGradient
@@ -32,10 +40,11 @@ class CaffeNet:
     holders: Mapping[str, Holder]
 
 
-def require_known(layers: Sequence[Message], file: Path) -> None:
+def require_known(layers: Sequence[Message], file: Path, predicting: bool = False) -> None:
+    """Whether a fork's data layer can give data is left to the `Feeder`."""
     unknown: dict[str, dict[Message, None]] = {}
     for layer in layers:
-        if not translator_of(layer) and layer.type not in _SOURCES:
+        if not is_known(layer) and not is_fork_source(layer):
             python = layer.python_param
             title = f"Python ({python.module}.{python.layer})" if layer.type == "Python" else layer.type or "no type"
             unknown.setdefault(title, {})[layer] = None
@@ -51,9 +60,11 @@ def require_known(layers: Sequence[Message], file: Path) -> None:
             + f" (did you mean {near}?)" * bool(near)
         )
     python = "A file's Python layers are never run. " * any(title.startswith("Python (") for title in unknown)
+    ends = ",".join(computable_ends(list(layers))) if predicting else ""
+    cut = f" To stop before them, give the setting outputs={ends}." * bool(ends)
     raise ModelError(
         f"{file} has {len(unknown)} type(s) of layer that rewarm does not know, probably from a fork:{''.join(lines)}\n"
-        f"{python}{HOW_TO_ADD}, replace it by known ones, or remove it and feed its tops as inputs."
+        f"{python}{HOW_TO_ADD}, replace it by known ones, or remove it and feed its tops as inputs.{cut}"
     )
 
 
@@ -64,7 +75,7 @@ def _alike(known: str, found: str) -> bool:
 def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes, scored: bool) -> CaffeNet:
     """A `scored` net is one to train or test. Its outputs are in Caffe's order, and no input is among them."""
     require_known(layers, net.file)
-    feeding = set(feeding_layers(layers))
+    feeding, net.layers = set(feeding_layers(layers)), layers
     ends: dict[str, None] = {}
     for spec in layers:
         net.builder.place = spec.place

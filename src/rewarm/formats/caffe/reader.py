@@ -12,13 +12,16 @@ from rewarm.formats.caffe.definition import Definition, open_definition
 from rewarm.formats.caffe.deploy import prediction_layers
 from rewarm.formats.caffe.layers.custom import custom_translator
 from rewarm.formats.caffe.matching import history_order, matched_history
+from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.net import require_known
 from rewarm.formats.caffe.schema import fields_of
+from rewarm.formats.caffe.selection import is_known, kind_of
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress
+from rewarm.model.weights import listed
 
 _MAX_LISTED = 30
 
@@ -28,11 +31,19 @@ def read(request: Request) -> ModelData:
     if request.trains and not request.loaded and is_solver_state(request.definition):
         raise ModelError(f"{request.definition} is a solver state. Pass the solver first, and this file as --resume.")
     definition = open_definition(request.definition, settings.state, request.files)
-    predicting = prediction_layers(definition)
+    predicting = prediction_layers(definition, settings.outputs)
     if request.trains and definition.solver is None:
         raise ModelError(f"{definition.path} is a net, which does not say how to train. Pass the solver that names it.")
     phases = [definition.training] * request.trains + [*definition.tests] * (request.purpose != "predict")
-    require_known([*predicting, *(layer for phase in phases for layer in phase.layers)], definition.training.file)
+    used = [*predicting, *(layer for phase in phases for layer in phase.layers)]
+    require_known(used, definition.training.file, predicting=not phases)
+    left_out = [] if phases else _left_out(definition, predicting)
+    if left_out:
+        titles = dict.fromkeys(f"{layer.name} ({kind_of(layer)})" for layer in left_out)
+        warn(
+            f"{definition.prediction.file}: prediction does without {listed(titles)}, "
+            "which rewarm does not know. The blobs that the net reads from them are inputs."
+        )
 
     # Before anything is built: a misspelt field is often the cause of the error that follows.
     _warn_of_unknown_fields(definition)
@@ -65,10 +76,19 @@ def read(request: Request) -> ModelData:
     )
 
 
+def _left_out(definition: Definition, predicting: list[Message]) -> list[Message]:
+    kept = {layer.name for layer in predicting if is_known(layer)}
+    unknown = (layer for layer in (*definition.prediction.layers, *predicting) if not is_known(layer))
+    return [layer for layer in unknown if layer.name not in kept]
+
+
 def _warn_of_unknown_fields(definition: Definition) -> None:
+    def is_understood(layer: Message) -> bool:
+        return not custom_translator(layer) and is_known(layer)
+
     phases = (definition.prediction, definition.training, *definition.tests)
     messages = [(phase.net, phase.file) for phase in phases]
-    messages += [(each, phase.file) for phase in phases for each in phase.net.layer if not custom_translator(each)]
+    messages += [(each, phase.file) for phase in phases for each in phase.net.layer if is_understood(each)]
     messages += [(definition.solver, definition.path)] if definition.solver else []
     found: dict[str, tuple[str, str]] = {}
     for message, file in messages:

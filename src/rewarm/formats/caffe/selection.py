@@ -16,7 +16,23 @@ DATA_SETTINGS = {
 
 def translator_of(layer: Message) -> Translator | None:
     import_all("rewarm.formats.caffe.layers")
-    return custom_translator(layer) or TRANSLATORS.get(layer.type)
+    python = layer.python_param
+    # Copies of a well-known Python layer lie in packages of many names.
+    name = f"Python {python.module.rpartition('.')[2]}.{python.layer}" if layer.type == "Python" else layer.type
+    return custom_translator(layer) or TRANSLATORS.get(name)
+
+
+def kind_of(layer: Message) -> str:
+    return str(layer.python_param.layer if layer.type == "Python" else layer.type)
+
+
+def is_known(layer: Message) -> bool:
+    return layer.type in ("Input", "DummyData", *DATA_SETTINGS) or translator_of(layer) is not None
+
+
+def is_fork_source(layer: Message) -> bool:
+    """A layer without bottoms that Caffe itself lacks can only be a source of data."""
+    return bool(layer.top) and not layer.bottom and not is_known(layer)
 
 
 def is_loss(layer: Message) -> bool:
@@ -56,13 +72,19 @@ def deployed_layers(net: Message) -> list[Message]:
     return active_layers(net, merged_state("TEST", net.state.changed(phase=None)))
 
 
-def with_borrowed_inputs(net: Message, layers: list[Message]) -> list[Message]:
-    """Add the data layers of other phases, where nothing else gives a blob, as in a net made only to train."""
+def missing_blobs(layers: list[Message]) -> set[str]:
+    """Return the blobs that are read before any layer makes them."""
     made: set[str] = set()
     missing: set[str] = set()
     for layer in layers:
         missing.update(set(layer.bottom) - made)
         made.update(layer.top)
+    return missing
+
+
+def with_borrowed_inputs(net: Message, layers: list[Message]) -> list[Message]:
+    """Add the data layers of other phases, where nothing else gives a blob, as in a net made only to train."""
+    missing = missing_blobs(layers)
     borrowed = []
     for layer in net.layer:
         if not layer.bottom and missing.intersection(layer.top):
@@ -73,29 +95,10 @@ def with_borrowed_inputs(net: Message, layers: list[Message]) -> list[Message]:
 
 def feeding_layers(layers: list[Message]) -> list[Message]:
     """Return the layers whose tops come from outside. DummyData is one, unless it only adds constants."""
-    certain = {"Input", *DATA_SETTINGS}
-    has_input = any(layer.type in certain for layer in layers)
+    certain = {layer for layer in layers if layer.type in ("Input", *DATA_SETTINGS) or is_fork_source(layer)}
     feeding: list[Message] = []
     for layer in layers:
         random = any(filler.type != "constant" for filler in layer.dummy_data_param.data_filler)
-        if layer.type in certain or (layer.type == "DummyData" and (random or not (has_input or feeding))):
+        if layer in certain or (layer.type == "DummyData" and (random or not (certain or feeding))):
             feeding.append(layer)
     return feeding
-
-
-def without_scoring(layers: list[Message]) -> list[Message]:
-    """Cut the losses and accuracies, and all that serves only them, so that the scores are the outputs."""
-    fed = {top for layer in feeding_layers(layers) for top in layer.top}
-    read = {bottom for layer in layers for bottom in layer.bottom if bottom not in layer.top}
-    wanted: set[str] = set()
-    kept: list[Message] = []
-    for layer in reversed(layers):
-        if is_loss(layer) or layer.type == "Accuracy":
-            scored = [bottom for bottom in layer.bottom if bottom not in fed]
-            wanted.update(scored[: 2 if layer.type == "ContrastiveLoss" else 1])
-            continue
-        ends = layer.bottom and not any(layer.loss_weight) and not read.issuperset(layer.top)
-        if ends or wanted.intersection(layer.top) or layer.type == "HDF5Output":
-            kept.append(layer)
-            wanted.update(layer.bottom)
-    return kept[::-1] or layers

@@ -17,10 +17,11 @@ class Settings:
     state: Message
     input_shape: Shape
     more_weights: tuple[str, ...]
+    outputs: tuple[str, ...]
 
     @classmethod
     def of(cls, request: Request) -> "Settings":
-        request.require_known_settings("crop", "input_shape", "level", "more_weights", "stage")
+        request.require_known_settings("crop", "input_shape", "level", "more_weights", "outputs", "stage")
         given = request.settings
         crop = str(given.get("crop", "")).replace("center", "centre")
         if crop and crop not in CROP_RULES:
@@ -29,7 +30,7 @@ class Settings:
         if min(shape, default=1) < 1:
             raise RewarmError("The setting input_shape takes positive numbers.")
         state = Message("State").changed(stage=_items(given.get("stage")) or None, level=level[0] if level else None)
-        return cls(crop, state, shape, tuple(_items(given.get("more_weights"))))
+        return cls(crop, state, shape, tuple(_items(given.get("more_weights"))), tuple(_items(given.get("outputs"))))
 
 
 def _items(value: Any, separators: str = ",") -> list[str]:

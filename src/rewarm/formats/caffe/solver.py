@@ -33,6 +33,9 @@ def update_of(solver: Message) -> optimizers.Update:
         raise _refusal(solver, "Adam's momentum and momentum2 must lie in [0, 1). Try 0.9 and 0.999.")
     if solver.regularization_type not in ("L1", "L2"):
         raise _refusal(solver, f"there is no regularization_type {solver.regularization_type!r}. Use L1 or L2.")
+    for field in ("larc", "local_lr_auto"):
+        if solver.stated(field):
+            raise _refusal(solver, f"rewarm does not scale the rate by layer, as {field} asks. Remove that line.")
     if not solver.iter_size:
         raise _refusal(solver, "iter_size must be at least 1.")
     # Caffe clips the sum of a step's gradients, before it divides that by iter_size.
@@ -47,6 +50,27 @@ def milestones(solver: Message) -> tuple[int, ...]:
 
 
 def schedule_of(solver: Message) -> schedules.Schedule:
+    """Intel's warm-up is linear, and NVCaffe's ramp-up a parabola."""
+    schedule = _policy(solver)
+    if solver.warmup_iter:
+        schedule = schedules.WarmUp(solver.base_lr, solver.warmup_iter, 1, schedule, solver.warmup_start_lr)
+    if solver.rampup_interval:
+        schedule = schedules.WarmUp(solver.base_lr, solver.rampup_interval, 2, schedule, solver.rampup_lr)
+    return schedules.AtLeast(schedule, solver.min_lr) if solver.min_lr else schedule
+
+
+def momentum_of(solver: Message) -> schedules.Schedule:
+    if solver.momentum_policy == "poly":
+        last = schedules.Fixed(solver.max_momentum)
+        return schedules.WarmUp(solver.max_momentum, solver.max_iter, solver.momentum_power, last, solver.momentum)
+    if solver.momentum_policy != "fixed":
+        raise _refusal(solver, f"there is no momentum_policy {solver.momentum_policy!r}. Use fixed or poly.")
+    if solver.warmup_iter and isinstance(update_of(solver).rule, optimizers.Momentum):
+        return schedules.CorrectedMomentum(solver.momentum, schedule_of(solver), solver.warmup_iter)
+    return schedules.Fixed(solver.momentum)
+
+
+def _policy(solver: Message) -> schedules.Schedule:
     base, gamma, policy = solver.base_lr, solver.gamma, solver.lr_policy
     known = {
         "fixed": schedules.Fixed(base),
@@ -54,11 +78,16 @@ def schedule_of(solver: Message) -> schedules.Schedule:
         "exp": schedules.Staircase(base, gamma),
         "inv": schedules.Inverse(base, gamma, solver.power),
         "multistep": schedules.Milestones(base, milestones(solver), (gamma,) * len(solver.stepvalue)),
-        "poly": schedules.Polynomial(base, solver.max_iter, solver.power),
+        "poly": schedules.Polynomial(base, solver.max_iter, solver.power, solver.min_lr),
+        "multifixed": schedules.Piecewise(
+            tuple(last + 1 for last in solver.stageiter), tuple(map(schedules.Fixed, solver.stagelr))
+        ),
         "sigmoid": schedules.Logistic(base, gamma, solver.stepsize),
     }
     if policy not in known:
         raise _refusal(solver, f"there is no lr_policy {policy!r}. Use one of {', '.join(known)}.")
+    if policy == "multifixed" and not 0 < len(solver.stagelr) == len(solver.stageiter):
+        raise _refusal(solver, "the multifixed policy needs one stagelr for each stageiter.")
     if policy == "step" and solver.stepsize <= 0:
         raise _refusal(solver, "the step policy needs a positive stepsize.")
     if not all(map(math.isfinite, (base, gamma, solver.power))) or (gamma < 0 and policy == "inv"):

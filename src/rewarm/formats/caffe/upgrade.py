@@ -8,7 +8,8 @@ from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.schema import ENUMS, FORK_SETTINGS, fields_of
 
-_SPELLINGS = {name.lower(): name for name in (*ENUMS["v1_type"], *FORK_SETTINGS, "Crop", "PReLU", "BN")} | {
+_V1_FORK_TYPES = ("Crop", "PReLU", "BN", "Unpooling", "Deconvolution3D", "VoxelSoftmax")
+_SPELLINGS = {name.lower(): name for name in (*ENUMS["v1_type"], *FORK_SETTINGS, *_V1_FORK_TYPES)} | {
     "softmaxloss": "SoftmaxWithLoss",
     "conv": "Convolution",
     "pool": "Pooling",
@@ -50,7 +51,9 @@ def upgraded(net: Message) -> Message:
 
 
 def _input_layers(net: Message) -> list[Message]:
-    if not net.input:
+    declared = {top for layer in net.layer if not layer.bottom for top in layer.top}
+    # Caffe drops an `input` that has no shape.
+    if not net.input or (not (net.input_dim or net.input_shape) and declared.issuperset(net.input)):
         return []
     dims, count = net.input_dim, len(net.input)
     if len(dims) % count:

@@ -23,10 +23,13 @@ class NMS:
         return not tightens and self.distance_power is None and 0 <= self.overlap <= 1
 
 
-def detections(boxes: Tensor, scores: Tensor, rule: NMS, shared_boxes: bool = True) -> Tensor:
+def detections(
+    boxes: Tensor, scores: Tensor, rule: NMS, shared_boxes: bool = True, labels: Tensor | None = None
+) -> Tensor:
     """Return rows of (image, class, score, x0, y0, x1, y1), by image, class and falling score.
 
-    `scores` is (images, classes, n), and `boxes` is (images, 1 or classes, n, 4).
+    `scores` is (images, classes, n), and `boxes` is (images, 1 or classes, n, 4). `labels`, shaped as
+    `scores`, replaces the classes in the result.
     """
     net = scores.net
     passing = scores > max(rule.threshold, LOWEST)
@@ -47,7 +50,10 @@ def detections(boxes: Tensor, scores: Tensor, rule: NMS, shared_boxes: bool = Tr
         left = left.filled(LOWEST).then("ScatterElements", places, best, axis=1)
     found = (left.reshape_like(ranked) > LOWEST).then("NonZero").permute(1, 0)
     rows = net.concat([ranked.unsqueeze(3), boxes], 3).then("GatherND", found)
-    return net.concat([found.slice(1, 0, 2).cast(), rows], 1)
+    classes = found.slice(1, 1, 2)
+    if labels is not None:
+        classes = labels.then("GatherElements", order, axis=2).then("GatherND", found).unsqueeze(1)
+    return net.concat([found.slice(1, 0, 1).cast(), classes.cast(), rows], 1)
 
 
 def _natively(boxes: Tensor, scores: Tensor, count: Tensor, rule: NMS) -> Tensor:

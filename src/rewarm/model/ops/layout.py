@@ -91,6 +91,16 @@ class Slice(AlongAxis, Rearrangement):
         return [with_size(shape, axis, size)]
 
 
+@record("flip")
+class Flip(AlongAxis, Rearrangement):
+    axis: int
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        [shape] = inputs
+        axis_of(self.axis, shape)
+        return [shape]
+
+
 @record("pad")
 class Pad(Rearrangement):
     """Pad the last `len(amounts)` axes; negative amounts crop. Only "constant" pads more than two."""
@@ -124,6 +134,21 @@ class DepthToSpace(Rearrangement, PerSampleOp):
         fits = len(shape) == 4 and factor > 0 and shape[1] % factor**2 == 0
         require(fits, f"the channels of {shape} do not make {factor} x {factor} blocks")
         return [(shape[0], shape[1] // factor**2, shape[2] * factor, shape[3] * factor)]
+
+
+def reorg_steps(channels: int, stride: int, reverse: bool = False) -> list[Op]:
+    """YOLOv2's reorg. No step names H or W, so any input size works."""
+    phases = stride * stride
+    if reverse:
+        return [Reshape((phases, -1), 1, 1), Permute((0, 2, 1, 3, 4)), Reshape((-1,), 1, 2), DepthToSpace(stride)]
+    # It takes the phases of space-to-depth from its input misread as [C / s^2, H * s, W * s].
+    return [
+        Reshape((0, -1, stride, 0, stride)),
+        Permute((0, 2, 4, 1, 3)),
+        Reshape((phases,), 1, 2),
+        Reshape((-1, stride), 3, 1),
+        Reshape((0, channels * phases, -1, 0)),
+    ]
 
 
 @record("resize")

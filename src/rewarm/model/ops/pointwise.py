@@ -118,6 +118,19 @@ class Dropout(PointwiseOp):
         return super().infer(inputs)
 
 
+@record("uniform_noise")
+class UniformNoise(PointwiseOp):
+    """Numbers in [0, 1) of the input's shape. One that `counts` draws anew in each prediction too.
+
+    Its parameter is then the number of runs so far, which is carried.
+    """
+
+    counts: bool = False
+
+    def parameters(self, inputs: Shapes) -> Shapes:
+        return [(1,)] * self.counts
+
+
 @record("constant")
 class Constant(Op):
     """A fixed array."""

@@ -50,3 +50,18 @@ class Recurrence(Op):
 
     def flops(self, inputs: Shapes) -> int:
         return 2 * math.prod(inputs[0]) * self.width
+
+
+@record("ctc_greedy_decoding")
+class CTCGreedyDecoding(Op):
+    """From the best class at each step, (T, N), to each sample's labels, (N, T), with -1 after the last.
+
+    Blanks are left out, and if it `merges`, so is a class that repeats the step before.
+    """
+
+    blank: int = 0
+    merges: bool = True
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        [(steps, samples)] = inputs
+        return [(samples, steps)]

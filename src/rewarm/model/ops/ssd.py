@@ -1,4 +1,4 @@
-"""The layers of SSD: prior boxes and detections. Also the proposals of Faster R-CNN."""
+"""The layers of SSD: prior boxes and detections."""
 
 import math
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ class PriorBoxes(Op):
 
     Only the inputs' shapes matter. The output is (1, 2, 4 * boxes): corners (x0, y0, x1, y1) in 0..1 by
     row, column and size, then `variances` for each box. `image` (H, W) and `step` (down, across)
-    replace what the shapes imply.
+    replace what the shapes imply. If `doubled`, each box is followed by a copy half a cell lower.
     """
 
     sizes: tuple[tuple[float, float], ...]
@@ -26,11 +26,12 @@ class PriorBoxes(Op):
     clip: bool = False
     step: tuple[float, ...] = ()
     picture: Shape = ()
+    doubled: bool = False
 
     def infer(self, inputs: Shapes) -> Shapes:
         require([len(shape) for shape in inputs] == [4, 4], "it needs a feature map and an image, N x C x H x W")
         require(self.sizes, "it has no box sizes")
-        return [(1, 2, inputs[0][2] * inputs[0][3] * len(self.sizes) * 4)]
+        return [(1, 2, inputs[0][2] * inputs[0][3] * len(self.sizes) * (8 if self.doubled else 4))]
 
     def flops(self, inputs: Shapes) -> int:
         return 0
@@ -40,6 +41,8 @@ class PriorBoxes(Op):
         down, across = self.step or (height / rows, width / columns)
         grid = np.meshgrid((np.arange(columns) + self.offset) * across, (np.arange(rows) + self.offset) * down)
         centres, halves = np.stack(grid, -1)[:, :, None], np.array(self.sizes) / 2
+        if self.doubled:
+            centres, halves = centres + np.tile([[0, 0], [0, down / 2]], (len(halves), 1)), halves.repeat(2, 0)
         boxes = np.concatenate([centres - halves, centres + halves], -1) / (width, height, width, height)
         planes = [boxes.clip(0, 1) if self.clip else boxes, np.broadcast_to(self.variances, boxes.shape)]
         return np.stack(planes).reshape(1, 2, -1).astype(np.float32)
@@ -52,7 +55,8 @@ class SSDDetectionOutput(HostOp):
     The output is (1, 1, detections, 7): rows of (image, class, score, x0, y0, x1, y1), by image,
     class and falling score. Each class has at most `candidates` (top_k) before NMS and each image at most `kept`
     (keep_top_k) after it. `overlap` is NMS's IoU threshold. It shrinks by `tightening` (eta) with each box kept,
-    down to 0.5.
+    down to 0.5. With `across_classes` each box counts for its best class alone, and all suppress each other;
+    the rows of an image are then by score.
     """
 
     classes: int
@@ -66,6 +70,7 @@ class SSDDetectionOutput(HostOp):
     shared_boxes: bool = True
     scaled_offsets: bool = False
     clip: bool = False
+    across_classes: bool = False
 
     def infer(self, inputs: Shapes) -> Shapes:
         offsets, scores, priors = inputs
@@ -75,7 +80,10 @@ class SSDDetectionOutput(HostOp):
         require(math.prod(offsets[1:]) == wanted, f"{count} priors need {wanted} offsets for each image")
         fits = math.prod(scores) == batch * count * self.classes
         require(fits, f"{count} priors and {self.classes} classes need {count * self.classes} scores for each image")
-        most = self.classes * min(count, count if self.candidates is None else self.candidates)
+        require(self.shared_boxes or not self.across_classes, "NMS across classes needs boxes that they share")
+        most = (1 if self.across_classes else self.classes) * min(
+            count, count if self.candidates is None else self.candidates
+        )
         return [(1, 1, batch * min(most, most if self.kept is None else self.kept), 7)]
 
     def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
@@ -85,7 +93,7 @@ class SSDDetectionOutput(HostOp):
         rows = [np.zeros((0, 7))]
         for image in range(len(offsets)):
             boxes = self.decoded(offsets[image] if self.scaled_offsets else offsets[image] * variances, priors)
-            found = self.detections(boxes, scores[image])
+            found = (self.of_best_classes if self.across_classes else self.detections)(boxes, scores[image])
             rows.append(np.column_stack([np.full(len(found), image), found]))
         return [np.concatenate(rows).astype(np.float32)[None, None]]
 
@@ -98,62 +106,25 @@ class SSDDetectionOutput(HostOp):
             boxes = priors + (offsets if self.coding == "corner" else offsets * np.tile(size, 2))
         return boxes.clip(0, 1) if self.clip else boxes
 
+    def of_best_classes(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        scores = np.where(np.arange(self.classes) == self.background, -np.inf, scores)
+        best = scores.max(1)
+        found = self.survivors(boxes[:, 0], best)
+        return np.column_stack([scores[found].argmax(1), best[found], boxes[found, 0]])
+
+    def survivors(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        found = np.flatnonzero(scores > np.float32(self.threshold))
+        found = found[np.argsort(-scores[found], kind="stable")[: self.candidates]]
+        ranked = Detections(boxes[found].astype(np.float64), scores[found], np.zeros(len(found)))
+        return found[nms(ranked, self.overlap, most=self.kept, eta=self.tightening)]
+
     def detections(self, boxes: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Return one image's rows of (class, score, box)."""
         rows = [np.zeros((0, 6))]
-        passing = scores > np.float32(self.threshold)
-        for label in np.flatnonzero(passing.any(0)):
+        for label in np.flatnonzero((scores > np.float32(self.threshold)).any(0)):
             if label != self.background:
-                found = np.flatnonzero(passing[:, label])
-                found = found[np.argsort(-scores[found, label], kind="stable")[: self.candidates]]
                 own = boxes[:, 0 if self.shared_boxes else label]
-                found = found[_best(own[found], scores[found, label], self.overlap, self.kept, self.tightening)]
+                found = self.survivors(own, scores[:, label])
                 rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
         table = np.concatenate(rows)
         return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
-
-
-@record("region_proposals")
-class RegionProposals(HostOp):
-    """The likeliest regions of one image, from (scores, offsets, (height, width, zoom)) over a grid of anchors.
-
-    `anchors` are (width, height) around `centre` + `step` * cell; pixel ranges include their ends. The
-    second half of the scores' channels is read. The outputs are rows of (0, x0, y0, x1, y1), best first,
-    and their scores. Regions with a side under `least_side` * zoom are dropped. `overlap` is NMS's IoU threshold.
-    """
-
-    anchors: tuple[tuple[float, float], ...]
-    centre: float = 8.0
-    step: int = 16
-    least_side: int = 16
-    overlap: float = 0.7
-    candidates: int = 6000
-    kept: int = 300
-
-    def infer(self, inputs: Shapes) -> Shapes:
-        scores, offsets, image = inputs
-        count = len(self.anchors)
-        fits = len(scores) == 4 and scores[:2] == (1, 2 * count) and offsets == (1, 4 * count, *scores[2:])
-        require(fits, f"{count} anchors need one image with {2 * count} channels of scores and {4 * count} of offsets")
-        require(math.prod(image) >= 3, "the third input must hold the image's height, width and zoom")
-        most = min(self.kept, self.candidates, count * math.prod(scores[2:]))
-        require(most > 0, "it must keep at least one region")
-        return [(most, 5), (most, 1)]
-
-    def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        (rows, columns), (height, width, zoom) = inputs[0].shape[2:], inputs[2].ravel()[:3]
-        scores = inputs[0][0, len(self.anchors) :].transpose(1, 2, 0).ravel()
-        offsets = inputs[1][0].transpose(1, 2, 0).reshape(rows, columns, -1, 4)
-        cells = np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1)[:, :, None]
-        centres = self.centre + self.step * cells + offsets[..., :2] * self.anchors
-        halves = np.exp(offsets[..., 2:].clip(max=40)) * self.anchors / 2
-        boxes = np.concatenate([centres - halves, centres + halves], -1).reshape(-1, 4)
-        boxes = boxes.clip(0, (width - 1, height - 1) * 2)
-        found = np.flatnonzero((boxes[:, 2:] - boxes[:, :2] + 1 >= self.least_side * zoom).all(1))
-        found = found[np.argsort(-scores[found], kind="stable")[: self.candidates]]
-        found = found[_best(boxes[found] + (0, 0, 1, 1), scores[found], self.overlap, self.kept)]
-        return [np.pad(boxes[found], ((0, 0), (1, 0))).astype(np.float32), scores[found, None]]
-
-
-def _best(boxes: np.ndarray, scores: np.ndarray, threshold: float, most: int | None, eta: float = 1.0) -> np.ndarray:
-    return nms(Detections(boxes.astype(np.float64), scores, np.zeros(len(boxes))), threshold, most=most, eta=eta)

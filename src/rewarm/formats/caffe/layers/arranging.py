@@ -2,7 +2,7 @@
 
 from rewarm.formats.caffe.layer import MANY, Layer, translates
 from rewarm.model.ops.convolution import FilterBank, TransposedConvolution
-from rewarm.model.ops.layout import Concat, Permute, Reshape, Slice
+from rewarm.model.ops.layout import Concat, Flip, Permute, Reshape, Resize, Slice, reorg_steps
 from rewarm.model.ops.pointwise import Identity
 from rewarm.model.ops.pooling import Pool
 from rewarm.model.ops.selection import Chunk, CropLike, FilterRows, Repeat, TakeRows
@@ -47,6 +47,37 @@ def permute(layer: Layer) -> None:
     layer.top(Permute((*first, *(axis for axis in range(len(layer.shape)) if axis not in first))), layer.x)
 
 
+@translates("Transpose")
+def transpose(layer: Layer) -> None:
+    layer.top(Permute(tuple(layer.spec.transpose_param.dim)), layer.x)
+
+
+@translates("Reverse")
+def reverse(layer: Layer) -> None:
+    layer.top(Flip(layer.axis(layer.spec.reverse_param.axis)), layer.x)
+
+
+@translates("Flip")
+def flip(layer: Layer) -> None:
+    settings = layer.spec.flip_param
+    flips = [Flip(2)] * settings.flip_height + [Flip(3)] * settings.flip_width
+    layer.top(Identity(), layer.chain(layer.x, *flips))
+
+
+@translates("Reorg")
+def reorg(layer: Layer) -> None:
+    settings, channels = layer.spec.reorg_param, layer.shape[layer.axis(1)]
+    layer.require(
+        settings.stride and not channels % settings.stride**2, "needs a stride whose square divides its channels."
+    )
+    layer.top(Identity(), layer.chain(layer.x, *reorg_steps(channels, settings.stride, settings.reverse)))
+
+
+@translates("Python caffe_traininglayers.SpatialRepLayer", bottoms=(2, 2))
+def spatial_repetition(layer: Layer) -> None:
+    layer.top(Resize("nearest"), *layer.inputs)
+
+
 @translates("ShuffleChannel")
 def shuffle_channel(layer: Layer) -> None:
     groups = layer.spec.shuffle_channel_param.group
@@ -59,6 +90,10 @@ def shuffle_channel(layer: Layer) -> None:
 @translates("Concat", bottoms=(1, MANY))
 def concat(layer: Layer) -> None:
     settings = layer.spec.concat_param
+    if settings.per_fla_fuse:  # Intel's does the work of SSD's Permute and Flatten layers too
+        steps = (Permute((0, 2, 3, 1)), Reshape((-1, 1, 1), axis=1))
+        layer.top(Concat(), *(layer.chain(value, *steps) for value in layer.inputs))
+        return
     layer.top(Concat(layer.axis(settings.concat_dim if "concat_dim" in settings else settings.axis)), *layer.inputs)
 
 
@@ -122,10 +157,15 @@ def crop(layer: Layer) -> None:
     layer.top(CropLike(axis, offsets), *layer.inputs)
 
 
-def _aligning_offsets(layer: Layer) -> Shape | None:
+@translates("AutoCrop", bottoms=(2, 2))
+def auto_crop(layer: Layer) -> None:
+    layer.top(CropLike(2, _aligning_offsets(layer, always=True)), *layer.inputs)
+
+
+def _aligning_offsets(layer: Layer, always: bool = False) -> Shape | None:
     """Return the offsets at which the two bottoms see the same part of the image, if the first is enlarged."""
     own, reference = (_lineage(layer, value) for value in layer.inputs)
-    if not any(isinstance(op, TransposedConvolution) for op in own):
+    if not always and not any(isinstance(op, TransposedConvolution) for op in own):
         return None
     offsets = []
     for axis in (0, 1):

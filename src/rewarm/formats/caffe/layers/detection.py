@@ -1,11 +1,20 @@
-"""The prior boxes and detections of SSD, and the proposals of Faster R-CNN."""
+"""The prior boxes and detections of SSD, and those of YOLO's ports."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
+
 from rewarm import limits
-from rewarm.formats.caffe.layer import Layer, translates
-from rewarm.model.ops.ssd import PriorBoxes, RegionProposals, SSDDetectionOutput
+from rewarm.errors import ModelError
+from rewarm.formats.caffe.layer import MANY, Layer, translates
+from rewarm.formats.caffe.message import Message
+from rewarm.model.ops.layout import Concat, Pad, Permute, Reshape, Slice
+from rewarm.model.ops.normalisation import Softmax
+from rewarm.model.ops.pointwise import Activation, Affine
+from rewarm.model.ops.pooling import Reduce
+from rewarm.model.ops.ssd import PriorBoxes, SSDDetectionOutput
 
 _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER": "corner",
@@ -13,6 +22,19 @@ _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER_SIZE": "corner_size",
 }
 _MAX_SIZES = 100
+
+
+class DoubledPriors(ModelError):
+    """The offsets are those of TextBoxes, whose PriorBox differs from SSD's in nothing that a definition states."""
+
+
+def _require_plain_priors(layer: Layer, offsets_per_prior: int) -> None:
+    offsets, priors = layer.shape, layer.builder.shapes[layer.inputs[2]]
+    if (
+        math.prod(offsets[1:]) * 4 == 2 * offsets_per_prior * math.prod(priors[2:])
+        and not layer.net.shared.doubled_priors
+    ):
+        raise DoubledPriors(str(layer.error("has offsets for twice as many priors as it is given.")))
 
 
 def _box_sizes(layer: Layer) -> list[tuple[float, float]]:
@@ -48,6 +70,7 @@ def prior_box(layer: Layer) -> None:
         settings.clip,
         step if all(step) else (),
         image if all(image) else (),
+        layer.net.shared.doubled_priors,
     )
     layer.top(op, *layer.inputs)
 
@@ -68,28 +91,61 @@ def detection_output(layer: Layer) -> None:
         settings.variance_encoded_in_target,
         settings.clip,
     )
+    _require_plain_priors(layer, 4 if op.shared_boxes else 4 * op.classes)
     layer.top(op, *layer.inputs[:3])
 
 
-@translates("Proposal", bottoms=(3, 3), tops=(1, 2))
-def proposal(layer: Layer) -> None:
-    settings = layer.spec.proposal_param
-    ratios, scales = settings.ratio or [0.5, 1, 2], settings.scale or [8, 16, 32]
-    limits.require_within(len(ratios) + len(scales), _MAX_SIZES, f"{settings.place}: the number of ratios and scales")
-    layer.require(all(1e-6 < each < 1e6 for each in (*ratios, *scales)), "needs positive ratios and scales.")
-    widths = [round(settings.base_size / math.sqrt(ratio)) for ratio in ratios]
-    anchors = tuple(
-        (width * scale, round(width * ratio) * scale)
-        for width, ratio in zip(widths, ratios, strict=True)
-        for scale in scales
+@translates("YoloDetectionOutput", bottoms=(1, 2))
+def yolo_detection_output(layer: Layer) -> None:
+    settings = layer.spec.yolo_detection_output_param
+    anchors = _pairs(layer, settings.biases, range(settings.num_box))
+    _yolo_detections(layer, settings, [_yolo_head(layer, x, anchors, settings.num_classes) for x in layer.inputs])
+
+
+@translates("Yolov3DetectionOutput", bottoms=(1, MANY))
+def yolov3_detection_output(layer: Layer) -> None:
+    settings, heads = layer.spec.yolov3_detection_output_param, []
+    per_head, strides = len(settings.mask) // len(layer.inputs), settings.anchors_scale[: len(layer.inputs)]
+    fits = len(strides) == len(layer.inputs) and all(strides) and per_head >= settings.num_box
+    layer.require(fits, "needs an anchors_scale and num_box mask entries for each bottom.")
+    for at, (x, stride) in enumerate(zip(layer.inputs, strides, strict=True)):
+        anchors = _pairs(layer, settings.biases, settings.mask[at * per_head :][: settings.num_box]) / stride
+        heads.append(_yolo_head(layer, x, anchors, settings.num_classes, True, settings.gaussian_box))
+    _yolo_detections(layer, settings, heads)
+
+
+def _pairs(layer: Layer, numbers: list[float], chosen: Sequence[int]) -> np.ndarray:
+    fits = 0 < len(chosen) <= len(numbers) and max(chosen) < len(numbers) // 2 and min(numbers) > 0
+    layer.require(fits, "needs two positive biases for each anchor.")
+    return np.array([numbers[2 * at : 2 * at + 2] for at in chosen])
+
+
+def _yolo_head(
+    layer: Layer, x: str, anchors: np.ndarray, classes: int, logistic: bool = False, gaussian: bool = False
+) -> tuple[str, str, str]:
+    """Return a head as SSD's offsets, scores and priors. `anchors` are in cells."""
+    step = 2 if gaussian else 1  # each coordinate is followed by its uncertainty
+    width = 4 * step + 1 + classes
+    layer.require(layer.builder.shapes[x][1:2] == (len(anchors) * width,), f"needs {len(anchors) * width} channels.")
+    entries = layer.chain(x, Permute((0, 2, 3, 1)), Reshape((0, -1, len(anchors), width)))
+    sigmoid = Activation("sigmoid")
+    centres = layer.times(layer.chain(entries, Slice(3, 0, 2 * step, step), sigmoid, Affine(shift=-0.5)), 1 / anchors)
+    offsets = layer.step(Concat(3), centres, layer.step(Slice(3, 2 * step, 4 * step, step), entries))
+    factors = [
+        layer.chain(entries, Slice(3, 4 * step, 4 * step + 1), sigmoid),
+        layer.chain(entries, Slice(3, 4 * step + 1), sigmoid if logistic else Softmax(3)),
+    ]
+    if gaussian:
+        factors.append(layer.chain(entries, Slice(3, 1, 8, 2), sigmoid, Reduce("mean", (3,)), Affine(-1, 1)))
+    scores = layer.chain(layer.times(*factors), Pad(((1, 0),)), Reshape((0, -1)))
+    priors = layer.step(PriorBoxes(tuple(map(tuple, anchors.tolist()))), x, x)
+    return layer.step(Reshape((0, -1)), offsets), scores, priors
+
+
+def _yolo_detections(layer: Layer, settings: Message, heads: list[tuple[str, str, str]]) -> None:
+    joined = [layer.step(Concat(axis), *parts) for axis, parts in zip((1, 1, 2), zip(*heads, strict=True), strict=True)]
+    thresholds = (settings.confidence_threshold, settings.nms_threshold)
+    op = SSDDetectionOutput(
+        settings.num_classes + 1, "centre_size", 0, *thresholds, scaled_offsets=True, across_classes=True
     )
-    op = RegionProposals(
-        anchors,
-        settings.base_size / 2,
-        settings.feat_stride,
-        settings.min_size,
-        settings.nms_thresh,
-        settings.pre_nms_topn,
-        settings.post_nms_topn,
-    )
-    layer.top(op, *layer.inputs)
+    layer.top(op, *joined)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from rewarm.formats.caffe.layer import MANY, Blob, Layer, Slot, translates
 from rewarm.formats.caffe.message import Message
+from rewarm.model.graph import Parameter
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.pointwise import (
     Activation,
@@ -16,6 +17,7 @@ from rewarm.model.ops.pointwise import (
     Identity,
     PReLU,
     Scale,
+    UniformNoise,
 )
 from rewarm.model.ops.selection import Threshold
 
@@ -26,6 +28,7 @@ _PLAIN: dict[str, ActivationKind] = {
     "Sigmoid": "sigmoid",
     "TanH": "tanh",
 }
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 _COMBINATIONS: dict[str, Literal["sum", "product", "max"]] = {"SUM": "sum", "PROD": "product", "MAX": "max"}
 
 
@@ -52,6 +55,35 @@ def relu6(layer: Layer) -> None:
 @translates("ELU")
 def elu(layer: Layer) -> None:
     layer.top(Activation("elu", layer.spec.elu_param.alpha), layer.x)
+
+
+@translates("SeLu", "SeLU", "SELU")
+def selu(layer: Layer) -> None:
+    layer.top(Affine(_SELU_SCALE), layer.step(Activation("elu", _SELU_ALPHA), layer.x))
+
+
+@translates("Insanity")
+def randomised_relu(layer: Layer) -> None:
+    """Negative inputs are divided by a number drawn from lb..ub, and in a test multiplied by its mean reciprocal."""
+    low, high = layer.spec.insanity_param.lb, layer.spec.insanity_param.ub
+    layer.require(0 < low < high, "needs a positive lb and a larger ub.")
+    if not layer.training:
+        layer.top(Activation("leaky", math.log(high / low) / (high - low)), layer.x)
+        return
+    slopes = layer.chain(layer.x, UniformNoise(), Affine(high - low, low, -1))
+    negative = layer.times(layer.step(Clip(-math.inf, 0.0), layer.x), slopes)
+    layer.top(Elementwise("sum"), layer.step(Activation("relu"), layer.x), negative)
+
+
+@translates("ChannelScale", bottoms=(2, 2))
+def channel_scale(layer: Layer) -> None:
+    settings = layer.spec.channel_scale_param
+    backward = settings.do_backward_feature and settings.do_backward_scale
+    plain = settings.do_forward and not settings.global_scale and (backward or not layer.training)
+    layer.require(plain, "is implemented with its default settings only.")
+    missing = len(layer.shape) - len(layer.builder.shapes[layer.inputs[1]])
+    scale = layer.step(Reshape((1,) * missing, axis=-1), layer.inputs[1]) if missing > 0 else layer.inputs[1]
+    layer.top(Elementwise("product"), layer.x, scale)
 
 
 @translates("Swish")
@@ -114,6 +146,12 @@ def dropout(layer: Layer) -> None:
     settings = layer.spec.dropout_param
     if layer.training and settings.dropout_ratio:
         layer.top(Dropout(settings.dropout_ratio, settings.scale_train), layer.x)
+    elif settings.sample_weights_test and settings.dropout_ratio:  # Bayesian SegNet
+        key = f"{layer.spec.name}/runs@{layer.net.title}"
+        layer.builder.parameters[key] = Parameter((1,), role="carried")
+        kept = layer.step(Threshold(settings.dropout_ratio), layer.add(UniformNoise(True), layer.x, keys=[key])[0])
+        layer.require(settings.dropout_ratio < 1, "needs a dropout_ratio below 1.")
+        layer.top(Affine(1 / (1 - settings.dropout_ratio)), layer.times(layer.x, kept))
     else:
         layer.top(Identity() if settings.scale_train else Affine(1 - settings.dropout_ratio), layer.x)
 

@@ -5,6 +5,7 @@ import numpy as np
 from rewarm.files.paths import find
 from rewarm.formats.caffe.layer import Layer, translates
 from rewarm.formats.caffe.stored import read_blob
+from rewarm.model.op import Op
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.losses import (
     Accuracy,
@@ -18,10 +19,16 @@ from rewarm.model.ops.losses import (
     SquaredError,
 )
 from rewarm.model.ops.normalisation import Softmax
-from rewarm.model.ops.pointwise import Constant
+from rewarm.model.ops.pointwise import Affine, Constant
 from rewarm.model.record import Table
 
-_DIVISORS: dict[str, Divisor] = {"FULL": "labels", "VALID": "valid", "BATCH_SIZE": "batch", "NONE": "one"}
+_DIVISORS: dict[str, Divisor] = {
+    "FULL": "labels",
+    "VALID": "valid",
+    "BATCH_SIZE": "batch",
+    "NONE": "one",
+    "PRE_FIXED": "one",
+}
 _MIN_PROBABILITY = float(np.finfo(np.float32).tiny)
 
 
@@ -35,6 +42,15 @@ def _counting(layer: Layer, default: Divisor) -> tuple[int | None, Divisor]:
     return settings.stated("ignore_label"), default
 
 
+def _normalised_top(layer: Layer, op: Op, *inputs: str) -> None:
+    """R-FCN's PRE_FIXED divides by a number that the definition states."""
+    settings = layer.spec.loss_param
+    if settings.normalization != "PRE_FIXED":
+        layer.top(op, *inputs)
+    else:
+        layer.top(Affine(1 / max(settings.pre_fixed_normalizer, 1)), layer.step(op, *inputs))
+
+
 def _probabilities(layer: Layer, axis: int) -> None:
     if len(layer.spec.top) == 2:
         layer.top(Softmax(axis), layer.x, index=1)
@@ -43,7 +59,7 @@ def _probabilities(layer: Layer, axis: int) -> None:
 @translates("SoftmaxWithLoss", bottoms=(2, 2), tops=(1, 2), loss=True)
 def softmax_loss(layer: Layer) -> None:
     axis = layer.axis(layer.spec.softmax_param.axis)
-    layer.top(SoftmaxLoss(axis, *_counting(layer, "valid"), _MIN_PROBABILITY), *layer.inputs)
+    _normalised_top(layer, SoftmaxLoss(axis, *_counting(layer, "valid"), _MIN_PROBABILITY), *layer.inputs)
     _probabilities(layer, axis)
 
 
@@ -55,7 +71,7 @@ def infogain_loss(layer: Layer) -> None:
         matrix = read_blob(find(settings.source, layer.net.file, settings.place))
         inputs.append(layer.step(Constant(Table.of(matrix))))
     axis = layer.axis(settings.axis)
-    layer.top(InfogainLoss(axis, *_counting(layer, "valid"), logits=True), *inputs)
+    _normalised_top(layer, InfogainLoss(axis, *_counting(layer, "valid"), logits=True), *inputs)
     _probabilities(layer, axis)
 
 
@@ -66,7 +82,7 @@ def multinomial_loss(layer: Layer) -> None:
 
 @translates("SigmoidCrossEntropyLoss", bottoms=(2, 2), loss=True)
 def sigmoid_loss(layer: Layer) -> None:
-    layer.top(SigmoidLoss(*_counting(layer, "batch")), *layer.inputs)
+    _normalised_top(layer, SigmoidLoss(*_counting(layer, "batch")), *layer.inputs)
 
 
 @translates("EuclideanLoss", bottoms=(2, 2), loss=True)

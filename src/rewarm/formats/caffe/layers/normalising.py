@@ -4,7 +4,7 @@ import math
 
 from rewarm.formats.caffe.layer import Blob, Layer, translates
 from rewarm.model.ops.normalisation import BatchNorm, LocalResponseNorm, Softmax, Standardise
-from rewarm.model.ops.pointwise import Affine, Elementwise, Scale
+from rewarm.model.ops.pointwise import Activation, Affine, Elementwise, Scale
 from rewarm.model.ops.pooling import Reduce
 from rewarm.model.record import Shape
 
@@ -22,10 +22,15 @@ def batch_norm(layer: Layer) -> None:
         op = BatchNorm(settings.eps, False, "stored" if frozen else "batch", keep, "sums")
         layer.top(op, layer.x, blobs=[Blob(role, use="statistic") for role in ("mean", "variance", "total")])
         return
-    # NVCaffe stores plain averages and ignores the count. Before 0.16 the scale and the bias came first.
+    # NVCaffe stores plain averages, and 1 as the count. Before 0.16 the scale and the bias came first.
     learned = [Blob("scale", settings.stated("scale_filler"), 1.0), Blob("bias", settings.stated("bias_filler"))]
     statistics = [_MEAN, _VARIANCE, Blob("total", use="unused")]
     learned_first = len(stored) == 5 and math.prod(stored[4]) == 1 and math.prod(stored[2]) > 1
+    count = layer.stored[2] if len(stored) == 5 and not learned_first else None
+    if count is not None and count.size == 1 and count.item() not in (0, 1):  # Intel's stores sums, as BVLC's does
+        op = BatchNorm(settings.eps, True, "stored" if frozen else "batch", keep, "sums")
+        layer.top(op, layer.x, blobs=[_MEAN, _VARIANCE, Blob("total", use="statistic"), *learned])
+        return
     op = BatchNorm(max(settings.eps, 1e-5), True, "batch" if layer.training and not frozen else "stored", keep)
     _affine_norm(layer, op, learned + statistics if learned_first else statistics + learned, layer.shape[1:2] or (1,))
 
@@ -35,13 +40,18 @@ def _affine_norm(layer: Layer, op: BatchNorm, blobs: list[Blob], shape: Shape) -
     layer.add(op, layer.x, tops=layer.spec.top, keys=[keys[role] for role in ("mean", "variance", "scale", "bias")])
 
 
-@translates("BN")
+@translates("BN", tops=(1, 3))
 def fork_batch_norm(layer: Layer) -> None:
     """SegNet's has a scale and a shift. That of PSPNet and ICNet has a mean and a variance too."""
     settings, stored = layer.spec.bn_param, layer.stored_shapes
     shape = (1, layer.shape[layer.axis(1)], 1, 1)
     scale = Blob("scale", settings.stated("scale_filler") or settings.stated("slope_filler"), 1.0)
     bias = Blob("bias", settings.stated("shift_filler") or settings.stated("bias_filler"))
+    moments = layer.spec.top[1:]
+    layer.require(
+        not moments or (("bn_mode" in settings or "scale_filler" in settings) and settings.bn_mode == "LEARN"),
+        "gives its moments only with bn_mode: LEARN.",
+    )
     if len(stored) == 4 or (not stored and not any(name in settings for name in ("bn_mode", "scale_filler"))):
         op = BatchNorm(
             settings.eps, True, "batch" if layer.training and not settings.frozen else "stored", settings.momentum
@@ -54,6 +64,10 @@ def fork_batch_norm(layer: Layer) -> None:
         centred = _centred(layer, axes)
         variance = layer.step(Reduce("mean", axes), layer.step(Elementwise("product"), centred, centred))
         x = layer.step(Elementwise("product"), centred, layer.step(Affine(shift=1e-9, power=-0.5), variance))
+        if moments:
+            layer.builder.names.update(
+                zip(moments, (layer.step(Reduce("mean", axes), layer.x), variance), strict=False)
+            )
     layer.add(Scale(), x, tops=layer.spec.top, keys=[layer.declare(blob, shape) for blob in (scale, bias)])
 
 
@@ -83,7 +97,15 @@ def mvn(layer: Layer) -> None:
 
 @translates("Normalize")
 def normalize(layer: Layer) -> None:
-    settings = layer.spec.norm_param
+    """SSD's learns a scale. That of the face recognisers has no blob, and works across channels."""
+    settings, kind = layer.spec.norm_param, layer.spec.normalize_param.normalize_type
+    unlearned = layer.net.shared.stored and not (layer.stored or layer.spec.param or "norm_param" in layer.spec)
+    if unlearned or "normalize_param" in layer.spec:
+        layer.require(kind in ("L1", "L2"), "takes L1 or L2 as its normalize_type.")
+        sizes = layer.times(layer.x, layer.x) if kind == "L2" else layer.step(Activation("abs"), layer.x)
+        inverse = layer.chain(sizes, Reduce("sum", (1,)), Affine(shift=1e-6, power=-0.5 if kind == "L2" else -1))
+        layer.top(Elementwise("product"), layer.x, inverse)
+        return
     axes = tuple(range(1, len(layer.shape))) if settings.across_spatial else (1,)
     squares = layer.step(Reduce("sum", axes), layer.step(Elementwise("product"), layer.x, layer.x))
     unit = layer.step(Elementwise("product"), layer.x, layer.step(Affine(shift=settings.eps, power=-0.5), squares))
@@ -91,6 +113,6 @@ def normalize(layer: Layer) -> None:
     layer.top(op, unit, blobs=[Blob("scale", settings.stated("scale_filler"), 1.0)])
 
 
-@translates("Softmax")
+@translates("Softmax", "VoxelSoftmax")
 def softmax(layer: Layer) -> None:
     layer.top(Softmax(layer.axis(layer.spec.softmax_param.axis)), layer.x)

@@ -4,11 +4,11 @@ from typing import Literal
 
 from rewarm.formats.caffe.layer import Layer, translates
 from rewarm.model.op import Op
-from rewarm.model.ops.layout import Concat, Pad, Reshape, Resize
+from rewarm.model.ops.layout import Concat, Pad, Permute, Reshape, Resize
 from rewarm.model.ops.pointwise import Activation, Affine, Elementwise
 from rewarm.model.ops.pooling import Pool, Reduce
 from rewarm.model.ops.selection import TopK
-from rewarm.model.ops.windows import PoolIndices, ROIPool, SpatialPyramidPool, StochasticPool, Unpool
+from rewarm.model.ops.windows import PoolIndices, SpatialPyramidPool, StochasticPool, Unpool
 
 _TINY = 1e-30
 _TALLEST_PYRAMID = 16
@@ -70,18 +70,25 @@ def pyramid_pooling(layer: Layer) -> None:
         layer.top(Concat(), *(layer.step(Reshape((-1,), axis=1), layer.step(*level)) for level in levels))
 
 
-@translates("ROIPooling", bottoms=(2, 2))
-def roi_pooling(layer: Layer) -> None:
-    settings = layer.spec.roi_pooling_param
-    layer.top(ROIPool("max", (settings.pooled_h, settings.pooled_w), settings.spatial_scale), *layer.inputs)
+@translates("Pooling3D")
+def pooling_3d(layer: Layer) -> None:
+    """C3D's, as a pooling of each frame and then one along time."""
+    settings = layer.spec.stated("pooling3d_param") or layer.spec.pooling_param
+    layer.require(len(layer.shape) == 5, f"needs an N x C x T x H x W input, not {layer.shape}.")
+    layer.require(settings.pool != "STOCHASTIC", "takes MAX or AVE as its pool.")
+    kind: Literal["max", "average"] = "max" if settings.pool == "MAX" else "average"
+    in_space = Pool(kind, (settings.kernel_size,) * 2, (settings.stride,) * 2, ((settings.pad,) * 2,) * 2, "up")
+    in_time = Pool(kind, (settings.kernel_depth, 1), (settings.temporal_stride, 1), rounding="up")
+    join, part, swap = Reshape((-1,), 1, 2), Reshape((layer.shape[1], -1), 1, 1), Permute((0, 1, 3, 2, 4))
+    layer.top(swap, layer.chain(layer.x, join, in_space, part, swap, join, in_time, part))
 
 
-@translates("PSROIPooling", bottoms=(2, 2))
-def position_sensitive_pooling(layer: Layer) -> None:
-    settings = layer.spec.psroi_pooling_param
-    wanted = settings.output_dim * settings.group_size**2
-    layer.require(layer.shape[1:2] == (wanted,), f"needs output_dim x group_size ** 2 = {wanted} channels.")
-    layer.top(ROIPool("position_sensitive", (settings.group_size,) * 2, settings.spatial_scale), *layer.inputs)
+@translates("Unpooling", bottoms=(2, 2))
+def unpooling(layer: Layer) -> None:
+    settings = layer.spec.unpooling_param
+    layer.require(settings.unpool == "MAX", "is implemented for unpool: MAX only.")
+    trim, size = settings.stride - settings.kernel_size + 2 * settings.pad, settings.unpool_size
+    layer.top(Unpool((settings.stride,) * 2, (trim, trim), (size, size) if size else ()), *layer.inputs)
 
 
 @translates("Reduction")

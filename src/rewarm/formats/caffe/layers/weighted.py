@@ -1,19 +1,25 @@
 """Convolutions, inner products, embeddings and recurrent layers."""
 
+import math
 from typing import TypeVar
+
+import numpy as np
 
 from rewarm.formats.caffe.layer import MANY, Blob, Layer, translates
 from rewarm.formats.caffe.message import Message
 from rewarm.model.graph import Parameter
 from rewarm.model.ops.convolution import Convolution, FilterBank, Linear, TransposedConvolution
-from rewarm.model.ops.layout import Reshape
-from rewarm.model.ops.pointwise import Activation, Elementwise, Scale, Variable
-from rewarm.model.ops.selection import TakeRows
-from rewarm.model.ops.sequences import Recurrence
+from rewarm.model.ops.layout import Concat, Reshape, Slice
+from rewarm.model.ops.normalisation import BatchNorm
+from rewarm.model.ops.pointwise import Activation, Affine, Elementwise, Identity, Scale, Variable
+from rewarm.model.ops.selection import TakeRows, TopK
+from rewarm.model.ops.sequences import CTCGreedyDecoding, Recurrence
 from rewarm.model.ops.windows import Im2Col
 from rewarm.model.record import Shape
 
 Sliding = TypeVar("Sliding", bound=FilterBank)
+_C3D_DEFAULTS = {"kernel_size": 0, "stride": 1, "pad": 0}
+_MAX_ROUNDS = 200
 
 
 def _weights_and_bias(settings: Message, prefix: str = "") -> list[Blob]:
@@ -65,6 +71,45 @@ def convolution(layer: Layer) -> None:
     keys = layer.keys(op, [layer.x], _weights_and_bias(settings))
     for bottom, top in zip(layer.inputs, layer.spec.top, strict=True):
         layer.add(op, bottom, tops=[top], keys=keys)
+
+
+@translates("Convolution3D", "Deconvolution3D")
+def convolution_3d(layer: Layer) -> None:
+    """C3D's. Its first version has the settings in convolution_param, where kernel_size and the like repeat."""
+    settings = layer.spec.stated("convolution3d_param") or layer.spec.convolution_param
+    size, stride, pad = (int(np.ravel(settings.stated(name) or usual)[0]) for name, usual in _C3D_DEFAULTS.items())
+    op = (Convolution if layer.spec.type == "Convolution3D" else TransposedConvolution)(
+        settings.num_output,
+        (settings.kernel_depth, size, size),
+        (settings.temporal_stride, stride, stride),
+        ((settings.temporal_pad,) * 2, (pad, pad), (pad, pad)),
+        (1, 1, 1),
+        bias=settings.bias_term,
+    )
+    layer.top(op, layer.x, blobs=_weights_and_bias(settings))
+
+
+@translates("DenseBlock")
+def dense_block(layer: Layer) -> None:
+    """Rounds of BatchNorm, ReLU, 3 x 3 convolution and Concat. The blobs are by role, and share one count."""
+    settings = layer.spec.denseblock_param
+    layer.require(not layer.training and not settings.use_BC, "is implemented for prediction without use_BC only.")
+    layer.require(0 < settings.numTransition <= _MAX_ROUNDS, f"needs a numTransition of 1 to {_MAX_ROUNDS}.")
+    growth, roles = settings.growthRate, ("weights", "scale", "bias", "mean", "variance")
+    widths = [layer.shape[layer.axis(1)] + at * growth for at in range(settings.numTransition)]
+    keys = [
+        [
+            layer.declare(Blob(f"{role}{at}"), (growth, width, 3, 3) if role == "weights" else (1, width, 1, 1))
+            for at, width in enumerate(widths)
+        ]
+        for role in roles
+    ]
+    total, x = layer.declare(Blob("total"), (1,)), layer.x
+    for weights, scale, bias, mean, variance in zip(*keys, strict=True):
+        [normalised] = layer.add(BatchNorm(averaging="sums"), x, keys=[mean, variance, total, scale, bias])
+        op = Convolution(growth, (3, 3), (1, 1), ((1, 1), (1, 1)), (1, 1), bias=False)
+        x = layer.step(Concat(), x, *layer.add(op, layer.step(Activation("relu"), normalised), keys=[weights]))
+    layer.top(Identity(), x)
 
 
 @translates("Im2col")
@@ -127,3 +172,28 @@ def recurrent(layer: Layer) -> None:
     layer.builder.names.update(zip(tops[1:], last, strict=True))
     output = layer.step(Linear(op.width, axis=2), hidden, blobs=_weights_and_bias(settings, "output_"))
     layer.top(Activation("tanh"), output)
+
+
+@translates("Lstm")
+def whole_sequence_lstm(layer: Layer) -> None:
+    """That of CTPN and of the OCR forks, which starts each call from a zero state."""
+    settings = layer.spec.lstm_param
+    layer.require(len(layer.shape) >= 3, f"needs a T x N x ... input, not {layer.shape}.")
+    layer.require(not (layer.training and settings.clipping_threshold), "trains only without a clipping_threshold.")
+    op, filler = Recurrence("lstm", settings.num_output), settings.stated("weight_filler")
+    gates = op.gates * op.width
+    weights = layer.declare(Blob("weights", filler), (gates, math.prod(layer.shape[2:])))
+    recurrent_weights = layer.declare(Blob("recurrent_weights", filler), (gates, op.width))
+    bias = layer.declare(Blob("bias", settings.stated("bias_filler")), (gates,))
+    [drive] = layer.add(Linear(gates, axis=2), layer.x, keys=[weights, bias])
+    goes_on = layer.chain(drive, Slice(2, 0, 1), Reshape((0, 0)), Affine(0, 1))
+    zeros = layer.chain(drive, Slice(0, 0, 1), Slice(2, 0, op.width), Affine(0))
+    layer.add(op, drive, goes_on, zeros, zeros, tops=layer.spec.top, keys=[recurrent_weights])
+
+
+@translates("CTCGreedyDecoder")
+def ctc_greedy_decoder(layer: Layer) -> None:
+    settings = layer.spec.ctc_decoder_param
+    blank = settings.blank_index if settings.blank_index >= 0 else layer.shape[layer.axis(2)] - 1
+    best = layer.chain(layer.x, TopK(2), Reshape((0, 0)))
+    layer.top(Reshape((0, 0, 1, 1)), layer.step(CTCGreedyDecoding(blank, settings.ctc_merge_repeated), best))

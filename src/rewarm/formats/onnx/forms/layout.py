@@ -3,7 +3,7 @@
 from rewarm.formats.onnx.forms.convolution import crops
 from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import END, Size, Tensor
-from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
+from rewarm.model.ops.layout import CentredConcat, Concat, DepthToSpace, Flip, Pad, Permute, Reshape, Resize, Slice
 
 
 @exports(Reshape)
@@ -13,6 +13,11 @@ def reshape(op: Reshape, call: ExportCall) -> Tensor:
     first, last = op.replaced(call.shapes[0])
     following = [0] * (call.rank - last) if last - first == len(op.sizes) else call.sizes()[last:]
     return call.x.reshape(*[0] * first, *op.sizes, *following)
+
+
+@exports(Flip)
+def flip(op: Flip, call: ExportCall) -> Tensor:
+    return call.x.slice(op.axis, -1, -END, -1)
 
 
 @exports(Permute)

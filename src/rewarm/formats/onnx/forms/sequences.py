@@ -2,7 +2,7 @@
 
 from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
-from rewarm.model.ops.sequences import Recurrence
+from rewarm.model.ops.sequences import CTCGreedyDecoding, Recurrence
 
 
 @exports(Recurrence)
@@ -26,3 +26,14 @@ def _lstm(total: Tensor, cell: Tensor) -> list[Tensor]:
     admit, keep, emit, candidate = total.net.node("Split", [total], ["float32"] * 4, axis=1)
     cell = keep.then("Sigmoid") * cell + admit.then("Sigmoid") * candidate.then("Tanh")
     return [emit.then("Sigmoid") * cell.then("Tanh"), cell]
+
+
+@exports(CTCGreedyDecoding)
+def ctc_greedy_decoding(op: CTCGreedyDecoding, call: ExportCall) -> Tensor:
+    best = call.x.permute(1, 0)
+    kept = ~best.equals(op.blank)
+    if op.merges:
+        kept = kept & ~best.equals(best.pad(2, [(1, 0)], -1).slice(1, 0, -1))
+    places = kept.cast().then("CumSum", call.net.tensor(1, "int64"), exclusive=1).cast("int64")
+    # What is left out adds zero to the place of the next label.
+    return best.filled(-1).then("ScatterElements", places, kept.where(best + 1, 0), axis=1, reduction="add")

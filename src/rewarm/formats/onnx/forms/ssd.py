@@ -5,7 +5,7 @@ import numpy as np
 from rewarm.formats.onnx.nms import NMS, detections
 from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import LOWEST, Tensor
-from rewarm.model.ops.ssd import PriorBoxes, RegionProposals, SSDDetectionOutput
+from rewarm.model.ops.ssd import PriorBoxes, SSDDetectionOutput
 
 
 @exports(PriorBoxes)
@@ -19,6 +19,8 @@ def prior_boxes(op: PriorBoxes, call: ExportCall) -> Tensor:
     x = ((net.range(columns) + op.offset) * across).reshape(1, -1, 1, 1)
     y = ((net.range(rows) + op.offset) * down).reshape(-1, 1, 1, 1)
     is_x, halves = np.array([1, 0, 1, 0]), np.tile(op.sizes, 2) * (-0.5, -0.5, 0.5, 0.5)
+    if op.doubled:
+        halves, y = halves.repeat(2, 0), y + net.tensor(np.tile([0, 0.5], len(op.sizes))[:, None]) * down
     boxes = (x * is_x + y * (1 - is_x) + halves) / (width * is_x + height * (1 - is_x))
     planes = [boxes.then("Clip", 0, 1) if op.clip else boxes, boxes.filled(1) * np.array(op.variances)]
     return net.concat(planes, 0).reshape(1, 2, -1)
@@ -33,7 +35,10 @@ def ssd_detection_output(op: SSDDetectionOutput, call: ExportCall) -> Tensor:
     scores = call.net.range(op.classes, "int64").reshape(-1, 1).equals(op.background).where(LOWEST, scores)
     boxes = _decoded(op, offsets if op.scaled_offsets else offsets * variances, priors)
     rule = NMS(op.threshold, op.overlap, op.candidates, op.kept, op.tightening)
-    rows = detections(boxes, scores, rule, op.shared_boxes).unsqueeze(0, 1)
+    labels = None
+    if op.across_classes:
+        scores, labels = scores.top(1, 1)
+    rows = detections(boxes, scores, rule, op.shared_boxes, labels).unsqueeze(0, 1)
     rows.dimensions = (1, 1, "detections", 7)
     return rows
 
@@ -48,22 +53,3 @@ def _decoded(op: SSDDetectionOutput, offsets: Tensor, priors: Tensor) -> Tensor:
     else:
         boxes = priors + (offsets if op.coding == "corner" else offsets * net.concat([size, size], 1))
     return boxes.then("Clip", 0, 1) if op.clip else boxes
-
-
-@exports(RegionProposals)
-def region_proposals(op: RegionProposals, call: ExportCall) -> list[Tensor]:
-    net, anchors, (rows, columns) = call.net, np.array(op.anchors), call.sizes()[2:]
-    height, width, zoom = (call.inputs[2].reshape(-1).slice(0, at, at + 1) for at in range(3))
-    scores = call.x.slice(1, len(anchors)).permute(0, 2, 3, 1).reshape(1, 1, -1)
-    offsets = call.inputs[1].permute(0, 2, 3, 1).reshape(rows, columns, -1, 4)
-    cells = net.range(columns).reshape(-1, 1, 1) * np.array([1, 0]) + net.range(rows).reshape(-1, 1, 1, 1) * np.array(
-        [0, 1]
-    )
-    centres = cells * op.step + op.centre + offsets.slice(3, 0, 2) * anchors
-    halves = offsets.slice(3, 2).at_most(40).then("Exp") * (anchors / 2)
-    last = net.concat([width, height], 0) - 1
-    low, high = (each.reshape(1, 1, -1, 2).at_least(0).at_most(last) for each in (centres - halves, centres + halves))
-    too_small = (high - low + 1).reduce("min", [3]) < zoom * op.least_side
-    rule = NMS(LOWEST, op.overlap, op.candidates, op.kept)
-    found = detections(net.concat([low, high + 1], 3), too_small.where(LOWEST, scores), rule)
-    return [(found.slice(1, 3) - np.array([0, 0, 1, 1])).pad(2, [(1, 0)]), found.slice(1, 2, 3)]
