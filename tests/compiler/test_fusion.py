@@ -118,5 +118,5 @@ def test_long_chains_and_wide_sums_stay_within_a_kernels_limits():
             x = x.flip(0) * x
         return {"y": x}
 
-    steps = scheduled(trace_step(step, {f"w{at}": Spec((50,)) for at in range(100)}, {}), CPU, False).steps
+    steps = scheduled(trace_step(step, {f"w{at}": Spec((50,)) for at in range(100)}, {}), CPU).steps
     assert all(isinstance(each, LoopNest) and len(each.reads | each.writes) <= 40 for each in steps)

@@ -37,5 +37,6 @@ def test_pruning_stride_propagation_and_export_change_no_result(family, engine, 
 
 
 @pytest.mark.parametrize("family", CASES)
-def test_the_compiler_s_passes_change_no_result(family, tmp_path, opencl):
-    check(family, 0, tmp_path, device=opencl)
+def test_the_compiler_s_passes_change_no_result(family, tmp_path):
+    for seed in range(2):
+        check(family, seed, tmp_path, device="cpu", engine="native")

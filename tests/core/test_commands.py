@@ -22,22 +22,22 @@ def imports_torch(*arguments):
     return done.stdout.endswith("True\n")
 
 
-def test_help_inspect_and_light_predictions_do_not_import_torch(trained, opencl):
+def test_help_inspect_and_light_predictions_do_not_import_torch(trained):
     np.save("x.npy", np.ones((1, 1, 8, 8)))
     predict = ("predict", "run", "x.npy", "--outputs", "score")
     assert not imports_torch("--help")
     assert not imports_torch("inspect", "solver.prototxt")
     assert not imports_torch(*predict)
-    imports_torch(*predict, "--device", opencl)
-    assert not imports_torch(*predict, "--device", opencl)
+    imports_torch(*predict, "--engine", "native")
+    assert not imports_torch(*predict, "--engine", "native")
 
 
-def test_the_demo_moves_between_engines(tmp_path, monkeypatch, cli, opencl):
+def test_the_demo_moves_between_engines(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
     status, out, _ = cli("demo")
     folder = Path("rewarm-demo")
     assert status == 0
-    assert [each["engine"] for each in logged(folder, "start")] == ["torch", "opencl"]
+    assert [each["engine"] for each in logged(folder, "start")] == ["torch", "native"]
     accuracy = logged(folder, "test")[-1]["metrics"]["accuracy"]
     assert accuracy >= 0.97
     assert f"{accuracy:.1%}" in out

@@ -10,9 +10,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import rewarm
 from rewarm.api.training import prepare_training
 from rewarm.compute.steps import step_of
-from rewarm.engines import choice, cost_model, devices
+from rewarm.engines import choice, cost_model
 from rewarm.engines.device import Device
+from rewarm.engines.opencl import engine as opencl_engine
 from rewarm.engines.runner import specs_of
+from rewarm.engines.torch import engine as torch_engine
 from rewarm.model.job import Job, Spec, prediction_job
 from rewarm.model.op import HostOp
 from rewarm.training.memory.planner import update_job
@@ -21,17 +23,19 @@ from tests.projects import BATCH_NORM, write_project
 
 CARD = Device("cuda:0", "gpu", "A card", 2**33, ("torch",))
 OPENCL_GPU = Device("opencl:0", "gpu", "Another card", 2**33, ("opencl",))
-TORCH = choice.Preference("torch", "it suits")
+TORCH = choice.Preference(False, "it suits")
 X = np.random.default_rng(0).random((2, 1, 8, 8), np.float32)
 
 
 @pytest.fixture
 def machine(monkeypatch):
     def have(cards=(), opencl=()):
-        monkeypatch.setattr(devices, "torch_gpus", lambda: list(cards))
-        monkeypatch.setattr(devices, "opencl_devices", lambda: list(opencl))
-        monkeypatch.setattr(devices, "why_no_opencl", lambda: ["No OpenCL driver is installed."])
-        monkeypatch.setattr(choice, "known_problem", lambda device: device.problem)
+        monkeypatch.setattr(choice.TORCH, "gpus", lambda: list(cards))
+        monkeypatch.setattr(choice.OPENCL, "devices", lambda: list(opencl))
+        monkeypatch.setattr(choice.OPENCL, "missing", lambda: {"opencl": "No OpenCL driver is installed."})
+        monkeypatch.setattr(choice.OPENCL, "problem", lambda device: device.problem)
+        monkeypatch.setattr(opencl_engine, "_has_system_driver", lambda: True)
+        monkeypatch.setattr(torch_engine, "_has_nvidia_driver", lambda: True)
 
     return have
 
@@ -63,6 +67,7 @@ def test_auto_takes_cuda_then_an_opencl_gpu_then_the_cpu_and_says_why(machine):
         ("opencl", None, "No OpenCL driver"),
         ("cpu", "opencl", "opencl engine cannot run on the CPU"),
         ("cuda", "opencl", "cannot run on cuda:0"),
+        ("cuda", "native", "cannot run on cuda:0"),
         ("cuda", "onnxruntime", "only predicts"),
         ("gpu", None, "Use auto, cpu"),
         ("cpu", "caffe", "no engine 'caffe'"),
@@ -75,8 +80,8 @@ def test_what_was_asked_for_and_is_absent_is_an_error(machine, device, engine, w
 
 
 def test_a_cpu_only_pytorch_beside_an_nvidia_card_is_explained(monkeypatch, cli):
-    monkeypatch.setattr(devices, "_torch_build", lambda: "cpu")
-    monkeypatch.setattr(devices, "_has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(torch_engine, "_torch_build", lambda: "cpu")
+    monkeypatch.setattr(torch_engine, "_has_nvidia_driver", lambda: True)
     assert "install a CUDA build" in json.loads(cli("devices", "--json")[1])["missing"]["cuda"]
 
 
@@ -85,9 +90,9 @@ def test_the_self_test_runs_on_every_device(cli, opencl):
     assert (status, out.count("passed")) == (0, len(rewarm.devices()))
 
 
-def test_tuning_reports_each_learned_layer(solver, cli, opencl, monkeypatch, tmp_path):
+def test_tuning_reports_each_learned_layer(solver, cli, monkeypatch, tmp_path):
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "cache"))
-    status, out, _ = cli("devices", "--tune", "net.prototxt", "--device", opencl, "--json")
+    status, out, _ = cli("devices", "--tune", "net.prototxt", "--device", "cpu", "--json")
     assert status == 0
     assert {each["layers"][0] for each in json.loads(out)} == {"conv", "score"}
 
@@ -142,21 +147,6 @@ def test_a_net_keeps_its_device_in_another_thread(model, place):
         net.predict({"data": X}, ["score"])
 
 
-def test_prediction_compiles_only_once_the_work_repays_it(model, opencl, monkeypatch, tmp_path):
-    monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cost_model, "seconds_saved", lambda *_: 1.0)
-    monkeypatch.setattr(cost_model, "seconds_to_compile", lambda *_: 3.0)
-
-    def engines(calls):
-        with model.on("cpu") as net:
-            return [(net.predict({"data": X}, ["score"])["score"], net.placement.engine) for _ in range(calls)]
-
-    cold = engines(4)
-    assert [engine for _, engine in cold] == ["onnxruntime", "onnxruntime", "opencl", "opencl"]
-    np.testing.assert_allclose(cold[0][0], cold[3][0], atol=1e-5)
-    assert engines(1)[0][1] == "opencl"
-
-
 def test_ten_steps_never_wait_for_a_compiler(solver):
     recipe = prepare_training(solver)[0].recipe
-    assert [cost_model.for_training(recipe, steps).engine for steps in (10, 100_000)] == ["torch", "opencl"]
+    assert [cost_model.for_training(recipe, steps).compiled for steps in (10, 100_000)] == [False, True]

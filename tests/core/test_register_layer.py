@@ -42,8 +42,8 @@ def caffe_model():
     return rewarm.load(saved("net.prototxt", inputs(data=X.shape) + NET), allow_missing=True)
 
 
-@pytest.mark.parametrize("engine", ["torch", "opencl", "onnxruntime"])
-def test_it_predicts_on_every_engine_and_follows_a_new_function(engine, opencl):
+@pytest.mark.parametrize("engine", ["torch", "native", "onnxruntime"])
+def test_it_predicts_on_every_engine_and_follows_a_new_function(engine):
     for factor in (1, 2):
         register(function=lambda *tensors, step, shift, factor=factor: factor * gain(*tensors, step=step, shift=shift))
         with caffe_model().on("cpu", engine) as net:

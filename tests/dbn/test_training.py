@@ -102,11 +102,11 @@ def test_a_run_resumes_exactly_from_within_any_stage(tmp_path, stop):
 
 
 def test_a_warm_pre_training_step_on_opencl_moves_no_weights_or_activations(opencl, monkeypatch):
-    from rewarm.engines.compiled.workspace import OpenCLWorkspace
+    from rewarm.engines.compiled.workspace import CompiledWorkspace
     from rewarm.engines.opencl.driver import TALLY
     from rewarm.training.loop import StageLoop
 
-    steps, feeds, step, run = [], [], StageLoop.step, OpenCLWorkspace.run
+    steps, feeds, step, run = [], [], StageLoop.step, CompiledWorkspace.run
 
     def counted_step(self, *arguments):
         before = TALLY.copies.copy(), TALLY.created.copy()
@@ -116,7 +116,7 @@ def test_a_warm_pre_training_step_on_opencl_moves_no_weights_or_activations(open
 
     monkeypatch.setattr(StageLoop, "step", counted_step)
     monkeypatch.setattr(
-        OpenCLWorkspace, "run", lambda self, program, feed: feeds.append(feed) or run(self, program, feed)
+        CompiledWorkspace, "run", lambda self, program, feed: feeds.append(feed) or run(self, program, feed)
     )
     BinaryRBM(5, n_epochs=2, batch_size=4, **QUIET | {"device": opencl}).fit(X)
     assert len(steps) == 6

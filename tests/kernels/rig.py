@@ -1,17 +1,15 @@
-"""Runs routines alone on an OpenCL device, between guard bands, and computes what they should give."""
+"""Runs routines alone between guard bands, and computes what they should give."""
 
-import math
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
-import pyopencl as cl
 
+from rewarm.compiler.executable import BufferRef, Executable, Kernel, KernelLaunch
 from rewarm.compiler.kernels import routines
 from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, MatMulProblem, Routine
-from rewarm.compiler.kernels.sources import assemble
 from rewarm.compiler.target import Target
-from rewarm.engines.opencl.devices import driver_of
+from rewarm.files.cache import key_of
+from tests.opencl.rig import runtime_on
 
 GUARD = 1024
 CPU = Target("cpu", 2, 8, 4096, (4096, 4096, 4096), 1 << 19)
@@ -25,7 +23,8 @@ float epilogue1(float value, long row, int column EPILOGUE_PARAMETERS) {
     return value > 0 ? value : 0.1f * value;
 }
 float8 epilogue8(float8 value, long row, int column EPILOGUE_PARAMETERS) {
-    value += vload8(0, bias + column) + residual[row];
+    global const float *b = bias + column;
+    value += (float8)(b[0], b[1], b[2], b[3], b[4], b[5], b[6], b[7]) + residual[row];
     return value > 0 ? value : 0.1f * value;
 }
 float16 epilogue16(float16 value, long row, int column EPILOGUE_PARAMETERS) {
@@ -33,11 +32,6 @@ float16 epilogue16(float16 value, long row, int column EPILOGUE_PARAMETERS) {
                      epilogue8(value.hi, row, column + 8 EPILOGUE_ARGUMENTS));
 }
 """
-
-
-@cache
-def queue():
-    return driver_of("opencl").queue(profiling=True)
 
 
 def problem(batch, channels, filters, size, window, stride=1, padding=0, dilation=1, groups=1, fixed=False, after=None):
@@ -51,33 +45,29 @@ def problem(batch, channels, filters, size, window, stride=1, padding=0, dilatio
 
 
 class Bound:
-    """A routine with its arrays. Each lies between NaNs, which a stray read spreads and a stray write replaces."""
+    """A routine with its arrays. Each lies between NaNs, which a stray read spreads and a stray write replaces.
 
-    def __init__(self, routine: Routine, arrays: dict):
-        context = queue().context
+    Kernels with work-groups run on OpenCL, and the others natively.
+    """
+
+    def __init__(self, routine: Routine, arrays: dict, device=None):
         arrays = arrays | {name: np.full(size, np.nan, np.float32) for name, size in routine.scratch.items()}
         self.shapes = {name: array.shape for name, array in arrays.items()}
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        self.buffers = {
-            name: cl.Buffer(context, flags, hostbuf=np.pad(array.ravel(), GUARD, constant_values=np.nan))
-            for name, array in arrays.items()
-        }
-        names = {source: f"k{i}" for i, source in enumerate(dict.fromkeys(each.source for each in routine.launches))}
-        source = assemble({name: source for source, name in names.items()})
-        program = cl.Program(context, source).build("-cl-std=CL1.2", cache_dir=False)
-        self.calls = []
-        for launch in routine.launches:
-            kernel = cl.Kernel(program, names[launch.source])
-            pairs = [each for name in launch.arrays for each in (self.buffers[name], np.int64(4 * GUARD))]
-            kernel.set_args(*pairs, *map(np.int64, launch.numbers))
-            self.calls.append((kernel, launch))
+        grouped = any("CPU_KERNEL" not in each.source for each in routine.launches)
+        self.runtime = runtime_on(device or ("opencl" if grouped else "cpu"))
+        self.runtime.write({name: np.pad(each.ravel(), GUARD, constant_values=np.nan) for name, each in arrays.items()})
+        kernels, launches = {}, []
+        for each in routine.launches:
+            digest, refs = key_of(each.source)[:24], [BufferRef("state", name, 4 * GUARD) for name in each.arrays]
+            kernels[digest] = Kernel(each.source, len(refs), len(each.numbers))
+            launches.append(KernelLaunch(digest, refs, each.numbers, each.grid, each.group, "", (), "forward", 50, ""))
+        self.program = self.runtime.load(Executable(kernels, [], launches, [], {}, (), [], 0, b""))
 
     def run(self):
-        return [cl.enqueue_nd_range_kernel(queue(), kernel, each.grid, each.group) for kernel, each in self.calls]
+        self.runtime.run(self.program, {})
 
     def read(self, name):
-        whole = np.empty(math.prod(self.shapes[name]) + 2 * GUARD, np.float32)
-        cl.enqueue_copy(queue(), whole, self.buffers[name])
+        whole = self.runtime.read([name])[name]
         before, inside, after = np.split(whole, [GUARD, whole.size - GUARD])
         assert np.isnan(before).all() and np.isnan(after).all(), f"a write outside {name}"
         return inside.reshape(self.shapes[name])
@@ -90,8 +80,9 @@ class Case:
     result: str
     expected: np.ndarray
 
-    def check(self, tolerance=1e-4):
-        bound = Bound(self.routine, self.arrays | {self.result: np.full(self.expected.shape, np.nan, np.float32)})
+    def check(self, tolerance=1e-4, device=None):
+        result = np.full(self.expected.shape, np.nan, np.float32)
+        bound = Bound(self.routine, self.arrays | {self.result: result}, device)
         bound.run()
         for name in self.routine.scratch:
             bound.read(name)

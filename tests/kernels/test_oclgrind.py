@@ -13,7 +13,7 @@ SIMULATED = replace(rig.GPU, compute_units=1, group_limit=16)
 
 
 def run_all():
-    assert "Oclgrind" in rig.queue().device.name
+    assert "Oclgrind" in rig.runtime_on("opencl").identity
     rig.GUARD = 0  # so that any stray access leaves its buffer
     cases = [rig.product_case(2, 5, 7, 19, flipped, not flipped, SIMULATED, fused=True) for flipped in (False, True)]
     for shape in (rig.problem(2, 3, 5, (17, 15), (3, 2), 2, 1), rig.problem(2, 3, 3, 9, 3, 1, 1, groups=3)):

@@ -202,13 +202,13 @@ MemoryOutputLayer(name="output", bottoms=[:prob])
 )
 
 
-def test_a_net_trained_on_one_engine_agrees_on_the_other(script, opencl, place):
+def test_a_net_trained_on_one_engine_agrees_on_the_other(script, place):
     patches = np.random.default_rng(0).random((4, 3, 31, 31), np.float32)
     data, settings = {"data": patches, "label": np.arange(4) % 2}, {"max_iter": 3, "lr_policy": "LRPolicy.Fixed(1e-3)"}
     run = rewarm.train(script(PATCHES), data=data, seed=0, settings=settings, out="run", **place)
     assert run.losses[-1] < run.losses[0]
     run.model.save("trained.hdf5")
-    other = CPU if place["engine"] == "opencl" else {"device": opencl}
+    other = CPU if place["engine"] == "native" else {"device": "cpu", "engine": "native"}
     with run.model.on(**place) as net:
         expected = net.predict(patches)["output"]
     assert 0.01 < expected.min() < expected.max() < 0.99

@@ -37,7 +37,7 @@ def test_a_training_step_needs_no_data_and_covers_every_pass(write_solver, place
     assert (profile.placement.engine, len(profile.runs)) == (place["engine"], 2)
 
 
-@pytest.mark.parametrize("engine", ["opencl", "onnxruntime"])
+@pytest.mark.parametrize("engine", ["native", "opencl", "onnxruntime"])
 def test_fused_layers_share_a_row_until_they_are_split(write_solver, engine, request):
     device = request.getfixturevalue("opencl") if engine == "opencl" else "cpu"
     fused, apart = (

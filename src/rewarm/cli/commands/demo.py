@@ -28,11 +28,8 @@ def demo(out: Annotated[Path | None, typer.Option(help="The run folder. By defau
     data = folder / "digits.npz"
     first = rewarm.train(folder / "solver.prototxt", data=data, steps=_FIRST_STEPS, engine="torch", out=folder)
 
-    opencl = [each.name for each in rewarm.devices() if each.name.startswith("opencl") and not each.problem]
-    show(
-        f"\n2. Resume {first.snapshot} " + ("with OpenCL." if opencl else "with PyTorch, as there is no OpenCL device.")
-    )
-    rewarm.train(resume=folder, device=opencl[0] if opencl else first.placement.device)
+    show(f"\n2. Resume {first.snapshot} with the native engine.")
+    rewarm.train(resume=folder, device="cpu", engine="native")
 
     show("\n3. Test the last snapshot.")
     accuracy = rewarm.evaluate(folder)["accuracy"]

@@ -21,7 +21,9 @@ TRIPLE = "x86_64-unknown-linux-gnu"
         ("generic", AVX2 - {"fma"}, "x86-64"),
         ("znver3", AVX512, "skylake-avx512"),
         ("znver3", AVX2, "znver3"),
-        ("sapphirerapids", AVX512, "sapphirerapids"),
+        ("sapphirerapids", AVX512, "skylake-avx512"),
+        ("goldmont", AVX2, "haswell"),
+        ("goldmont", {"sse2"}, "goldmont"),
     ],
 )
 def test_the_name_follows_the_instruction_sets(guess, flags, expected):

@@ -54,9 +54,9 @@ def check_predicting(seeds, device):
     assert_agree(on_device(step, {"x": x}, device, {"w": w}, predicts=True), eagerly(step, {"x": x}, {"w": w}))
 
 
-def test_random_graphs_train_as_in_pytorch(opencl):
-    check_training(range(4), opencl)
+def test_random_graphs_train_as_in_pytorch():
+    check_training(range(4), "cpu")
 
 
-def test_random_graphs_predict_as_in_pytorch(opencl):
-    check_predicting(range(4, 16), opencl)
+def test_random_graphs_predict_as_in_pytorch():
+    check_predicting(range(4, 16), "cpu")

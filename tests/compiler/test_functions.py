@@ -133,8 +133,8 @@ TABLES = {
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_kernels_for_cpus_agree_with_pytorch(table, opencl):
-    check(TABLES[table], opencl, family="cpu")
+def test_kernels_for_cpus_agree_with_pytorch(table):
+    check(TABLES[table])
 
 
 def test_kernels_for_gpus_agree_with_pytorch(opencl):
@@ -152,7 +152,7 @@ def test_the_scratch_may_lie_in_several_slabs(opencl):
     check({"rows": REDUCTIONS["rows"]}, opencl, slab_limit=2048)
 
 
-def test_state_is_replaced_as_if_all_at_once(opencl):
+def test_state_is_replaced_as_if_all_at_once():
     def step(state, feed, observer):
         a, b, c, d = state.values()
         state.update(a=b, b=a, c=c.t() + 1, d=d * 2 + feed["x"].float())
@@ -161,15 +161,15 @@ def test_state_is_replaced_as_if_all_at_once(opencl):
     random = np.random.default_rng(0)
     state = {name: random.standard_normal((40, 40), np.float32) for name in "abcd"}
     feed = {"x": random.integers(0, 256, (40, 40), np.uint8)}
-    assert_agree(on_device(step, feed, opencl, state), eagerly(step, feed, state))
+    assert_agree(on_device(step, feed, state=state), eagerly(step, feed, state))
 
 
-def test_positions_out_of_range_stay_inside_their_array(opencl):
+def test_positions_out_of_range_stay_inside_their_array():
     def step(state, feed, observer):
         at = feed["at"].long()
         return {"read": feed["x"].gather(0, at), "written": torch.zeros(3).index_add(0, at, torch.ones(5))}
 
-    found = on_device(step, {"x": np.float32([1, 2, 3]), "at": np.float32([-9e8, 1, 1, 7, 9e8])}, opencl)
+    found = on_device(step, {"x": np.float32([1, 2, 3]), "at": np.float32([-9e8, 1, 1, 7, 9e8])})
     assert found["read"].tolist() == [1, 2, 2, 3, 3]
     assert found["written"].tolist() == [1, 2, 2]
 
@@ -177,7 +177,7 @@ def test_positions_out_of_range_stay_inside_their_array(opencl):
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_generated_kernels_have_no_race_and_no_stray_access(tmp_path):
     script = """
-from tests.opencl.test_functions import *
+from tests.compiler.test_functions import *
 tiny = {"rows": REDUCTIONS["rows"], "padded": (lambda x: F.max_pool2d(F.pad(x, (2, 1)), 3, 2, 1), (1, 2, 5, 17))}
 for family in ("gpu", "cpu"):
     check(tiny | {"gathered": MOVEMENT["gathered once"]}, "opencl", family=family)
