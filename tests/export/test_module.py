@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 import rewarm
 from tests.export import nets
@@ -87,3 +88,49 @@ def test_trained_models_match_predict(case, corpus):
     files = json.loads((corpus / case / "case.json").read_text())
     model = rewarm.load(corpus / case / files["model"], files["weights"] and corpus / case / files["weights"])
     assert_matches_predict(model, model.to_torch(), dict(np.load(corpus / case / files["inputs"])))
+
+
+def test_layers_are_torch_s_own_with_hooks_and_can_be_replaced(tmp_path):
+    module, x = rewarm.load(*nets.write(tmp_path, nets.yolo())).to_torch(), torch.from_numpy(nets.noise(2, 3, 32, 32))
+    assert [type(each) for each in module.layer0] == [nn.Conv2d, nn.BatchNorm2d, nn.LeakyReLU]
+    seen = {}
+    for name, layer in module.named_children():
+        layer.register_forward_hook(lambda _, __, y, name=name: seen.update({name: y}))
+    module(x)
+    names = [f"layer{at}" for at in range(14)]
+    torch.testing.assert_close({name: seen[name] for name in names}, module(x, outputs=names))
+    module.layer12, module.layer13 = nn.Conv2d(16, 7, 1), nn.Identity()
+    assert module(x)["layer13"].shape == (2, 7, 8, 8)
+    traced = torch.fx.symbolic_trace(module)
+    assert {"layer0.0", "layer12"} <= {node.target for node in traced.graph.nodes if node.op == "call_module"}
+    torch.testing.assert_close(traced(x), module(x))
+
+
+def test_an_array_s_released_name_and_its_layer_s_stay_one_tensor(tmp_path):
+    module, x = rewarm.load(*nets.write(tmp_path, nets.yolo())).to_torch(), torch.from_numpy(nets.noise(2, 3, 32, 32))
+    roles = ["weights", "scales", "biases", "mean", "variance"]
+    names = [f"layer0.{role}" for role in roles]
+    assert list(module.state_dict())[:5] == names and list(dict(module.named_parameters()))[:3] == names[:3]
+    module = copy.deepcopy(module).double().train()
+    module(x.double())
+    assert module.layer0.mean is module.layer0[1].running_mean and module.layer0.weights is module.layer0[0].weight
+    module.layer0.weights = nn.Parameter(torch.zeros_like(module.layer0.weights))
+    assert module.float().eval()(x, outputs="layer0").std((0, 2, 3)).max() < 1e-6
+    ones = {"layer0.weights": torch.ones_like(module.layer0.weights)}
+    assert torch.func.functional_call(module, ones, x, {"outputs": "layer0"}).std((0, 2, 3)).min() > 0.01
+    assert not module.state_dict()["layer0.weights"].any()
+    module.layer0[0], module.layer0[1] = nn.Conv2d(3, 8, 3, 2, 1, bias=False), nn.Identity()
+    assert torch.equal(module.state_dict()["layer0.weights"], module.layer0[0].weight)
+    assert "layer0.scales" not in module.state_dict()
+
+
+def test_a_released_state_with_caffe_s_summed_statistics_loads(tmp_path):
+    model = rewarm.load(*nets.write(tmp_path, nets.classifier()))
+    names = {"conv/1": "conv_1", "conv/1/norm": "conv_1_norm", "train": "train_"}
+    parts = {key: key.rpartition("/") for key in model.weights}
+    state = {f"{names[layer]}.{role}": torch.tensor(model.weights[key]) for key, (layer, _, role) in parts.items()}
+    module = model.to_torch()
+    for tensor in module.state_dict().values():
+        tensor.zero_()
+    module.load_state_dict(state)
+    assert_matches_predict(model, module, {"data": nets.noise(2, 3, 12, 12)})

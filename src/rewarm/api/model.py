@@ -65,12 +65,12 @@ class Model:
         nms: float | None = None,
         threshold: float = 0.25,
     ) -> None:
-        """Write by suffix: .safetensors, .onnx, or a format of the model's own family.
+        """Write by suffix: .safetensors, .onnx, .py (PyTorch source), or a format of the model's own family.
 
         The options are for ONNX: fixed input `shapes`, and YOLO's decoding and suppression.
         """
         if not (shapes or decode or nms is not None):
-            return dispatch.write(self._data, as_path(path))
+            return _write(self._data, as_path(path))
         from rewarm.formats import onnx
 
         require_shapes(shapes or {})
@@ -79,9 +79,18 @@ class Model:
 
     def to_torch(self) -> "torch.nn.Module":
         """Return an ordinary, trainable module with a copy of the weights."""
-        from rewarm.compute.module import to_module
+        from rewarm.compute.module.network import Network
 
-        return to_module(replace(self._data, weights={**self._data.weights, **for_prediction(self._data)}))
+        return Network(replace(self._data, weights={**self._data.weights, **for_prediction(self._data)}))
+
+    def load_torch(self, module: "torch.nn.Module | Mapping[str, torch.Tensor]") -> None:
+        """Take the weights of `to_torch()`'s module or of the exported source's, or those of its `state_dict()`."""
+        from rewarm.compute.module.state import weights_from
+
+        state = module.state_dict() if hasattr(module, "state_dict") else module
+        if not isinstance(state, Mapping):
+            raise ModelError(f"module is {module!r:.60}. Give a torch.nn.Module or its state_dict().")
+        self.weights.update(weights_from(self._data, state))
 
     def on(self, device: str = "auto", engine: str | None = None, *, precision: str = "default") -> Net:
         """Place the model on a device. Use the result in a `with` block, or `close` it."""
@@ -109,6 +118,14 @@ def load(
     if allow_missing:
         data = replace(data, weights={**filled(data.graph.parameters, data.weights), **data.weights})
     return Model(data, request)
+
+
+def _write(model: ModelData, path: Path) -> None:
+    if path.suffix.lower() != ".py":
+        return dispatch.write(model, path)
+    from rewarm.compute.module import source
+
+    return source.write(model, path)
 
 
 def as_path(path: object) -> Path:
