@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rewarm.errors import ModelError
+from rewarm.model.graph import Parameter
 from rewarm.model.model import ModelData
 from rewarm.model.weights import listed
 
@@ -17,7 +18,7 @@ class NoSuchWeightError(ModelError, KeyError):
 
 
 class Weights(MutableMapping[str, np.ndarray]):
-    """A model's float32 arrays by name. Assign to a key, or edit its array in place.
+    """A model's arrays by name. Assign to a key, or edit its array in place.
 
     Nets and runs share the model's arrays, but never one that the user holds: an array is copied when
     it is first handed out, and from then on for each net. So a model that nobody edits is held once.
@@ -52,7 +53,7 @@ class Weights(MutableMapping[str, np.ndarray]):
         parameters = self._model.parameters()
         if key not in parameters:
             raise _unknown(key, list(parameters))
-        self._put(key, _checked(key, value, parameters[key].shape))
+        self._put(key, _checked(key, value, parameters[key]))
 
     def __delitem__(self, key: str) -> None:
         """Training then starts this array afresh."""
@@ -80,9 +81,12 @@ def _unknown(key: object, known: list[str]) -> NoSuchWeightError:
     return NoSuchWeightError(f"The model has no weights {key!r}. {remedy}")
 
 
-def _checked(key: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+def _checked(key: str, value: ArrayLike, parameter: Parameter) -> np.ndarray:
+    shape = parameter.shape
+    if parameter.dtype == "int8" and getattr(value, "dtype", None) != np.int8:
+        raise ModelError(f"weights[{key!r}] takes an array of int8. To change real numbers, edit and quantize anew.")
     try:
-        array = np.asarray(value).astype(np.float32, "C", "same_kind")
+        array = np.asarray(value).astype(parameter.dtype, "C", "same_kind")
     except (ValueError, TypeError, RuntimeError) as error:
         raise ModelError(f"weights[{key!r}] takes an array of real numbers: {error}") from error
     if array.shape != shape:

@@ -42,3 +42,28 @@ def is_float(dtype: DType) -> bool:
 def widened(dtype: DType) -> DType:
     """Return the type that arithmetic on `dtype` is done in."""
     return dtype if size_of(dtype) == 4 else "float32" if is_float(dtype) else "int32"
+
+
+class DotProduct(NamedTuple):
+    """How a matmul or a convolution multiplies: (a - `zero_point`) * b, summed in float32 or exactly in int32.
+
+    `a` is read from memory in that type. The weights come as float32, or as int8 if `b` is an integer type, and
+    are packed as `b`. A weight gradient reads both its factors as `a`.
+    """
+
+    a: DType = "float32"
+    b: DType = "float32"
+    zero_point: int = 0
+
+    @property
+    def pack(self) -> int:
+        """The terms that one lane of an instruction adds: as many of `a` as fill a word of 32 bits."""
+        return 4 // size_of(self.a)
+
+    @property
+    def half_words(self) -> bool:
+        """Whether the weights are widened as they are read, which halves their memory traffic."""
+        return size_of(self.b) < size_of(self.a)
+
+
+FLOAT32 = DotProduct()

@@ -6,19 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from rewarm import limits
-from rewarm.compiler.codegen.calls import convolution_problem, launches_of
+from rewarm.compiler.codegen.calls import convolution_problem, launches_of, problem_of
 from rewarm.compiler.codegen.cpu_nests import CpuNest, launch_alone, launch_together
 from rewarm.compiler.codegen.generated import pointers_of
 from rewarm.compiler.codegen.gpu_nests import launch_on_gpu
-from rewarm.compiler.dtypes import size_of
+from rewarm.compiler.dtypes import FLOAT32, DotProduct, size_of
 from rewarm.compiler.dump import write_stages
 from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, Kernel, KernelLaunch, Upload
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.nodes import Geometry, Trace
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
-from rewarm.compiler.kernels import routines
+from rewarm.compiler.kernels import dots, routines
 from rewarm.compiler.kernels.contract import Launch
 from rewarm.compiler.passes import memory
+from rewarm.compiler.passes.narrowing import Routine, narrowed
 from rewarm.compiler.passes.schedule import StepOrder, schedule
 from rewarm.compiler.passes.storage import FusionOptions
 from rewarm.compiler.target import Target
@@ -26,6 +27,16 @@ from rewarm.errors import OutOfMemoryError
 
 _PARCEL_BYTES = 2**15
 _MAX_WORK_TOGETHER = 400_000
+
+
+def narrowed_for(trace: Trace, target: Target) -> Trace:
+    def choose(routine: Routine, integers: bool, fixed_weights: bool) -> DotProduct:
+        kind, problem = problem_of(routine, fixed_weights)
+        if integers:
+            return dots.for_integers(kind, problem, target)
+        return dots.for_mixed(kind, problem, target) if target.mixed else FLOAT32
+
+    return narrowed(trace, choose)
 
 
 def scheduled(trace: Trace, target: Target) -> StepOrder:
@@ -37,6 +48,7 @@ def scheduled(trace: Trace, target: Target) -> StepOrder:
 
 def compile(trace: Trace, target: Target, dump: Path | None = None) -> Executable:
     """With `dump`, each stage is written into that folder as text."""
+    trace = narrowed_for(trace, target)
     work = scheduled(trace, target)
     executable = _executable(work, trace, target)
     if dump:

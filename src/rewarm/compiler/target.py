@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from rewarm.compiler.dtypes import DotProduct
+
 Settings = Mapping[str, int]
 
 
@@ -13,6 +15,7 @@ class Target:
 
     `tiles` overrides default tile sizes, by problem. `slab_limit` is the most bytes in one buffer. Without
     `fused`, no kernel spans two layers. `instructions` are the sets that a kernel may name: none on OpenCL.
+    With `mixed`, the factors of convolutions and matmuls may be rounded to bfloat16.
     """
 
     family: Literal["cpu", "gpu"]
@@ -26,6 +29,7 @@ class Target:
     slab_limit: int = 2**62
     fused: bool = True
     instructions: frozenset[str] = frozenset()
+    mixed: bool = False
 
     @property
     def key(self) -> str:
@@ -36,6 +40,19 @@ class Target:
     def lanes(self) -> int:
         """The floats in the widest vector that kernels use."""
         return 16 if self.family == "cpu" and self.vector_width >= 16 else 8
+
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return "avx512bf16" in self.instructions
+
+    @property
+    def integer_dot(self) -> DotProduct | None:
+        """The way to multiply 8-bit integers exactly, if there is one that is faster than floats."""
+        if self.instructions & {"avx512vnni", "avxvnni"}:
+            return DotProduct("uint8", "int8")
+        if "dotprod" in self.instructions:
+            return DotProduct("int8", "int8")
+        return DotProduct("int16", "int16") if "avx2" in self.instructions else None
 
     def lanes_for(self, count: int) -> int:
         """The floats in a vector that runs along `count` of them."""

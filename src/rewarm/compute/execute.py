@@ -5,10 +5,14 @@ import zlib
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 
+import torch
 from torch import Tensor
 
 from rewarm.compute.registry import Call, Context, form_of
 from rewarm.model.graph import Graph, Node
+from rewarm.model.op import Op
+from rewarm.model.ops.convolution import FilterBank, Linear
+from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.record import Shape
 
 
@@ -30,12 +34,18 @@ class Observer:
 UNOBSERVED = Observer()
 
 
+def _bears_bfloat16(op: Op) -> bool:
+    """Under autocast, what is not named here gets float32: losses, boxes, softmax and sums above all."""
+    return op.selects or op.pixelwise or isinstance(op, FilterBank | Linear | BatchNorm)
+
+
 class Executor:
     """A graph with everything that depends on shapes alone worked out beforehand."""
 
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape], keep: Collection[str]) -> None:
         self.nodes = graph.nodes
         self.forms = [form_of(node.op) for node in graph.nodes]
+        self.widens = [not _bears_bfloat16(node.op) for node in graph.nodes]
         self.identities = [zlib.crc32(node.outputs[0].encode()) if node.outputs else 0 for node in graph.nodes]
         self.parameter_shapes = [node.op.parameters([shapes[value] for value in node.inputs]) for node in graph.nodes]
         last_use = {value: at for at, node in enumerate(graph.nodes) for value in node.outputs + node.inputs}
@@ -62,13 +72,16 @@ class Executor:
                     each if each.shape == shape else each.reshape(shape)
                     for each, shape in zip(held, self.parameter_shapes[at], strict=True)
                 ]
-                call = Call([values[value] for value in node.inputs], shaped, context, self.identities[at])
+                inputs = [values[value] for value in node.inputs]
+                if self.widens[at]:
+                    inputs = [each.float() if each.dtype == torch.bfloat16 else each for each in inputs]
+                call = Call(inputs, shaped, context, self.identities[at])
                 result = self.forms[at](node.op, call)
                 outputs = observer.produced(node, [result] if isinstance(result, Tensor) else list(result))
                 for index, value in call.stored.items():
                     statistics[node.parameters[index]] = value.detach().reshape(held[index].shape)
             values.update(zip(node.outputs, outputs, strict=True))
-            del call, result, outputs
+            del inputs, call, result, outputs
             for name in self.dying[at]:
                 values.pop(name, None)
         return statistics

@@ -11,9 +11,10 @@ from rewarm.engines.onnxruntime.engine import OnnxRuntimeEngine
 from rewarm.engines.opencl.engine import OpenCLEngine
 from rewarm.engines.torch.engine import TorchEngine
 from rewarm.engines.workspace import Workspace
-from rewarm.errors import DeviceError
+from rewarm.errors import DeviceError, warn
 from rewarm.model.graph import Graph
-from rewarm.model.job import Numerics
+from rewarm.model.job import DEFAULT_NUMERICS, Numerics
+from rewarm.model.ops.quantization import is_quantized
 
 NATIVE, TORCH, OPENCL, ONNXRUNTIME = NativeEngine(), TorchEngine(), OpenCLEngine(), OnnxRuntimeEngine()
 ENGINES: dict[str, Engine] = {each.name: each for each in (NATIVE, TORCH, OPENCL, ONNXRUNTIME)}
@@ -64,9 +65,19 @@ def missing_devices() -> dict[str, str]:
 def numerics_of(precision: str, choice: EngineChoice | None = None) -> Numerics:
     if precision not in PRECISIONS:
         raise DeviceError(f"There is no precision {precision!r}. Use {', '.join(PRECISIONS)}.")
-    if precision == "mixed" and choice and not choice.device.name.startswith("cuda"):
-        raise DeviceError(f"Mixed precision needs a CUDA device, and this is {choice.placement.device}. Leave it off.")
+    if precision == "mixed" and choice and not choice.engine.multiplies_bfloat16(choice.device):
+        where = f"The {choice.engine.name} engine has no bfloat16 instructions on {choice.device.description}"
+        warn(f"{where}, so mixed precision multiplies in float32 there.")
     return PRECISIONS[precision]
+
+
+def advice_for(placement: Placement, numerics: Numerics, predicted: Graph | None = None) -> str:
+    """Say which narrower types would be faster than float32. Only a graph that is `predicted` can be quantized."""
+    if placement.engine != NATIVE.name or numerics != DEFAULT_NUMERICS or (predicted and is_quantized(predicted)):
+        return ""
+    ways = {"bfloat16": "--precision mixed", "int8": "`rewarm quantize`" if predicted else ""}
+    faster = [f"{name} ({ways[name]})" for name in NATIVE.narrower_types() if ways[name]]
+    return f"This CPU multiplies faster in {' and in '.join(faster)}." if faster else ""
 
 
 def place_named(word: str) -> tuple[str, str | None]:

@@ -18,16 +18,20 @@ class Device:
 
 @dataclass(frozen=True)
 class Placement:
-    """The device and engine that really run, and why. `host_layers` run on the host instead."""
+    """The device and engine that really run, and why. `host_layers` run on the host instead.
+
+    `advice` says how the work could be faster here.
+    """
 
     device: str
     engine: str
     description: str
     reason: str
     host_layers: tuple[str, ...] = ()
+    advice: str = ""
 
     def __str__(self) -> str:
         text = f"{self.device} ({self.description}) with the {self.engine} engine: {self.reason}"
         if self.host_layers:
             text += f"; on the host, as their output size depends on the data: {', '.join(self.host_layers)}"
-        return text
+        return f"{text}. {self.advice}" if self.advice else text

@@ -42,6 +42,9 @@ class Engine(Protocol):
 
     def open(self, device: Device) -> Workspace[Any]: ...
 
+    def multiplies_bfloat16(self, device: Device) -> bool:
+        return False
+
     def free_memory(self, device: Device) -> int:
         # There is no portable way to ask a GPU what is free, so a tenth is left for others.
         return host.free_memory() if device.kind == "cpu" else device.memory * 9 // 10

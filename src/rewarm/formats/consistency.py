@@ -26,8 +26,8 @@ def require_consistent(model: ModelData, weights: Mapping[str, np.ndarray], plac
     for name, array in (*weights.items(), *model.slots.items()):
         key = name if name in weights else name.partition("/")[2]
         if key in parameters:
-            shape = parameters[key].shape
-            require(array.shape == shape and array.dtype == np.float32, f"{name!r} is no float32 array of {shape}")
+            shape, dtype = parameters[key].shape, parameters[key].dtype
+            require(array.shape == shape and array.dtype == dtype, f"{name!r} is no {dtype} array of {shape}")
     for graph in model.graphs():
         _check_graph(graph, place)
     for stage in model.recipe.stages if model.recipe else ():

@@ -13,6 +13,7 @@ from rewarm.files.paths import existing
 from rewarm.formats import folders, native, preprocessing
 from rewarm.formats.request import BUILT_IN, Request
 from rewarm.model.model import ModelData
+from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.weights import adopt, for_prediction, layers_of, listed
 
 _FAMILY_OF_KIND = {
@@ -153,6 +154,8 @@ def write(model: ModelData, path: Path) -> None:
     name, own = path.name.lower(), _SUFFIXES_OF_FAMILY.get(model.origin.family, ())
     if name.endswith(".safetensors"):
         return native.write(model, path)
+    if is_quantized(model.graph) and not name.endswith(".onnx"):
+        raise FormatError(f"{path}: a quantized model can be saved as .safetensors or .onnx. Use one of those.")
     if not name.endswith((".onnx", *own)):
         raise FormatError(
             f"{path}: a {model.origin.family} model can be saved as {', '.join(('.safetensors', '.onnx', *own))}. "

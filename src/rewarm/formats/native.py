@@ -23,11 +23,15 @@ VERSION = 1
 _RECORDS = 4 * limits.ITEMS  # training, testing and prediction each have a graph
 
 
+def _stored_type(array: np.ndarray) -> type:
+    return np.int8 if array.dtype == np.int8 else np.float32
+
+
 def serialise(model: ModelData) -> bytes:
     documents = {name: np.frombuffer(content, np.uint8) for name, content in model.origin.documents.items()}
     groups = {"weights": model.weights, "slots": model.slots, "origin": documents}
     tensors = {
-        f"{group}/{name}": np.require(array, np.uint8 if group == "origin" else np.float32, "C")
+        f"{group}/{name}": np.require(array, np.uint8 if group == "origin" else _stored_type(array), "C")
         for group, arrays in groups.items()
         for name, array in arrays.items()
     }

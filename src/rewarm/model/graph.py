@@ -33,6 +33,7 @@ class Parameter:
     penalty: Literal["l1", "l2"] | None = None
     max_norm: float | None = None
     max_norm_every: int = 1
+    dtype: Literal["float32", "int8"] = "float32"
 
 
 @record("node")

@@ -34,12 +34,12 @@ def resident_name(name: str) -> str:
 @record("spec")
 class Spec:
     shape: Shape
-    dtype: Literal["float32", "int32", "uint8"] = "float32"
+    dtype: Literal["float32", "int32", "uint8", "int8"] = "float32"
 
 
 @record("numerics")
 class Numerics:
-    """`strict` turns Winograd and TF32 off; `mixed` computes in 16 bits where CUDA allows."""
+    """`strict` turns Winograd and TF32 off; `mixed` lets convolutions and matmuls round to bfloat16."""
 
     strict: bool = False
     mixed: bool = False
@@ -114,7 +114,7 @@ class Job:
         if self.update:
             names = {key: [key, *(slot_name(slot, key) for slot in self.update.rule.slots)] for key in self.trained}
             return gradients | {name: Spec(shapes[key]) for key in names for name in names[key]}
-        state = {key: Spec(shape) for key, shape in shapes.items()} | gradients
+        state = {key: Spec(each.shape, each.dtype) for key, each in self.graph.parameters.items()} | gradients
         for name, rows in self.resident.items():
             state[resident_name(name)] = Spec((rows, *self.inputs[name].shape[1:]), self.inputs[name].dtype)
         return state | ({LOSSES: Spec((LOSS_RING,))} if self.kind == "gradients" else {})

@@ -34,7 +34,7 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 
 
 class Op:
-    """A pure function of input values and parameters, all float32."""
+    """A pure function of input values and parameters, all float32 but for the weights of `Int8`."""
 
     def infer(self, inputs: Shapes) -> Shapes:
         """Return the shapes of the outputs, or raise `ShapeError`."""
@@ -64,6 +64,11 @@ class Op:
     @property
     def pixelwise(self) -> bool:
         """Whether it does the same to every pixel of N x C x H x W inputs, and to each alone."""
+        return False
+
+    @property
+    def selects(self) -> bool:
+        """Whether every element of its outputs is an element of its inputs, or zero. Rounding commutes with it."""
         return False
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from rewarm.engines import forking
-from rewarm.engines.choice import NATIVE, Preference, choose, numerics_of
+from rewarm.engines.choice import NATIVE, Preference, advice_for, choose, numerics_of
 from rewarm.engines.device import Placement
 from rewarm.engines.runner import GraphRunner, host_layers
 from rewarm.engines.tiered import TieredWorkspace
@@ -38,11 +38,12 @@ class Predictor:
         self.model = model
         self._weights = for_prediction(model)
         self._choice = choose(device, engine, Preference(False, "it starts without compiling", model.graph))
-        self._numerics = numerics_of(precision, self._choice)
         carries = any(each.role == "carried" for each in model.graph.parameters.values())
         self._tiered = (
             engine is None and self._choice.placement.device == "cpu" and not carries and not NATIVE.obstacle()
         )
+        lasting = replace(self._choice, engine=NATIVE) if self._tiered else self._choice
+        self._numerics = numerics_of(precision, lasting)
         self._runners: LRUCache[tuple[int, tuple[str, ...]], tuple[Graph, GraphRunner]] = LRUCache(CACHED_PROGRAMS)
         self._workspace: Workspace[Any] | None = None
         self._closed = False
@@ -55,7 +56,8 @@ class Predictor:
     @property
     def placement(self) -> Placement:
         latest = self._workspace if isinstance(self._workspace, TieredWorkspace) else self._choice
-        return replace(latest.placement, host_layers=host_layers(self.model.graph))
+        advice = advice_for(latest.placement, self._numerics, self.model.graph)
+        return replace(latest.placement, host_layers=host_layers(self.model.graph), advice=advice)
 
     def expect(
         self, calls: int, inputs: Mapping[str, Shape] | None = None, outputs: Sequence[str] | None = None

@@ -1,10 +1,13 @@
 """The planner's convolutions and products as launches of the hand-tuned routines."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 from rewarm.compiler.codegen.generated import epilogue_of
+from rewarm.compiler.dtypes import FLOAT32, is_float
 from rewarm.compiler.ir.arrays import Array, View
-from rewarm.compiler.ir.nodes import Convolution, Geometry
+from rewarm.compiler.ir.nodes import Convolution, Geometry, MatMul
 from rewarm.compiler.ir.steps import RoutineCall
 from rewarm.compiler.kernels.contract import ConvolutionProblem, Launch, MatMulProblem
 from rewarm.compiler.kernels.routines import Kind, Problem, key_of, routine_of
@@ -28,15 +31,15 @@ def convolution_problem(geometry: Geometry, fixed_weights: bool) -> ConvolutionP
     return ConvolutionProblem(x[0], x[1], y[1], *extents, *settings, geometry.groups, fixed_weights)
 
 
-def problem_of(call: RoutineCall) -> tuple[Kind, Problem]:
-    node = call.routine
+def problem_of(node: Convolution | MatMul, fixed_weights: bool, operands: Sequence[View] = ()) -> tuple[Kind, Problem]:
+    """Without `operands`, a matmul's strides are left at zero."""
     if isinstance(node, Convolution):
-        return _KINDS[node.result], convolution_problem(node.geometry, call.fixed_weights and node.result != "dw")
+        problem = convolution_problem(node.geometry, fixed_weights and node.result != "dw")
+        return _KINDS[node.result], replace(problem, dot=node.dot)
     batch, rows, columns = (1, *node.shape)[-3:]
-    a, b = ((0, *view.strides)[-3:] for view in call.operands)
-    return "matmul", MatMulProblem(
-        batch, rows, columns, node.depth, (a[0], a[1], a[2]), (b[0], b[1], b[2]), call.fixed_weights
-    )
+    a, b = [(0, *view.strides)[-3:] for view in operands] or [(0, 0, 0)] * 2
+    strides = (a[0], a[1], a[2]), (b[0], b[1], b[2])
+    return "matmul", MatMulProblem(batch, rows, columns, node.depth, *strides, fixed_weights, node.dot)
 
 
 def _flops(problem: Problem) -> int:
@@ -48,8 +51,9 @@ def _flops(problem: Problem) -> int:
 
 def launches_of(call: RoutineCall, target: Target) -> list[Launch[View]]:
     epilogue, operands = epilogue_of(call, target)
-    kind, problem = problem_of(call)
+    kind, problem = problem_of(call.routine, call.fixed_weights, call.operands)
     routine = routine_of(kind, problem, epilogue, target)
+    label = routine.label + ("" if problem.dot == FLOAT32 else " bfloat16" if is_float(problem.dot.b) else " int8")
     views = zip(_NAMES[kind], (*call.operands, call.result), strict=True)
     places = {name: View(view.array.home, offset=view.offset) for name, view in views}
     places |= {name: View(array) for name, array in operands.items()}
@@ -62,7 +66,7 @@ def launches_of(call: RoutineCall, target: Target) -> list[Launch[View]]:
             launch.grid,
             launch.group,
             launch.numbers,
-            routine.label,
+            label,
             call.layers,
             call.phase,
             _flops(problem) / _FLOPS_PER_MICROSECOND / len(routine.launches),

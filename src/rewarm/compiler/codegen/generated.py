@@ -56,9 +56,12 @@ def _folds(nest: LoopNest) -> bool:
 
 def epilogue_of(call: RoutineCall, target: Target) -> tuple[Epilogue, dict[str, Array]]:
     """Return a call's epilogue in the form that routines take, and the arrays behind its operands' names."""
-    if call.epilogue is None:
+    end, dtype = call.epilogue, call.result.array.dtype
+    if end is None:
         return Epilogue(row_stride=call.row_stride, pool=call.pool), {}
-    unit, values, lines = Unit(target.family == "cpu"), needed_by([call.epilogue]), list[str]()
+    if end.operation == "convert" and end.kind == "int":
+        end = end.operands[0]  # storing converts it
+    unit, values, lines = Unit(target.family == "cpu"), needed_by([end]), list[str]()
     arrays = dict.fromkeys(value.detail.home for value in values if value.operation == "load")
     pointers = {array: f"operand{at}" for at, array in enumerate(arrays)}
     for width in sorted({1, 8, target.lanes}):
@@ -70,7 +73,7 @@ def epilogue_of(call: RoutineCall, target: Target) -> tuple[Epilogue, dict[str, 
         bindings = {"column": variable("column", _WIDEST_ROW) + variable(LANE, width)}
         writer = Writer(unit, pointers, bindings, width, lines)
         writer.write(values)
-        result = writer.terms[call.epilogue]
+        result = writer.terms[end] if end.kind == "float" else writer.applied("convert", "float", [writer.terms[end]])
         lines += [f"return {writer.widened(result) if width > 1 else result.text};", "}"]
-    epilogue = Epilogue(unit.preamble() + indented(lines), tuple(pointers.values()), call.row_stride, call.pool)
+    epilogue = Epilogue(unit.preamble() + indented(lines), tuple(pointers.values()), call.row_stride, call.pool, dtype)
     return epilogue, {name: array for array, name in pointers.items()}

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from rewarm.compiler.dtypes import DType
+from rewarm.compiler.dtypes import FLOAT32, DotProduct, DType
 from rewarm.compiler.ir.index import Index, variable
 from rewarm.model.record import Shape
 
@@ -133,6 +133,7 @@ class Convolution(Node):
 
     result: Literal["y", "dx", "dw"]
     geometry: Geometry
+    dot: DotProduct = FLOAT32
 
 
 @dataclass(eq=False, repr=False)
@@ -140,6 +141,15 @@ class MatMul(Node):
     """A matrix product, with or without a leading batch axis."""
 
     depth: int
+    dot: DotProduct = FLOAT32
+
+
+@dataclass(eq=False, repr=False)
+class Quantization(Node):
+    """The nearest of the 256 values (code - `zero_point`) * `scale`. The narrowing pass spells it out."""
+
+    scale: float
+    zero_point: int
 
 
 @dataclass(frozen=True)
@@ -180,3 +190,13 @@ def in_order(roots: Iterable[Node], wanted: Callable[[Node], bool] = lambda node
             stack.append((node, True))
             stack.extend((operand, False) for operand in reversed(node.operands))
     return found
+
+
+def static_nodes(nodes: Iterable[Node], changed: Collection[str]) -> set[Node]:
+    """Return those of `nodes`, which are in order, that depend on no feed and on no state that is `changed`."""
+    static: set[Node] = set()
+    for node in nodes:
+        varies = isinstance(node, Source) and (node.kind == "feed" or (node.kind == "state" and node.name in changed))
+        if not varies and static.issuperset(node.operands):
+            static.add(node)
+    return static

@@ -1,12 +1,15 @@
 """What the graph compiler and the hand-tuned kernels know of each other.
 
 The compiler states a problem and an epilogue. A kernel family answers with a `Routine`: launches over
-named arrays. Activations are dense NHWC float32; weights are dense in the order that models store them.
+named arrays. Activations are dense NHWC; weights are dense in the order that models store them. A problem's
+`dot` gives the types of both, and its depth must fill whole words. Only the CPU family has narrow types.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
+
+from rewarm.compiler.dtypes import FLOAT32, DotProduct, DType
 
 Pair = tuple[int, int]
 Argument = TypeVar("Argument")
@@ -31,6 +34,7 @@ class ConvolutionProblem:
     dilation: Pair
     groups: int
     fixed_weights: bool  # prediction: work on the weights alone is done once, so it costs nothing
+    dot: DotProduct = FLOAT32
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,7 @@ class MatMulProblem:
     a_strides: tuple[int, int, int]  # batch, row, depth
     b_strides: tuple[int, int, int]  # batch, depth, column
     fixed_weights: bool  # b does not change between runs
+    dot: DotProduct = FLOAT32  # if narrow, a is dense
 
 
 @dataclass(frozen=True)
@@ -63,13 +68,15 @@ class Epilogue:
 
     The result goes to output[row * row_stride + column], so a kernel can write its part of a
     concatenation (0: dense). With `pool`, a 2 x 2 maximum of stride 2 follows the epilogue, and only the
-    pooled result is stored; the epilogue still sees the rows before pooling.
+    pooled result is stored; the epilogue still sees the rows before pooling. On a CPU it may be stored
+    as a narrower `dtype`, which drops the fraction or, for bfloat16, the lower bits.
     """
 
     source: str = ""
     operands: tuple[str, ...] = ()
     row_stride: int = 0
     pool: bool = False
+    dtype: DType = "float32"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from rewarm.compiler.dtypes import DotProduct
 from rewarm.compiler.kernels.contract import ConvolutionProblem
 
 
@@ -78,8 +79,9 @@ class Walk:
 
     @property
     def depth(self) -> int:
-        """The channels that a group reads."""
-        return (self.problem.filters if self.backward else self.problem.channels) // self.problem.groups
+        """The channels that a group reads; in a narrow type, the words that hold them."""
+        problem = self.problem
+        return (problem.filters if self.backward else problem.channels) // problem.groups // problem.dot.pack
 
     @property
     def columns(self) -> int:
@@ -91,6 +93,7 @@ class Walk:
         taps = problem.window[0] * problem.window[1]
         filter_size = problem.channels // problem.groups * taps
         return {
+            **dot_constants(problem.dot),
             "BACKWARD": self.backward,
             "BATCH": problem.batch,
             "GROUPS": problem.groups,
@@ -105,6 +108,12 @@ class Walk:
             **steps(ORIGIN=(y.origin, x.origin), SPREAD=(y.spread, x.spread), CROP=(y.crop, x.crop)),
             **steps(DILATION=problem.dilation),
         }
+
+
+def dot_constants(dot: DotProduct) -> dict[str, int]:
+    """The form of cpu/dot.cl. With ZERO_POINTED, sums start from an offset and padding is not zero."""
+    form = ("float32", "bfloat16", "int16", "uint8", "int8").index(dot.a)
+    return {"DOT": form, "HALF_WORDS": dot.half_words, "ZERO_POINTED": dot.zero_point != 0}
 
 
 def sizes(**pairs: tuple[int, int]) -> dict[str, int]:

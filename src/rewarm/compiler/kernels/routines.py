@@ -4,6 +4,7 @@ import hashlib
 from types import ModuleType
 from typing import Literal
 
+from rewarm.compiler.dtypes import FLOAT32
 from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, MatMulProblem, Routine
 from rewarm.compiler.kernels.cpu import depthwise, direct, winograd
 from rewarm.compiler.kernels.geometry import Walk
@@ -26,6 +27,8 @@ def _settings(kind: Kind, problem: Problem, target: Target) -> Settings:
 def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
     if target.family == "gpu":
         return tiled
+    if walk.problem.dot != FLOAT32:
+        return direct
     if depthwise.suits(walk.problem):
         return depthwise
     if target.winograd and settings.get("winograd", True) and winograd.suits(walk):

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 
+from rewarm.compiler.dtypes import ELEMENTS
 from rewarm.compiler.kernels.contract import Epilogue, Launch
 
 Constants = Mapping[str, int]
@@ -34,6 +35,7 @@ def _epilogue_source(epilogue: Epilogue) -> str:
     }
     lines = _list_macros(forms, epilogue.operands)
     lines += [f"#define {name} LOCAL({name})" for name in ("epilogue1", "epilogue8", "epilogue16")]
+    lines += [f"#define RESULT {ELEMENTS[epilogue.dtype].c_type}", f"#define RESULT_IS_{epilogue.dtype.upper()}"]
     return "\n".join([*lines, epilogue.source or _read("no_epilogue.cl")])
 
 

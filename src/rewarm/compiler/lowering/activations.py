@@ -1,7 +1,7 @@
 """Activations and their gradients. A NaN always comes through."""
 
 from rewarm.compiler.ir.arithmetic import add, apply, at_most, divide, exp, less, multiply, negative, subtract, where
-from rewarm.compiler.ir.nodes import Convolution, MatMul, Node, Pointwise
+from rewarm.compiler.ir.nodes import Convolution, MatMul, Node, Pointwise, Quantization, UnsupportedError
 from rewarm.compiler.lowering.arithmetic import clamp
 from rewarm.compiler.lowering.table import lowers
 
@@ -12,6 +12,15 @@ lowers("hardtanh")(lambda x, min_val=-1, max_val=1: clamp(x, min_val, max_val))
 lowers("sigmoid_backward")(lambda gradient, y: multiply(multiply(gradient, subtract(1, y)), y))
 lowers("tanh_backward")(lambda gradient, y: multiply(gradient, subtract(1, multiply(y, y))))
 lowers("_prelu_kernel")(lambda x, slope: where(less(0, x), x, multiply(x, slope)))
+
+
+@lowers("fake_quantize_per_tensor_affine_cachemask")
+def quantize(x: Node, scale: float, zero_point: int, lowest: int, highest: int) -> tuple[Node, Node]:
+    """The second result says where the gradient passes."""
+    if (lowest, highest) != (0, 255) or x.dtype != "float32":
+        raise UnsupportedError("quantization other than from float32 to codes of 0 to 255")
+    in_range = less(apply("abs", subtract(divide(x, scale), 127.5 - zero_point)), 128.0)
+    return Quantization(x.shape, x.dtype, (x,), scale, zero_point), in_range
 
 
 @lowers("_prelu_kernel_backward")

@@ -51,7 +51,7 @@ def chain_after(
         if not isinstance(node, Pointwise) or not may_join(node):
             break
         chain.append(node)
-        if not waiting and node.dtype == "float32" and may_end(node):
+        if not waiting and may_end(node):
             length = len(chain)
     return tuple(chain[:length])
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from rewarm.compiler.dtypes import size_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import Index, combination, dense_strides
 from rewarm.compiler.ir.nodes import (
@@ -18,6 +19,7 @@ from rewarm.compiler.ir.nodes import (
     Trace,
     coordinates,
     in_order,
+    static_nodes,
 )
 from rewarm.compiler.ir.reductions import UNROLLED
 from rewarm.compiler.passes.epilogues import Fused, chain_after, pool_after, rows_and_columns
@@ -83,16 +85,10 @@ class Storage:
     def _survey(self) -> None:
         self.nodes = in_order(self._roots)
         self.users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
-        self.static: set[Node] = set()
+        self.static = static_nodes(self.nodes, self.changes) if self.options.hoists else set()
         for node in self.nodes:
             for operand in dict.fromkeys(node.operands):
                 self.users[operand].append(node)
-            varies = isinstance(node, Source) and (node.kind == "feed" or self._is_replaced(node))
-            if self.options.hoists and not varies and self.static.issuperset(node.operands):
-                self.static.add(node)
-
-    def _is_replaced(self, source: Source) -> bool:
-        return source.kind == "state" and source.name in self.changes
 
     def _own_strides(self, node: Node) -> tuple[int, ...]:
         return dense_strides(node.shape, self.orders[node])
@@ -116,7 +112,8 @@ class Storage:
         for at, operand in enumerate(routine.operands):
             is_image = isinstance(routine, Convolution) and at < len(images_of(routine))
             order = CHANNELS_LAST if is_image else tuple(range(len(operand.shape)))
-            window = self._window(operand, order if isinstance(routine, Convolution) else None)
+            any_strides = isinstance(routine, MatMul) and (at or routine.dot.pack == 1)
+            window = self._window(operand, None if any_strides else order)
             if window is None:
                 if (operand, order) not in self._copies:
                     self._copies[operand, order] = self._copy(operand, order, routine)
@@ -174,6 +171,8 @@ class Storage:
             return same_place and node not in taken and (node in self.static) == (routine in self.static)
 
         def may_end(node: Node) -> bool:
+            if node.dtype != "float32" and (self.options.many_threads or size_of(node.dtype) == 4):
+                return False
             if self._is_stored(node):
                 return self._row_stride(routine, node, self._own_strides(node)) is not None
             self.orders[node] = self.orders[routine]

@@ -1,6 +1,5 @@
 """Pooling and reductions."""
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,15 +8,13 @@ from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.pooling import AdaptivePool, Pool, Reduce
 
-LOWEST = float(np.finfo(np.float32).min)
-
 
 @computes(Pool)
 def pool(op: Pool, call: Call) -> Tensor:
     x, sizes = call.x, call.shapes[0][2:]
     padding, ceil = [before for before, _ in op.padding], _native_rounding(op, sizes)
     if ceil is None:
-        x = padded(x, op.covered(sizes), LOWEST if op.kind == "max" else 0.0)
+        x = padded(x, op.covered(sizes), torch.finfo(x.dtype).min if op.kind == "max" else 0.0)
         padding, ceil = [0, 0], False
     if op.kind == "max":
         return F.max_pool2d(x, op.window, op.stride, padding, ceil_mode=ceil)

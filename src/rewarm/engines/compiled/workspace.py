@@ -48,7 +48,8 @@ class CompiledWorkspace(Workspace[Prepared]):
 
     def target(self, job: Job, fused: bool = True) -> Target:
         tuned = tiles.load(self.runtime.identity)
-        return replace(self.runtime.target, winograd=not job.numerics.strict, tiles=tuned, fused=fused)
+        strict, mixed = job.numerics.strict, job.numerics.mixed
+        return replace(self.runtime.target, winograd=not strict, mixed=mixed, tiles=tuned, fused=fused)
 
     def is_prepared(self, job: Job) -> bool:
         return (job.digest, True) in self._prepared

@@ -52,6 +52,16 @@ class NativeEngine(Engine):
         executable = executables.cached(job, workspace.target(job))
         return executable is not None and (not executable.kernels or has_kernels(executable, this_platform()))
 
+    def multiplies_bfloat16(self, device: Device) -> bool:
+        return "bfloat16" in self.narrower_types()
+
+    def narrower_types(self) -> list[str]:
+        """Return the types that this CPU multiplies faster than float32."""
+        from rewarm.engines.native import pool
+
+        target = pool.this_platform().target(1)
+        return ["bfloat16"] * target.multiplies_bfloat16 + ["int8"] * (target.integer_dot is not None)
+
     def peak_trial(self, device: Device) -> contextlib.AbstractContextManager[Trial]:
         from rewarm.engines.compiled.peak import multiply_adds
         from rewarm.engines.native.runtime import NativeRuntime

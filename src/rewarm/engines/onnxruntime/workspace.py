@@ -154,6 +154,8 @@ def session_options() -> Any:
     options.intra_op_num_threads = _threads()
     # Threads spin between the nodes of a run, and sleep as soon as it ends.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Its integer kernels saturate on AVX2, and round where a quantized model does not. Floats do neither.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
     return options
 
 

@@ -51,6 +51,11 @@ class TorchEngine(Engine):
 
         return TorchWorkspace(device.name)
 
+    def multiplies_bfloat16(self, device: Device) -> bool:
+        from rewarm.engines.torch.workspace import multiplies_bfloat16
+
+        return multiplies_bfloat16(device.name)
+
     def free_memory(self, device: Device) -> int:
         if not device.name.startswith("cuda"):
             return super().free_memory(device)

@@ -1,6 +1,7 @@
 """The torch engine: a job's step, called directly on the CPU, CUDA or MPS."""
 
 import contextlib
+import functools
 import os
 import time
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,13 @@ _FIRST_WITH_BFLOAT16 = (8, 0)
 if hasattr(os, "register_at_fork"):
     # OpenMP would wait for the parent's threads. PyTorch's own data workers do the same.
     os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+
+
+@functools.cache
+def multiplies_bfloat16(device: str) -> bool:
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device) >= _FIRST_WITH_BFLOAT16
+    return device == "cpu" and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
 
 
 @dataclass
@@ -69,10 +77,8 @@ class TorchWorkspace(Workspace[TorchProgram]):
 
     def prepare(self, job: Job) -> TorchProgram:
         if job.digest not in self.programs:
-            if job.numerics.mixed and torch.cuda.get_device_capability(self.device) < _FIRST_WITH_BFLOAT16:
-                raise DeviceError(f"{self.device} has no bfloat16, which mixed precision needs. Leave it off.")
             # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
-            channels_last = self.device.type == "cpu" or job.numerics.mixed
+            channels_last = self.device.type == "cpu" or self.is_mixed(job)
             self.programs[job.digest] = TorchProgram(job, step_of(job, self.device, channels_last))
         return self.programs[job.digest]
 
@@ -95,15 +101,18 @@ class TorchWorkspace(Workspace[TorchProgram]):
 
     @contextlib.contextmanager
     def numerics(self, job: Job) -> Iterator[None]:
-        if self.device.type != "cuda":
+        strict, mixed = job.numerics.strict, self.is_mixed(job)
+        with contextlib.ExitStack() as stack:
+            if self.device.type == "cuda":
+                flags = {"benchmark": not strict, "deterministic": strict, "allow_tf32": mixed}
+                stack.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
+            if mixed:
+                stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False))
             yield
-            return
-        strict, mixed = job.numerics.strict, job.numerics.mixed
-        with (
-            torch.backends.cudnn.flags(enabled=True, benchmark=not strict, deterministic=strict, allow_tf32=mixed),
-            torch.autocast("cuda", torch.bfloat16, enabled=mixed and job.kind != "update", cache_enabled=False),
-        ):
-            yield
+
+    def is_mixed(self, job: Job) -> bool:
+        """Without the instructions, PyTorch's bfloat16 is many times slower than its float32."""
+        return job.numerics.mixed and job.kind != "update" and multiplies_bfloat16(str(self.device))
 
     @contextlib.contextmanager
     def failures_explained(self) -> Iterator[None]:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int64": 7, "bool": 9, "float64": 11}
+ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int64": 7, "bool": 9, "float16": 10, "float64": 11}
 LOWEST = float(np.finfo(np.float32).min)
 END = 2**63 - 1
 

@@ -36,6 +36,7 @@ class GraphTranslation:
         self.values = {name: tensor.cast() for name, tensor in inputs.items()}
         self.counted: set[str] = set()
         self._open = {name for name, tensor in inputs.items() if tensor.dimensions != self.shapes[name]}
+        self._dtypes = {key: each.dtype for key, each in graph.parameters.items()}
         self._parameters: dict[tuple[str, Shape], Tensor] = {}
         for node in graph.nodes:
             self._append(node)
@@ -57,8 +58,9 @@ class GraphTranslation:
 
     def _parameter(self, key: str, shape: Shape) -> Tensor:
         if (key, shape) not in self._parameters:
-            array = np.asarray(self.weights[key], np.float32, order="C").reshape(shape)
-            self._parameters[key, shape] = Tensor(self.net, name=key, array=array)
+            dtype = self._dtypes[key]
+            array = np.asarray(self.weights[key], dtype, order="C").reshape(shape)
+            self._parameters[key, shape] = Tensor(self.net, dtype, key, array)
         return self._parameters[key, shape]
 
     def finish(self, outputs: Mapping[str, Tensor], names: Mapping[str, str]) -> Body:

@@ -25,6 +25,10 @@ class Pool(PerSampleOp):
     rounding: Literal["down", "up"] = "down"
     divisor: Literal["window", "padded", "inside"] = "padded"
 
+    @property
+    def selects(self) -> bool:
+        return self.kind == "max"
+
     def extent(self, sizes: Shape) -> Shape:
         padded = any(map(any, self.padding))
         extent = []

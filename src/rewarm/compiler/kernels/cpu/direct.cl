@@ -48,7 +48,6 @@ INLINE void convolve(floatN sums[ROWS][VECTORS], global const float *in, global 
         if (ORDER == CONSECUTIVE || i == 0) origin[i] = in + ((spot.image * IN_H + y[i]) * IN_W + x[i]) * IN_PITCH;
         else origin[i] = origin[0] + (ORDER == IN_A_LINE ? POOL * STRIDE_X : (long)IN_H * IN_W) * IN_PITCH * i;
     }
-    EACH_SUM sums[i][j] = 0;
 #if SHORT_RUNS
     // One loop for all the window's lines, since each line alone is too short to repay a loop.
     ROLLED for (long d = 0; d < TAPS_X * DEPTH; d++)
@@ -85,7 +84,7 @@ INLINE void store_merged(global float *out, const float *results, Spot spot, int
         long row = row_of(spot, merged / COLUMNS);
         int column = group * COLUMNS + merged % COLUMNS;
         if (row >= 0 && merged < PANEL_COLUMNS)
-            out[row * OUT_PITCH + column] = epilogue1(results[lane], row, column EPILOGUE_ARGUMENTS);
+            *PLACE_OF(out, row, column) = narrowed((floatN)(epilogue1(results[lane], row, column EPILOGUE_ARGUMENTS))).s0;
     }
 }
 
@@ -97,9 +96,11 @@ INLINE void compute_tile(global float *out, global const float *in, global const
     ROLLED for (int corner = 0; corner < POOL * POOL; corner++) {
         global const float *weights = packed + ((long)group * PANELS + panel) * PANEL_SIZE;
         floatN sums[ROWS][VECTORS], results[ROWS][VECTORS];
-        convolve(sums, in + group * DEPTH, weights, packed + GROUPS * PANELS * PANEL_SIZE, tile, corner, phase,
+        global const float *zeros = packed + GROUPS * PANELS * PANEL_SIZE;
+        START_SUMS(zeros + DEPTH + (group * PANELS + panel) * WIDTH);
+        convolve(sums, in + group * DEPTH, weights, zeros, tile, corner, phase,
                  PANEL_SIZE + PANEL_SIZE / (WIDTH / SHARE) * MIN(turn, WIDTH / SHARE - 1));
-        EACH_SUM results[i][j] = sums[i][j];
+        EACH_SUM results[i][j] = SUM_OF(sums[i][j]);
         STORE_LOOP for (int i = 0; i < ROWS; i++) {
             Spot spot = locate(tile, i, corner);
             if (MERGED) store_merged(out, (const float *)results[i], spot, panel, group EPILOGUE_ARGUMENTS);

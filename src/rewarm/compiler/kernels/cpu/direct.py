@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 from enum import IntEnum
 
+from rewarm.compiler.dtypes import FLOAT32, DotProduct, is_float, size_of
 from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, Launch, MatMulProblem, Routine
 from rewarm.compiler.kernels.cpu.tiles import CORE_CACHE, Tile, divide, register_tile, wanted_items
-from rewarm.compiler.kernels.geometry import Walk, blocks, even_block, problem_constants, sizes, steps
+from rewarm.compiler.kernels.geometry import Walk, blocks, dot_constants, even_block, problem_constants, sizes, steps
 from rewarm.compiler.kernels.sources import launch
 from rewarm.compiler.target import Settings, Target
 
@@ -17,8 +18,18 @@ LARGE_PACK = 1 << 16
 _PACKING = ("BACKWARD", "GROUPS", "DEPTH", "COLUMNS", "W_", "WINDOW_", "TAPS_", "STEP_", "SPREAD_", "DILATION_")
 
 
+def _padding_word(dot: DotProduct) -> int:
+    return (dot.zero_point & 255) * 0x01010101
+
+
 def pack(
-    constants: dict[str, int], source: str, panels: int, tile: Tile, fixed: bool, zeros: int = 0
+    constants: dict[str, int],
+    source: str,
+    panels: int,
+    tile: Tile,
+    fixed: bool,
+    zeros: int = 0,
+    dot: DotProduct = FLOAT32,
 ) -> tuple[Launch[str], int]:
     """The launch that lays `source` out in panels, and their size. Left-out constants describe a matrix."""
     known = {
@@ -26,18 +37,25 @@ def pack(
         "MERGED": 0,
         "VECTORS": tile.vectors,
         "ZEROS": zeros,
+        "ZERO_POINT": dot.zero_point,
+        "PADDING": _padding_word(dot),
         **sizes(WINDOW=(1, 1)),
         **steps(TAPS=(1, 1), STEP=(1, 1), SPREAD=(1, 1), DILATION=(1, 1)),
         **{name: value for name, value in constants.items() if name.startswith((*_PACKING, "MERGED"))},
     }
     size = known["GROUPS"] * panels * known["TAPS_Y"] * known["TAPS_X"] * known["DEPTH"] * tile.width
+    size //= 1 + dot.half_words
+    offsets = known["GROUPS"] * panels * tile.width if dot.zero_point else 0
+    known["DEPTH"] *= dot.pack
     matrix = known["TAPS_Y"] == known["TAPS_X"] == known["SPREAD_Y"] == known["SPREAD_X"] == 1
-    known["SPAN"] = 16 if matrix and known["W_COLUMN"] == 1 and known["COLUMNS"] >= tile.lanes else 0
+    known["SPAN"] = (
+        16 if matrix and known["W_COLUMN"] == 1 and known["COLUMNS"] >= tile.lanes and is_float(dot.b) else 0
+    )
     grid = (blocks(known["DEPTH"], known["SPAN"]) if known["SPAN"] else panels, known["GROUPS"])
     # One kernel serves all shapes, except large ones that are packed at every step.
     compiled, variables = ({}, dict(sorted(known.items()))) if fixed or matrix or size < LARGE_PACK else (known, {})
-    compiled |= {"LANES": tile.lanes}
-    return launch("cpu/pack.cl", compiled, [source], "packed", grid, variables=variables), size + zeros
+    compiled |= {"LANES": tile.lanes, "PACK": dot.pack, "BITS": 8 * size_of(dot.b), "INTEGERS": not is_float(dot.b)}
+    return launch("cpu/pack.cl", compiled, [source], "packed", grid, variables=variables), size + zeros + offsets
 
 
 def matmul(
@@ -48,25 +66,32 @@ def matmul(
     names: tuple[str, str, str] = ("a", "b", "c"),
 ) -> Routine:
     a, b, c = names
+    dot, depth = problem.dot, problem.depth // problem.dot.pack
     tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings, widest=8)
     panels = blocks(problem.columns, tile.width)
     b_batch, b_depth, b_column = problem.b_strides
-    loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, problem.depth, problem.batch, target, settings)
+    loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, depth, problem.batch, target, settings)
     in_place = b_column == 1 and problem.columns >= tile.width and problem.rows <= 16 and not problem.fixed_weights
+    in_place &= dot == FLOAT32
     launches, scratch = [], {}
     if not in_place:
         copies = problem.batch if b_batch else 1
-        matrix = {"GROUPS": copies, "DEPTH": problem.depth, "COLUMNS": problem.columns}
+        matrix = {"GROUPS": copies, "DEPTH": depth, "COLUMNS": problem.columns}
         strides = {"W_GROUP": b_batch, "W_DEPTH": b_depth, "W_COLUMN": b_column}
-        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile, problem.fixed_weights)
+        packing, scratch["packed"] = pack(matrix | strides, b, panels, tile, problem.fixed_weights, dot=dot)
         launches.append(packing)
-        b, b_batch, b_depth = "packed", scratch["packed"] // copies if b_batch else 0, tile.width
+        b, b_depth = "packed", tile.width // (1 + dot.half_words)
+        b_batch = panels * depth * b_depth if b_batch else 0
+    a_batch, a_row, a_depth = problem.a_strides
     constants = {
         **loops,
-        **dict(zip(("A_BATCH", "A_ROW", "A_DEPTH"), problem.a_strides, strict=True)),
+        **dot_constants(dot),
+        "A_BATCH": a_batch // dot.pack,
+        "A_ROW": a_row // dot.pack,
+        "A_DEPTH": a_depth,
         "ALL_ROWS": problem.rows,
         "COLUMNS": problem.columns,
-        "DEPTH": problem.depth,
+        "DEPTH": depth,
         "B_BATCH": b_batch,
         "B_DEPTH": b_depth,
         "PACKED": not in_place,
@@ -80,8 +105,9 @@ def matmul(
 def _pointwise(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     problem, constants = walk.problem, walk.constants()
     rows = problem.batch * math.prod(problem.size)
-    strides = (0, walk.depth, 1), (0, constants["W_DEPTH"], constants["W_COLUMN"])
-    matrices = MatMulProblem(1, rows, walk.columns, walk.depth, *strides, problem.fixed_weights)
+    depth = walk.depth * problem.dot.pack
+    strides = (0, depth, 1), (0, constants["W_DEPTH"], constants["W_COLUMN"])
+    matrices = MatMulProblem(1, rows, walk.columns, depth, *strides, problem.fixed_weights, problem.dot)
     return replace(matmul(matrices, epilogue, target, settings, (walk.source, "w", walk.result)), label="pointwise")
 
 
@@ -100,6 +126,7 @@ def _pad(walk: Walk) -> tuple[Launch[str], int]:
     y, x = walk.axes
     shapes = {
         "CHANNELS": walk.depth,
+        "PADDING": _padding_word(walk.problem.dot),
         **sizes(IN=(y.source, x.source), PADDED=(y.extent, x.extent)),
         **steps(ORIGIN=(y.origin, x.origin)),
     }
@@ -133,6 +160,8 @@ def _arrange(
     }
     if height * width > 256:
         del options[PanelOrder.ACROSS_IMAGES]  # the images of a tile would not stay in the cache together
+    if checked and walk.problem.dot.zero_point:  # the other orders skip padding, which then is not zero
+        options = {PanelOrder.CONSECUTIVE: options[PanelOrder.CONSECUTIVE]}
     ranked = []
     for order, (run, depth) in options.items():
         tile, runs = register_tile(run, columns, lanes, settings), batch * height * width // run
@@ -163,7 +192,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         "SHORT_RUNS": thin and y.taps <= 7 and x.step == phases == 1 and not checked,
         "OUT_PITCH": epilogue.row_stride or walk.columns * problem.groups,
     }
-    packing, size = pack(constants, "w", panels, tile, problem.fixed_weights, zeros=walk.depth)
+    packing, size = pack(constants, "w", panels, tile, problem.fixed_weights, walk.depth, problem.dot)
     launches, scratch, source = [packing], {"packed": size}, walk.source
     if framed:
         padding, scratch["padded"] = _pad(walk)
@@ -198,7 +227,7 @@ def _gradient_by_patches(problem: ConvolutionProblem, target: Target, settings: 
     chunk = 4 * max(1, min(32, CORE_CACHE // 8 // (taps * block), blocks(pixels, 4)))
     items = wanted_items(pixels * taps * channels * problem.filters, target)
     slices = max(1, min(blocks(items, 2 * math.prod(grid)), pixels // chunk))
-    constants = {**problem_constants(problem), **tile.constants()}
+    constants = {**problem_constants(problem), **tile.constants(), **dot_constants(problem.dot)}
     constants |= {"BLOCK": block, "ITEM_PANELS": item_panels, "CHUNK": chunk, "SLICES": slices}
     partial = launch("cpu/weight_gradient.cl", constants, ["x", "dy"], "partial", (*grid, slices))
     total, size = sum_slices(problem.groups, channels, filters, taps, block, tile, slices)
@@ -230,6 +259,8 @@ def _gradient_by_lines(problem: ConvolutionProblem, target: Target, settings: Se
 
 
 def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
+    if problem.dot != FLOAT32:
+        return _gradient_by_patches(problem, target, settings)
     walk = Walk(problem)
     unpadded = _worth_framing(walk) or not any(axis.padded for axis in walk.axes)
     # Pixels further apart than this, or a large power of two apart, would fight over the same cache sets.

@@ -1,5 +1,6 @@
 // Lays weights out as [group][panel][tap][depth][LANES * VECTORS], the order in which the inner loop reads them.
-// ZEROS zeros follow, for reads of the padding to point at. A work-item takes one panel; or, where the
+// PACK steps of depth share a word, with BITS each. ZEROS words of PADDING follow, for reads of the padding to point
+// at, and then, if there is a ZERO_POINT, the offset of each sum. A work-item takes one panel; or, where the
 // columns are contiguous, SPAN steps of depth of all panels, so that it reads memory in order.
 // The shapes may be constants or variables.
 #include "cpu/vectors.cl"
@@ -7,8 +8,36 @@
 #include "cpu/transpose.cl"
 
 #define TAPS (TAPS_Y * TAPS_X)
-#define PANEL_SIZE ((long)TAPS * DEPTH * LANES * VECTORS)
-#define PLACE(tap, d, j) ((((long)(tap) * DEPTH + (d)) * VECTORS + (j)) * LANES)
+#define VECTOR_SIZE (LANES * PACK * BITS / 32)
+#define PANEL_SIZE ((long)TAPS * (DEPTH / PACK) * VECTORS * VECTOR_SIZE)
+#define PLACE(tap, d, j) ((((long)(tap) * (DEPTH / PACK) + (d) / PACK) * VECTORS + (j)) * VECTOR_SIZE)
+#if INTEGERS
+#define WEIGHT char
+#else
+#define WEIGHT float
+#endif
+
+// Stores a vector of weights at step `d`. The rest of each word is left as it is.
+INLINE void place(global float *to, long d, floatN value) {
+#if BITS == 32
+    STORE(global, to, value);
+#else
+#if INTEGERS
+    uintN bits = as_uintN(__builtin_convertvector(value, intN));
+#else
+    uintN bits = as_uintN(value != value ? (floatN)(NAN) : value);
+    bits = (bits + (bits >> 16 & 1) + 0x7fff) >> 16;
+#endif
+    uint shift = d % PACK * BITS, mask = ((1u << BITS) - 1) << shift;
+    bits = bits << shift & mask;
+#if PACK * BITS == 32
+    STORE(global, to, as_floatN(bits | (as_uintN(LOAD(global, to)) & ~mask)));
+#else
+    global LOCAL(halves) *words = (global LOCAL(halves) *)to;
+    *words = __builtin_convertvector(bits | (__builtin_convertvector(*words, uintN) & ~mask), WITH_LANES(ushort));
+#endif
+#endif
+}
 
 // Where a lane's weights start, or -1 if it has none.
 INLINE long start_of(int panel, int vector, int lane, int tap VARIABLE_PARAMETERS) {
@@ -18,16 +47,25 @@ INLINE long start_of(int panel, int vector, int lane, int tap VARIABLE_PARAMETER
     return column >= PANEL_COLUMNS || r < 0 || s < 0 ? -1 : (long)(column % COLUMNS) * W_COLUMN + r * WINDOW_W + s;
 }
 
-INLINE void pack_by_gathering(global float *packed, global const float *w, int panel VARIABLE_PARAMETERS) {
-    ROLLED for (int tap = 0; tap < TAPS; tap++)
-        ROLLED for (int j = 0; j < VECTORS; j++) {
+INLINE void pack_by_gathering(global float *packed, global float *offsets, global const WEIGHT *w,
+                              int panel VARIABLE_PARAMETERS) {
+    ROLLED for (int j = 0; j < VECTORS; j++) {
+        floatN total = 0;
+        ROLLED for (int tap = 0; tap < TAPS; tap++) {
             long starts[LANES];
             ROLLED for (int lane = 0; lane < LANES; lane++)
                 starts[lane] = start_of(panel, j, lane, tap VARIABLE_ARGUMENTS);
-            ROLLED for (long d = 0; d < DEPTH; d++)
+            ROLLED for (long d = 0; d < DEPTH; d++) {
+                floatN value;
                 UNROLLED for (int lane = 0; lane < LANES; lane++)
-                    packed[PLACE(tap, d, j) + lane] = starts[lane] < 0 ? 0 : w[starts[lane] + d * W_DEPTH];
+                    value[lane] = starts[lane] < 0 ? 0 : w[starts[lane] + d * W_DEPTH];
+                place(packed + PLACE(tap, d, j), d, value);
+                total += value;
+            }
         }
+        if (INTEGERS && ZERO_POINT)
+            STORE(global, offsets + LANES * j, as_floatN(__builtin_convertvector(total, intN) * -(int)ZERO_POINT));
+    }
 }
 
 // For a matrix whose rows are contiguous.
@@ -35,7 +73,7 @@ INLINE void pack_by_copying(global float *packed, global const float *w, long fi
     ROLLED for (long panel = 0; panel < PANELS; panel++)
         ROLLED for (long d = first; d < MIN(first + SPAN, DEPTH); d++)
             for (long j = 0; j < VECTORS; j++)
-                STORE(global, packed + panel * PANEL_SIZE + PLACE(0, d, j),
+                place(packed + panel * PANEL_SIZE + PLACE(0, d, j), d,
                       LOAD(global, w + d * W_DEPTH + START(panel * VECTORS + j, LANES, COLUMNS)));
 }
 
@@ -47,7 +85,7 @@ INLINE void pack_by_transposing(global float *packed, global const float *w, int
             floatN square[8];
             load_across(square, w + START(panel * VECTORS + j, LANES, COLUMNS) * W_COLUMN + first, W_COLUMN, LANES);
             UNROLLED for (uint i = 0; i < 8; i++)
-                STORE(global, packed + PLACE((first + i) % TAPS, (first + i) / TAPS, j), square[i]);
+                place(packed + PLACE((first + i) % TAPS, (first + i) / TAPS, j), (first + i) / TAPS, square[i]);
         }
 }
 
@@ -55,14 +93,16 @@ CPU_KERNEL KERNEL_NAME(INPUT(w), OUTPUT(packed) VARIABLE_PARAMETERS) {
     OPEN_INPUT(w);
     OPEN_OUTPUT(packed);
     long item = get_global_id(0), group = get_global_id(1);
+    global float *zeros = packed + GROUPS * PANELS * PANEL_SIZE;
     if (item == 0 && group == 0)
-        ROLLED for (int i = 0; i < ZEROS; i++) packed[GROUPS * PANELS * PANEL_SIZE + i] = 0;
-    w += group * W_GROUP;
+        ROLLED for (int i = 0; i < ZEROS; i++) zeros[i] = as_float((uint)PADDING);
+    w = (global const float *)((global const WEIGHT *)w + group * W_GROUP);
     packed += group * PANELS * PANEL_SIZE;
-    if (SPAN)
+    if (!INTEGERS && SPAN)
         pack_by_copying(packed, w, item * SPAN VARIABLE_ARGUMENTS);
-    else if (!BACKWARD && W_DEPTH == TAPS && COLUMNS >= LANES && TAPS * DEPTH >= 8)
+    else if (!INTEGERS && !BACKWARD && W_DEPTH == TAPS && COLUMNS >= LANES && TAPS * DEPTH >= 8)
         pack_by_transposing(packed + item * PANEL_SIZE, w, item VARIABLE_ARGUMENTS);
     else
-        pack_by_gathering(packed + item * PANEL_SIZE, w, item VARIABLE_ARGUMENTS);
+        pack_by_gathering(packed + item * PANEL_SIZE, zeros + ZEROS + (group * PANELS + item) * LANES * VECTORS,
+                          (global const WEIGHT *)w, item VARIABLE_ARGUMENTS);
 }

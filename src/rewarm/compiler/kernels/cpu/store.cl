@@ -10,11 +10,26 @@ INLINE floatN finish(floatN value, long row, int column EPILOGUE_PARAMETERS) {
 #endif
 }
 
+#define Results LOCAL(Results)
+typedef RESULT Results __attribute__((ext_vector_type(LANES), aligned(sizeof(RESULT))));
+
+INLINE Results narrowed(floatN value) {
+#if defined(RESULT_IS_FLOAT32)
+    return value;
+#elif defined(RESULT_IS_BFLOAT16)
+    return __builtin_convertvector(as_uintN(value) >> 16, Results);
+#else
+    return __builtin_convertvector(__builtin_convertvector(value, intN), Results);
+#endif
+}
+
+#define PLACE_OF(out, row, column) ((global RESULT *)(out) + (row) * OUT_PITCH + (column))
+
 INLINE void put(global float *out, long row, int column, floatN value) {
 #if COLUMNS >= LANES
-    STORE(global, out + row * OUT_PITCH + column, value);
+    *(global Results *)PLACE_OF(out, row, column) = narrowed(value);
 #else
-    UNROLLED for (int lane = 0; lane < COLUMNS; lane++) out[row * OUT_PITCH + column + lane] = value[lane];
+    UNROLLED for (int lane = 0; lane < COLUMNS; lane++) PLACE_OF(out, row, column)[lane] = narrowed(value)[lane];
 #endif
 }
 

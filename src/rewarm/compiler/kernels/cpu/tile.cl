@@ -1,5 +1,6 @@
 // The inner loop of every product: ROWS x VECTORS sums stay in registers while scalars of `a` are
 // broadcast against vectors of `b`. Needs ROWS, VECTORS, and the address spaces A_SPACE and B_SPACE.
+#include "cpu/dot.cl"
 #define WIDTH (LANES * VECTORS)
 // Floats of the next panel that a tile fetches at each step of depth.
 #define SHARE (LANES / 2)
@@ -14,9 +15,11 @@
     ROLLED for (long turn = 0; turn < TILES && sweep + turn < ALL_TILES; turn++)
 
 INLINE void multiply_once(floatN sums[ROWS][VECTORS], A_SPACE const float *a[ROWS], long at, B_SPACE const float *b) {
-    // Not fma(): PoCL may call a library for it.
-    EACH_SUM sums[i][j] = a[i][at] * LOAD(B_SPACE, b + LANES * j) + sums[i][j];
+    EACH_SUM sums[i][j] = add_products(sums[i][j], (floatN)(a[i][at]), LOAD_WEIGHTS(b + B_LANES * j));
 }
+
+// Integer sums start from what their zero point takes away, which pack.cl leaves at `offsets`.
+#define START_SUMS(offsets) EACH_SUM sums[i][j] = ZERO_POINTED ? LOAD(global, (offsets) + LANES * j) : 0
 
 // Meanwhile `pace` floats for each step of depth are fetched into the cache from `ahead` on.
 INLINE void multiply(floatN sums[ROWS][VECTORS], A_SPACE const float *a[ROWS], long a_step,

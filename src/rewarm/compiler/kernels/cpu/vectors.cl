@@ -3,12 +3,17 @@
 
 // A vector has LANES floats: 16 with AVX-512, and otherwise 8.
 #if LANES == 16
-#define floatN float16
-#define epilogueN epilogue16
+#define WITH_LANES(name) name##16
 #else
-#define floatN float8
-#define epilogueN epilogue8
+#define WITH_LANES(name) name##8
 #endif
+#define floatN WITH_LANES(float)
+#define epilogueN WITH_LANES(epilogue)
+#define intN WITH_LANES(int)
+#define uintN WITH_LANES(uint)
+#define as_floatN WITH_LANES(as_float)
+#define as_intN WITH_LANES(as_int)
+#define as_uintN WITH_LANES(as_uint)
 
 // One unaligned move each. PoCL builds vload8 and vstore8 from scalars and does not always rejoin them.
 typedef floatN __attribute__((aligned(4))) LOCAL(loose);
@@ -17,6 +22,9 @@ typedef float8 __attribute__((aligned(4))) LOCAL(loose8);
 #define STORE(space, address, value) (*(space LOCAL(loose) *)(address) = (value))
 #define LOAD8(space, address) (*(space const LOCAL(loose8) *)(address))
 #define STORE8(space, address, value) (*(space LOCAL(loose8) *)(address) = (value))
+typedef WITH_LANES(ushort) __attribute__((aligned(2))) LOCAL(halves);
+#define LOAD_BFLOAT16(space, address) \
+    as_floatN(__builtin_convertvector(*(space const LOCAL(halves) *)(address), uintN) << 16)
 
 #if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address), 0, 2)

@@ -46,8 +46,11 @@ def _constants(walk: Walk, shift: bool = False) -> dict[str, int]:
     return {**walk.constants(), "SIDE": _side(walk), **steps(SHIFT=(y, x))}
 
 
-def suits(walk: Walk) -> bool:
-    """Whether it saves work. The batch has no say, so that it cannot change a sample's result."""
+def suits(walk: Walk, against: float = 1.0) -> bool:
+    """Whether it beats a direct convolution that multiplies `against` times as fast.
+
+    The batch has no say, so that it cannot change a sample's result.
+    """
     problem = walk.problem
     if problem.window not in ((3, 3), (5, 5)) or max(*problem.stride, *problem.dilation) > 1 or problem.groups > 1:
         return False
@@ -57,7 +60,7 @@ def suits(walk: Walk) -> bool:
     depth, columns = walk.depth, 8 * blocks(walk.columns, 8)
     tiles = _tiles(walk) // problem.batch
     saved = _taps(walk) * depth * columns * math.prod(axis.result * axis.real_share for axis in walk.axes)
-    return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved
+    return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved / against
 
 
 def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[Constants]:

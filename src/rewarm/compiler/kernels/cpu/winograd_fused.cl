@@ -23,9 +23,11 @@ INLINE void fetch_share(global const float *in, global const float *out, long fi
         int3 now = place_of(first + share / 6), next = place_of(first + TILES + share / 6);
         int line = share % 6;
         if (POOL == 1 && line < SIDE)
-            fetch_pixels(out + panel * WIDTH, OUT_H, OUT_W, OUT_PITCH, WIDTH, now.z, now.y + line, now.x);
+            fetch_pixels((size_t)PLACE_OF(out, 0, panel * WIDTH), OUT_H, OUT_W, OUT_PITCH * sizeof(RESULT),
+                         WIDTH * sizeof(RESULT), now.z, now.y + line, now.x);
         if (panel == PANELS - 1)
-            fetch_pixels(in, IN_H, IN_W, DEPTH, DEPTH, next.z, next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
+            fetch_pixels((size_t)in, IN_H, IN_W, DEPTH * sizeof(float), DEPTH * sizeof(float), next.z,
+                         next.y + ORIGIN_Y + line, next.x + ORIGIN_X + 6 - SIDE);
     }
 }
 

@@ -22,12 +22,11 @@ INLINE void transform_input(TILE_SPACE float *to, long step, global const float 
     }
 }
 
-// Fetches the SIDE pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` channels each.
-INLINE void fetch_pixels(global const float *from, long height, long width, long pitch, int count, int image, int y,
-                         int x) {
+// Fetches the SIDE pixels from (x, y) on that a coming tile will read or write, `count` of `pitch` bytes each.
+INLINE void fetch_pixels(size_t from, long height, long width, long pitch, int count, int image, int y, int x) {
     from += ((image * height + y) * width + x) * pitch;
     for (int pixel = 0; pixel < SIDE; pixel++)
-        for (int i = 0; i < count; i += 16) PREFETCH(from + pixel * pitch + i);
+        for (int i = 0; i < count; i += 64) PREFETCH(from + pixel * pitch + i);
 }
 
 INLINE void transform_gradient(TILE_SPACE float *to, long step, global const float *dy, int3 place) {
