@@ -5,6 +5,7 @@ typedef unsigned short ushort;
 typedef unsigned int uint;
 typedef unsigned long ulong;
 typedef __SIZE_TYPE__ size_t;
+typedef int int3 __attribute__((ext_vector_type(3)));
 
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")

@@ -8,6 +8,10 @@ from rewarm.model.record import Shape, record
 
 
 class Rearrangement(Op):
+    @property
+    def selects(self) -> bool:
+        return True
+
     def flops(self, inputs: Shapes) -> int:
         return 0
 
@@ -108,6 +112,10 @@ class Pad(Rearrangement):
     amounts: Padding
     mode: Literal["constant", "reflect", "replicate"] = "constant"
     value: float = 0.0
+
+    @property
+    def selects(self) -> bool:
+        return not self.value
 
     def infer(self, inputs: Shapes) -> Shapes:
         [shape] = inputs

@@ -14,7 +14,9 @@ ActivationKind = Literal[
 
 @record("identity")
 class Identity(Pixelwise, PointwiseOp):
-    pass
+    @property
+    def selects(self) -> bool:
+        return True
 
 
 @record("stop_gradient")
