@@ -16,6 +16,12 @@ def require_whole(**arguments: object) -> None:
             raise ModelError(f"{name} is {value!r:.60}. Give a whole number.")
 
 
+def require_text(**arguments: object) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, str | None):
+            raise ModelError(f"{name} is {value!r:.60}. Give one string.")
+
+
 def require_numbers(**arguments: object) -> None:
     for name, value in arguments.items():
         if not isinstance(value, Real):

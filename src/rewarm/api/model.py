@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rewarm.api.arguments import require_numbers, require_shapes
+from rewarm.api.arguments import require_numbers, require_shapes, require_text
 from rewarm.api.net import Net
 from rewarm.api.weights import Weights
 from rewarm.errors import ModelError
@@ -22,7 +22,12 @@ from rewarm.model.weights import filled, for_prediction
 from rewarm.tasks.predictor import Predictor
 
 if TYPE_CHECKING:
+    import numpy as np
     import torch
+
+    from rewarm.files.images import ImageLike
+
+_LONGEST_NAME = 255
 
 
 class Model:
@@ -55,6 +60,15 @@ class Model:
     def describe(self) -> Description:
         """Return the layers with their shapes, parameters and FLOPs. It prints as a table."""
         return describe(self._data)
+
+    def preprocess(self, image: "ImageLike", name: str | None = None) -> "dict[str, np.ndarray]":
+        """Return what `predict` takes for an image, prepared as `classify` and the model's tests prepare it.
+
+        `name` chooses among several inputs that take images.
+        """
+        from rewarm.tasks.images import input_from
+
+        return input_from(self._data, image, name)
 
     def save(
         self,
@@ -94,6 +108,7 @@ class Model:
 
     def on(self, device: str = "auto", engine: str | None = None, *, precision: str = "default") -> Net:
         """Place the model on a device. Use the result in a `with` block, or `close` it."""
+        require_text(device=device, engine=engine, precision=precision)
         return Net(Predictor(self._frozen(), device, engine, precision))
 
 
@@ -133,6 +148,8 @@ def as_path(path: object) -> Path:
         raise ModelError(f"Expected the path of a file, not {type(path).__name__}.")
     if not os.fspath(path):
         raise ModelError("Expected the path of a file, not an empty string.")
+    if "\0" in str(path) or any(len(os.fsencode(part)) > _LONGEST_NAME for part in Path(path).parts):
+        raise ModelError(f"{str(path)!r:.60}... cannot be a path. If it is a definition's text, save it in a file.")
     return Path(path)
 
 

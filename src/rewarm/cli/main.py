@@ -2,6 +2,7 @@
 
 import gc
 import importlib.util
+import io
 import os
 import sys
 import warnings
@@ -75,6 +76,9 @@ def main() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # Searching the libraries' objects for garbage, as they load and again at the exit, takes a fifth of a short launch.
     gc.set_threshold(5000)
+    # Under `> result.txt` on Windows the encoding is a code page, which lacks the letters of many names.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import rewarm
 from rewarm.errors import RewarmError
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def parse_settings(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def load_for_images(
+def load_model(
     definition: Path,
     weights: Path | None,
     labels: Path | None = None,
@@ -48,9 +49,12 @@ def load_for_images(
     mean: str | None = None,
     scale: float | None = None,
     channel_order: str | None = None,
-) -> "ModelData":
-    from rewarm.api.model import load
-
+    allow_missing: bool = False,
+) -> "rewarm.Model":
     image = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
     given = parse_settings(settings) | {key: value for key, value in image.items() if value is not None}
-    return load(definition, weights, labels=labels, settings=given)._data
+    return rewarm.load(definition, weights, labels=labels, allow_missing=allow_missing, settings=given)
+
+
+def load_for_images(*arguments: Any) -> "ModelData":
+    return load_model(*arguments)._data

@@ -38,13 +38,18 @@ _KINDS = {
 }
 
 
-def require_replaceable(output: Path, *inputs: Path | None, suffixes: Sequence[str] = ()) -> None:
-    """Call before any work. The suffix of `output` tells its kind, and must be one of `suffixes` if there are any."""
-    require_all_replaceable([output], inputs, suffixes)
+def require_replaceable(output: Path, *inputs: Path | None, suffixes: Sequence[str] = (), written_as: str = "") -> None:
+    """Call before any work. The suffix of `output` tells its kind, and must be one of `suffixes` if there are any.
+
+    A file that is always `written_as` one kind may have any name but that of another kind.
+    """
+    if written_as and output.suffix.lower() in (*_KINDS, *images.SUFFIXES):
+        suffixes = (written_as,)
+    require_all_replaceable([output], inputs, suffixes, written_as)
 
 
 def require_all_replaceable(
-    outputs: Iterable[Path], inputs: Iterable[Path | None], suffixes: Sequence[str] = ()
+    outputs: Iterable[Path], inputs: Iterable[Path | None], suffixes: Sequence[str] = (), written_as: str = ""
 ) -> None:
     given = [each for each in inputs if each is not None]
     identities, folders = set(map(identity, given)), [each for each in given if each.is_dir()]
@@ -57,7 +62,7 @@ def require_all_replaceable(
             raise FormatError(f"{output}: this output is written as {' or '.join(suffixes)}. Use that suffix.")
         if _belongs_to_a_run(output):
             raise FormatError(f"{output} belongs to the run in that folder. Choose another output path.")
-        if output.is_file() and (kind := _other_kind(output)):
+        if output.is_file() and (kind := _other_kind(output, written_as or output.suffix.lower())):
             raise FormatError(f"{output} exists and is {kind.value}, which would be lost. Choose another output path.")
 
 
@@ -81,9 +86,8 @@ def _belongs_to_a_run(path: Path) -> bool:
     return bool(_RUN_FILES.fullmatch(path.name)) and path.with_name(RUN_LOG).exists()
 
 
-def _other_kind(path: Path) -> Kind | None:
-    """Return what the file is, if its suffix says otherwise. Videos and other kinds are of no known format."""
-    suffix = path.suffix.lower()
+def _other_kind(path: Path, suffix: str) -> Kind | None:
+    """Return what the file is, if `suffix` says otherwise. Videos and other kinds are of no known format."""
     if suffix in images.SUFFIXES and images.is_image(path):
         return None
     kind = recognise(path)

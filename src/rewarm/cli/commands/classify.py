@@ -1,6 +1,5 @@
 """`rewarm classify`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -17,7 +16,7 @@ def register(app: typer.Typer) -> None:
 
 def classify(
     definition: options.Definition,
-    pictures: Annotated[list[Path], typer.Argument(help="Images, or folders of them.")],
+    pictures: Annotated[list[Path], typer.Argument(help="Images, or folders or lists of them.")],
     weights: options.Weights = None,
     labels: options.Labels = None,
     top: Annotated[int, typer.Option(help="How many classes to show.")] = 5,
@@ -31,22 +30,16 @@ def classify(
     json: options.Json = False,
 ) -> None:
     """Name what each image shows."""
-    from rewarm.files.listing import images_in
-    from rewarm.files.paths import existing
-    from rewarm.tasks import classify as task
-    from rewarm.tasks.predictor import Predictor
+    from rewarm.files.listing import images_named
 
-    paths = [path for given in map(existing, pictures) for path in (images_in(given) if given.is_dir() else [given])]
-    if not paths:
-        raise DataError(f"There is no image in {', '.join(map(str, pictures))}.")
-    model = options.load_for_images(definition, weights, labels, settings, mean, scale, channel_order)
+    paths = [each.path for argument in pictures for each in images_named(argument)]
+    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
     results, failures = [], 0
-    with contextlib.closing(Predictor(model, device, engine, precision)) as predictor:
-        task.expect(predictor, len(paths))
-        say(f"Running on {predictor.placement}")
+    with model.on(device, engine, precision=precision) as net:
+        say(f"Running on {net.placement}")
         for path in paths:
             try:
-                scores = task.classify(predictor, path, top)
+                scores = net.classify(path, top)
             except (DataError, FormatError) as error:
                 failures += 1
                 say(f"error: {error}")

@@ -43,8 +43,8 @@ def convert(
 ) -> None:
     """Write a model as ONNX, as a snapshot or in its family's format, and check that it computes the same."""
     from rewarm.api import conversion
+    from rewarm.api.inputs import read_inputs
     from rewarm.api.model import load
-    from rewarm.cli.inputs import read_inputs
     from rewarm.files.paths import require_distinct
     from rewarm.formats.onnx import Options
 
@@ -62,9 +62,9 @@ def convert(
     model = load(
         definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
     )
-    fixed = _parse_shapes(shapes, model._data.graph.inputs) if shapes else None
+    fixed = _parse_shapes(shapes, model.describe().inputs) if shapes else None
     form = Options(fixed, decode, nms) if threshold is None else Options(fixed, decode, nms, threshold)
-    samples = read_inputs(model._data, sample_files) if sample_files else None
+    samples = read_inputs(model, sample_files) if sample_files else None
     found = conversion.convert(model, target, form, samples, tolerance if verify else None)
     if verify and not found:
         say(f"{target} holds no model that runs by itself, so there was nothing to compare.")

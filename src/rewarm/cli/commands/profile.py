@@ -39,11 +39,8 @@ def profile(
     json: options.Json = False,
 ) -> None:
     """Show where the time goes, layer by layer. Needs no data and no weights."""
-    from rewarm.api.model import load
-    from rewarm.api.profiling import profiled
-    from rewarm.files.paths import require_distinct
-    from rewarm.profiling.comparison import largest_difference, places_in
-    from rewarm.profiling.measuring import ProfiledTask, measure
+    from rewarm.api.profiling import profile_on
+    from rewarm.profiling.comparison import places_in
     from rewarm.profiling.subjects import Resizing
     from rewarm.report.displays import open_display
     from rewarm.report.profile import write_trace
@@ -52,17 +49,13 @@ def profile(
         raise RewarmError("--compare names the devices and engines itself. Leave --device and --engine out.")
     places = [(device, engine)] if compare is None else places_in(compare)
     if trace:
-        require_distinct(trace, definition, weights)
-    model = profiled(load(definition, weights, settings=options.parse_settings(settings)), train)
-    task = ProfiledTask(model, train, Resizing(batch, _parse_size(size)), precision, not unfused, runs)
-    choices = [task.choice(*place) for place in places]
+        _require_a_trace(trace, definition, weights)
+    model, resizing = options.load_model(definition, weights, settings=settings), Resizing(batch, _parse_size(size))
     with contextlib.closing(open_display(sys.stderr)) as display:
-        measured = [
-            measure(task, choice, functools.partial(display.progress, "Compiling kernels")) for choice in choices
-        ]
-    profiles = [each for each, _ in measured]
+        compiling = functools.partial(display.progress, "Compiling kernels")
+        profiles, differences = profile_on(places, model, train, resizing, runs, not unfused, precision, compiling)
     if compare is not None:
-        _show_comparison(profiles, [largest_difference(measured[0][1], each) for _, each in measured[1:]], json)
+        _show_comparison(profiles, differences, json)
     elif json:
         show_json(_fields(profiles[0]))
     else:
@@ -70,6 +63,16 @@ def profile(
     if trace:
         write_trace(trace, profiles)
         say(f"The trace is in {trace}. Open it in Perfetto.")
+
+
+def _require_a_trace(path: Path, *inputs: Path | None) -> None:
+    """Other JSON may be a waifu2x model, or a data set's annotations."""
+    from rewarm.files.compression import read_head
+    from rewarm.files.outputs import require_replaceable
+
+    require_replaceable(path, *inputs, written_as=".json")
+    if path.is_file() and not b'{"traceEvents"'.startswith(read_head(path, 14)):
+        raise RewarmError(f"{path} exists and is no trace, so it would be lost. Choose another path.")
 
 
 def _parse_size(text: str | None) -> tuple[int, int] | None:

@@ -25,6 +25,7 @@ def report(
 ) -> None:
     """Write a run's curves, timings, resumes and warnings as one HTML file. The run may still be going."""
     from rewarm.files.images import open_image
+    from rewarm.files.outputs import require_replaceable
     from rewarm.files.paths import existing
     from rewarm.report import page
     from rewarm.report.history import read_history
@@ -35,6 +36,7 @@ def report(
     path = path / page.NAME if path.is_dir() else path
     if path.suffix.lower() not in (".html", ".htm"):
         raise RewarmError(f"--out {path}: the report is a web page. Give a name that ends in .html.")
+    require_replaceable(path, *picture or ())
     images = [open_image(each) for each in picture or ()]
     for history in histories if tensorboard else ():
         _replay(history.folder)

@@ -86,14 +86,15 @@ def _shown(
     scale = np.maximum(np.rint(scale), 1)
     start, stop = np.clip(-origin, 0, size).astype(int), np.clip(scale - origin, 0, size).astype(int)
     exact = np.concatenate([origin, origin + size]) / np.tile(scale, 2)
+    filling = (128,) * len(image.getbands())
     if (stop <= start).any():
-        return Image.new(image.mode, (width, height), "grey"), exact
+        return Image.new(image.mode, (width, height), filling), exact
     box = np.concatenate([origin + start, origin + stop]) / np.tile(scale, 2) * np.tile(image.size, 2)
     # Reducing by whole factors first is several times faster on large photographs.
     part = image.resize(tuple((stop - start).tolist()), Image.Resampling.BILINEAR, tuple(box.tolist()), 1.0)
     if part.size == (width, height):
         return part, exact
     coarse = image.resize([math.isqrt(each) for each in image.size], Image.Resampling.NEAREST)
-    canvas = Image.new(image.mode, (width, height), "grey" if grey else coarse.reduce(coarse.size).getpixel((0, 0)))
+    canvas = Image.new(image.mode, (width, height), filling if grey else coarse.reduce(coarse.size).getpixel((0, 0)))
     canvas.paste(part, tuple(start.tolist()))
     return canvas, exact

@@ -18,8 +18,8 @@ class DecodedImages:
     """Keeps the first images that it decodes, so that a small set is decoded once. Safe across threads."""
 
     def __init__(self, paths: Sequence[Path], channels: int) -> None:
-        if channels not in (1, 3):
-            raise DataError(f"The net takes {channels} channels, but images give 1 or 3. Pass arrays as data.")
+        if channels not in (1, 3, 4):
+            raise DataError(f"The net takes {channels} channels, but images give 1, 3 or 4. Pass arrays as data.")
         self.paths, self.channels = paths, channels
         self.kept: dict[int, np.ndarray] = {}
         self.room = _KEPT_BYTES
@@ -37,6 +37,8 @@ class DecodedImages:
 
     def image(self, index: int) -> Image.Image:
         pixels = self.pixels(index)
+        if self.channels == 4:  # as RGBA, Pillow would weigh the colours by alpha when it resizes
+            return Image.frombytes("CMYK", pixels.shape[1::-1], pixels.tobytes())
         return Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels)
 
 
@@ -51,14 +53,15 @@ def recoloured(image: Image.Image, appearance: ColorJitter, random: np.random.Ge
     planes = np.stack([np.asarray(band) for band in image.split()])
     turn = appearance.hue * (2 * random.random() - 1)
     saturation, exposure = (scale_within(each, random) for each in (appearance.saturation, appearance.exposure))
-    if len(planes) == 3 and (turn or saturation != 1 or exposure != 1):
-        result = shifted_hsv(planes, turn, saturation, exposure)
+    colours, alpha = planes[:3], planes[3:]
+    if len(colours) == 3 and (turn or saturation != 1 or exposure != 1):
+        result = shifted_hsv(colours, turn, saturation, exposure)
     else:
-        result = np.minimum(planes * np.float32(exposure / 255), 1)
+        result = np.minimum(colours * np.float32(exposure / 255), 1)
     if appearance.noise and random.random() < 0.5:
         result += random.standard_normal(result.shape, np.float32) * np.float32(appearance.noise / 255)
         result.clip(0, 1, out=result)
-    return result
+    return np.concatenate([result, alpha * np.float32(1 / 255)]) if len(alpha) else result
 
 
 def shifted_hsv(planes: np.ndarray, turn: float, saturation: float, exposure: float) -> np.ndarray:

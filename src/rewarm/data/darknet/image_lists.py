@@ -1,7 +1,7 @@
 """Read lists of images with their classes, and report every fault before any work starts."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,8 +62,7 @@ def classed_images(data: ImageSet, split: Split, classes: int) -> tuple[list[Pat
         )
     faults: list[str] = []
     images = listed_images(data, split, faults)
-    classes_of = _class_finder(keys)
-    found = [classes_of(each.path) for each in images]
+    found = _classes_named([each.path for each in images], keys)
     for image, matches in zip(images, found, strict=True):
         if len(matches) != 1:
             named = " and ".join(keys[each] for each in matches) or "no class"
@@ -72,17 +71,18 @@ def classed_images(data: ImageSet, split: Split, classes: int) -> tuple[list[Pat
     return [each.path for each in images], np.array([matches[0] for matches in found])
 
 
-def _class_finder(keys: Sequence[str]) -> Callable[[Path], list[int]]:
+def _classes_named(paths: Sequence[Path], keys: Sequence[str]) -> list[list[int]]:
     """Darknet searches the whole path, and so trips on a label within another or in a folder far above."""
     numbers = {key: number for number, key in enumerate(keys)}
     pattern = re.compile("|".join(map(re.escape, sorted(keys, key=len, reverse=True))))
+    # A folder that holds all the images is a split such as train/, even if a class has that name too.
+    by_file = len({path.parent.name for path in paths}) == 1 and all(pattern.search(path.stem) for path in paths)
 
     def classes_of(path: Path) -> list[int]:
-        if path.parent.name in numbers:
+        if path.parent.name in numbers and not by_file:
             return [numbers[path.parent.name]]
-        matches = next(
-            (found for part in (path.stem, *path.parent.parts[::-1]) if (found := pattern.findall(part))), []
-        )
+        parts = (path.stem, *path.parent.parts[::-1])
+        matches = next((found for part in parts if (found := pattern.findall(part))), [])
         return sorted({numbers[each] for each in matches})
 
-    return classes_of
+    return list(map(classes_of, paths))

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rewarm.data.samples.images import class_names
-from rewarm.errors import DataError
+from rewarm.errors import DataError, warn
 from rewarm.files.content import Kind, require_kind
 from rewarm.files.names import read_names
 from rewarm.files.paths import existing, find, locate
 from rewarm.files.text import read_lines
 from rewarm.model.sources.base import Split
+from rewarm.model.weights import listed
 
 _SPLIT_NAMES = {"train": ("train", "training"), "test": ("valid", "val", "validation", "test")}
 _MAX_DIGITS = 9
@@ -27,8 +28,10 @@ class ImageSet:
     def open(cls, path: Path) -> "ImageSet":
         path = existing(path).absolute()
         if path.is_dir():
-            described = sorted(path.glob("*.data"))
-            return cls.open(described[0]) if len(described) == 1 and described[0].is_file() else cls(path)
+            described = sorted(filter(Path.is_file, path.glob("[!.]*.data")))
+            if described[1:]:
+                raise DataError(f"{path} has {listed(each.name for each in described)}. Pass the one to use as --data.")
+            return cls.open(described[0]) if described else cls(path)
         # A list of Windows paths looks like "key: value" lines.
         kinds = (Kind.DARKNET_DATA, Kind.TEXT, Kind.PROTOTXT)
         if require_kind(path, "a .data file, a list of images or a folder", *kinds) != Kind.DARKNET_DATA:
@@ -60,7 +63,14 @@ class ImageSet:
             return next((self.file(key) for key in _SPLIT_NAMES[split] if key in self.entries), None)
         forms = ("{}.txt", "{}.list", "images/{}", "{}")
         places = (self.path / form.format(name) for form in forms for name in _SPLIT_NAMES[split])
-        return next((each for each in places if self.path.is_dir() and each.exists()), None)
+        found = next((each for each in places if self.path.is_dir() and each.exists()), None)
+        return None if found and found.parent == self.path and self.is_a_class(found) else found
+
+    def is_a_class(self, folder: Path) -> bool:
+        """Among folders of images such as bus/ and truck/, and with no other split, train/ is the class of trains."""
+        folders = set(class_names(self.path)) if folder.is_dir() and not class_names(folder) else set()
+        splits = folders.intersection(_SPLIT_NAMES["train"] + _SPLIT_NAMES["test"])
+        return len(splits) == 1 and len(folders) > 1 and not any(folder.glob("*.txt"))
 
     def has_test_split(self) -> bool:
         """A list that a .data file names but lacks is no reason not to train."""
@@ -81,7 +91,9 @@ class ImageSet:
         if self.entries:
             return _names_at(self.file("names") or self.file("labels"))
         folder = self.path if self.path.is_dir() else self.path.parent
-        found = sorted(folder.glob("*.names")) or sorted(folder.glob("classes.txt"))
+        found = sorted(folder.glob("[!.]*.names")) or sorted(folder.glob("classes.txt"))
+        if found[1:]:
+            warn(f"{folder} has {listed(each.name for each in found)}, so none is used. Name one in a .data file.")
         return read_names(found[0]) if len(found) == 1 else ()
 
     def class_keys(self) -> tuple[str, ...]:

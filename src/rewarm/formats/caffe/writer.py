@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rewarm.errors import FormatError
+from rewarm.errors import FormatError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.caffe.binary import encode
 from rewarm.formats.caffe.documents import Documents, solver_of
@@ -18,6 +18,7 @@ from rewarm.formats.caffe.solver import milestones
 from rewarm.formats.caffe.text import parse
 from rewarm.formats.caffe.upgrade import upgraded
 from rewarm.model.model import ModelData, slot_name
+from rewarm.model.weights import listed
 
 _LARGEST_MESSAGE = 2**31 - 1
 
@@ -94,6 +95,11 @@ def write_hdf5_weights(blobs: Blobs, holders: Mapping[str, Holder], path: Path) 
                 if not slot.key or slot.key not in written:
                     group[str(index)] = array
                     written.add(slot.key)
+    if nested := [label for label in blobs if "/" in label]:
+        warn(
+            f"{path.name}: HDF5 makes groups of names with a slash, and Caffe then skips those layers in silence: "
+            f"{listed(nested)}. rewarm reads them; for Caffe, save a plain .caffemodel."
+        )
 
 
 def _write_solver_state(model: ModelData, documents: Documents, path: Path) -> None:
