@@ -58,8 +58,9 @@ class TieredWorkspace(Workspace[Routed]):
         return {name: self.state[name].copy() for name in names}
 
     def expect(self, job: Job, calls: int) -> None:
-        """Start compiling now if the calls ahead will repay it."""
-        self._is_ready(job, calls - 1)
+        """Start compiling now if the calls ahead will repay it, or load the kernels that are there."""
+        if self._is_ready(job, calls - 1):
+            self.prepare(job)
 
     def warm_up(self, job: Job) -> Routed:
         return self._natively(job)

@@ -81,7 +81,15 @@ def _link(folder: Path, objects: Sequence[str], platform: Platform, library: str
             folder, "lld-link", "-lldmingw", "-dll", "-noentry", "-nodefaultlib", *objects, *imports, f"-out:{library}"
         )
     elif platform.system == "macos":
-        flags = ("-dynamic", "-fno-compiler-rt", "-fstrip", "-target", f"{platform.machine}-macos.11.0")
+        flags = (
+            "-dynamic",
+            "-fno-compiler-rt",
+            "-fno-ubsan-rt",
+            "-OReleaseFast",
+            "-fstrip",
+            "-target",
+            f"{platform.machine}-macos.11.0",
+        )
         _run(folder, "build-lib", *flags, *objects, "-install_name", f"@rpath/{library}", f"-femit-bin={library}")
     else:
         _run(folder, "ld.lld", "-shared", "-z", "noexecstack", "-soname", library, *objects, "-o", library)
