@@ -8,6 +8,7 @@ from rewarm.errors import RewarmError, RewarmWarning
 if TYPE_CHECKING:
     from rewarm.api.custom_layers import register_layer as register_layer
     from rewarm.api.devices import devices as devices
+    from rewarm.api.lua import load_lua as load_lua
     from rewarm.api.model import Model as Model
     from rewarm.api.model import load as load
     from rewarm.api.net import Net as Net
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from rewarm.api.training import Trainer as Trainer
     from rewarm.api.training import evaluate as evaluate
     from rewarm.api.training import train as train
+    from rewarm.api.upscaling import Upscaler as Upscaler
     from rewarm.api.weights import Weights as Weights
     from rewarm.engines.device import Device as Device
     from rewarm.engines.device import Placement as Placement
@@ -32,6 +34,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "register_layer": "api.custom_layers",
     "devices": "api.devices",
+    "load_lua": "api.lua",
     "Model": "api.model",
     "load": "api.model",
     "Net": "api.net",
@@ -40,6 +43,7 @@ _HOMES = {
     "Trainer": "api.training",
     "evaluate": "api.training",
     "train": "api.training",
+    "Upscaler": "api.upscaling",
     "Weights": "api.weights",
     "Device": "engines.device",
     "Placement": "engines.device",

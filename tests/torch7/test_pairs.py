@@ -104,7 +104,7 @@ def test_filters_agree_with_pillow_and_keep_flat_colour():
 def test_a_list_names_every_bad_line_before_any_work(source, tmp_path):
     listing = tmp_path / "images/image_list.txt"
     Image.fromarray(scene(20, 20)).save(tmp_path / "images/small.png")
-    good = ["old\\place\\0.png", '1.png,"{""filters"":[""Box""]}"', "", "2.png  ", "small.png"]
+    good = [".\\0.png", '1.png,"{""filters"":[""Box""]}"', "", "2.png  ", "small.png"]
     listing.write_text("\r\n".join(good), "utf-16")
     found = list_images(source)
     assert found.too_small == 1 and sorted(each.filters for each in found.train + found.test) == [(), (), ("Box",)]

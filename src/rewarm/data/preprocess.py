@@ -28,7 +28,7 @@ def fitted(pixels: np.ndarray, size: Shape, how: ImageInput) -> np.ndarray:
         padded = np.full((height, width, pixels.shape[2]), LETTERBOX_GREY, np.float32)
         padded[top : top + inner[0], left : left + inner[1]] = resize(pixels, *inner, how.sampling)
         return padded
-    zoom = max(height / pixels.shape[0], width / pixels.shape[1])
+    zoom = max(height / pixels.shape[0], width / pixels.shape[1], how.shorter_side / min(pixels.shape[:2]))
     zoom = max(zoom, 1) if how.fit == "centre" else zoom
     frame = (how.frame, how.frame_width or how.frame)
     outer = [max(own or int(old * zoom), new) for own, old, new in zip(frame, pixels.shape, size, strict=False)]
@@ -60,7 +60,19 @@ def normalised(pixels: np.ndarray, how: ImageInput) -> np.ndarray:
         else:
             mean = _centre(mean.transpose(1, 2, 0), planes.shape[1:]).transpose(2, 0, 1)
         planes = planes - mean
-    return np.multiply(planes, np.float32(how.scale), order="C", dtype=np.float32)[None]
+    return np.multiply(planes, _factors(how, len(planes)), order="C", dtype=np.float32)[None]
+
+
+def denormalised(batch: np.ndarray, how: ImageInput) -> np.ndarray:
+    """Turn a 1 x 3 x H x W output in the input's range into H x W x RGB."""
+    planes = batch[0] / _factors(how, 3) + (how.mean.array.mean((1, 2), keepdims=True) if how.mean else 0)
+    return planes[:: -1 if how.order == "bgr" else 1].transpose(1, 2, 0)
+
+
+def _factors(how: ImageInput, channels: int) -> np.ndarray:
+    if len(how.deviation) not in (0, 1, channels):
+        raise ModelError(f"std has {len(how.deviation)} channels and the input {channels}. Give one for each.")
+    return np.float32(how.scale) / np.array(how.deviation or (1,), np.float32).reshape(-1, 1, 1)
 
 
 def image_frame(image: Shape, size: Shape, how: ImageInput) -> np.ndarray:

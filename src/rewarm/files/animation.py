@@ -13,13 +13,13 @@ from PIL import Image, ImageSequence
 from rewarm import limits
 from rewarm.errors import DataError
 from rewarm.files.atomic import replacing
-from rewarm.files.images import DecodedImage, open_image
+from rewarm.files.images import DAMAGE, DecodedImage, open_image
 
 KINDS = {".gif": "GIF", ".webp": "WEBP", ".png": "PNG", ".apng": "PNG", ".tif": "TIFF", ".tiff": "TIFF"}
 
 _FORMATS = tuple(dict.fromkeys(KINDS.values()))
 _USUAL_MILLISECONDS = 100  # what browsers give a frame that states no time
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, IndexError, TypeError, Image.DecompressionBombError)
+_DAMAGE = (*DAMAGE, IndexError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -90,17 +90,15 @@ def save_animation(path: Path, frames: Sequence[TimedImage], plays: int = 0) -> 
     if kind == "GIF":
         options = {"duration": durations, "disposal": 1 + transparent}
         options |= {} if plays == 1 else {"loop": max(plays - 1, 0)}
+    options |= {"dpi": frames[0].image.dpi} if frames[0].image.dpi else {}
     first, *others = (_frame(each.image, transparent, kind) for each in frames)
     with replacing(path, durable=False) as temporary:
         first.save(temporary, kind, save_all=True, append_images=others, lossless=True, **options)
 
 
 def _frame(image: DecodedImage, transparent: bool, kind: str) -> Image.Image:
-    if not transparent:
-        return Image.fromarray(image.plain())
-    alpha = DecodedImage(image.pixels[..., -1:]).plain(1) if image.has_alpha else np.uint8(255)
-    pixels = np.dstack([image.plain(), np.broadcast_to(alpha, (*image.pixels.shape[:2], 1))])
-    if kind == "GIF":
+    pixels = image.plain(3 + transparent)
+    if transparent and kind == "GIF":
         visible = pixels[..., 3:] >= 128
         pixels[..., 3] = 255
         pixels *= visible

@@ -35,6 +35,7 @@ class Kind(enum.Enum):
     DARKNET_CFG = "a Darknet cfg"
     DARKNET_DATA = "a Darknet data file"
     DARKNET_WEIGHTS = "Darknet weights"
+    NCNN = "an ncnn definition"
     JULIA = "a Julia script"
     TEXT = "text of no known format"
     BINARY = "of no known format"
@@ -61,6 +62,7 @@ _MAGIC = {
 _TEXT_PATTERNS = {
     Kind.WEB_PAGE: r"(?is)\A\s*(<\?xml.*?>\s*)?<(!doctype|html|head|body|!--)",
     Kind.TORCH7: r"\A[34]\n\d+\n\d+\n",
+    Kind.NCNN: r"\A\s*7767517\s",
     Kind.JSON: r'\A\s*(\{\s*"|\[\s*\{)',
     Kind.DARKNET_CFG: r"(?m)^[ \t]*\[[ \t]*(net|network|convolutional)[ \t]*\]",
     Kind.JULIA: r"(?m)^[ \t]*(using|import) +Mocha\b|^[^#\"\n]*\b[A-Z]\w*Layer[ \t]*\(",

@@ -26,9 +26,9 @@ SUFFIXES = frozenset(
 ImageLike = PathLike | bytes | np.ndarray | Image.Image
 
 # Formats that Pillow decodes itself; others, such as EPS, would start an outside program.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 _SAVING: dict[str, dict[str, Any]] = {"JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
-_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
+DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, struct.error, Image.DecompressionBombError)
 _JPEG_END = b"\xff\xd9"
 _PNG_DEPTH, _PNG_HEADER_END = 24, 33
 # By EXIF orientation: whether to swap the axes, and then the steps down and across.
@@ -65,15 +65,15 @@ class DecodedImage:
 def is_image(path: Path) -> bool:
     """Judge a file by its header."""
     try:
-        with Image.open(path, formats=_FORMATS):
+        with Image.open(path, formats=FORMATS):
             return True
-    except _DAMAGE as error:
+    except DAMAGE as error:
         return isinstance(error, Image.DecompressionBombError)
 
 
 def image_size(path: Path) -> tuple[int, int]:
     """Return the (width, height) of a sound image when it is upright, from its header."""
-    with Image.open(path, formats=_FORMATS) as image:
+    with Image.open(path, formats=FORMATS) as image:
         return (image.height, image.width) if image.getexif().get(0x0112, 1) in (5, 6, 7, 8) else image.size
 
 
@@ -92,14 +92,14 @@ def open_image(source: ImageLike, place: str = "") -> DecodedImage:
     except UnidentifiedImageError:
         kind = f"is {recognise(file).value}" if isinstance(file, Path) else "is of no known format"
         raise DataError(f"{place} {kind}, not a readable image. Use JPEG, PNG, BMP, GIF, TIFF or WebP.") from None
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise DataError(f"{place} cannot be decoded: {error}. Replace or remove it.") from error
 
 
 def _from_file(file: Path | bytes, place: str) -> DecodedImage:
     with (
         io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream,
-        Image.open(stream, formats=_FORMATS) as image,
+        Image.open(stream, formats=FORMATS) as image,
     ):
         limits.require_within(image.width * image.height, limits.IMAGE_PIXELS, f"{place}: the number of pixels")
         # The further frames of a camera's JPEG are its previews and depth maps.
@@ -150,7 +150,7 @@ def _upright(decoded: DecodedImage, image: Image.Image, place: str) -> DecodedIm
         # Pillow has passed over any damage while it opened a JPEG, so the block is read afresh.
         Image.Exif().load(image.info.get("exif", b""))
         swap, down, across = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1), (0, 1, 1))
-    except (*_DAMAGE, TypeError):
+    except (*DAMAGE, TypeError):
         warn(f"{place} has damaged EXIF data, so it is used as it is stored, and not turned upright.")
         return decoded
     if (swap, down, across) == (0, 1, 1):
@@ -180,7 +180,7 @@ def save_image(path: Path, decoded: DecodedImage) -> None:
 def encode_image(decoded: DecodedImage, suffix: str, place: str = "") -> bytes:
     """Only PNG keeps 16 bits, and JPEG drops alpha."""
     kind = Image.registered_extensions().get(suffix.lower())
-    if kind not in _FORMATS:
+    if kind not in FORMATS:
         raise DataError(f"{place or suffix}: cannot write an image of this kind. Use {', '.join(sorted(SUFFIXES))}.")
     pixels = decoded.pixels
     if pixels.dtype == np.uint16:
@@ -193,7 +193,7 @@ def encode_image(decoded: DecodedImage, suffix: str, place: str = "") -> bytes:
     options = _SAVING.get(kind, {}) | ({"dpi": decoded.dpi} if decoded.dpi else {})
     try:
         image.save(file := io.BytesIO(), kind, icc_profile=decoded.profile, **options)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise DataError(f"{place or suffix}: this image cannot be saved as {kind} ({error}). Use PNG.") from error
     return file.getvalue()
 

@@ -1,5 +1,6 @@
 """The settings that say how images become inputs. Every family takes them."""
 
+import contextlib
 import math
 import os
 from dataclasses import replace
@@ -22,7 +23,7 @@ from rewarm.model.sources.pairs import Pairs
 from rewarm.model.sources.windows import Windows
 from rewarm.model.tasks.base import ImageInput
 
-SETTINGS = ("mean", "input_scale", "channel_order")
+SETTINGS = ("mean", "input_scale", "channel_order", "std")
 
 
 def adjusted(model: ModelData, request: Request) -> ModelData:
@@ -60,12 +61,25 @@ def _image_input(model: ModelData, request: Request) -> ImageInput:
     if "input_scale" in settings:
         if not (isinstance(settings["input_scale"], Real) and math.isfinite(settings["input_scale"])):
             raise FormatError(f"input_scale is {settings['input_scale']!r}. Give a number, such as 0.00390625.")
-        image = replace(image, scale=float(settings["input_scale"]))
+        image = replace(image, scale=float(settings["input_scale"]), deviation=())
+    if "std" in settings:
+        if request.purpose != "predict":
+            raise ModelError("std applies to prediction alone, so it would differ from training. Use input_scale.")
+        scale = image.scale if "input_scale" in settings else 1.0
+        image = replace(image, scale=scale, deviation=_deviation(settings["std"]))
     if "channel_order" in settings:
         if str(settings["channel_order"]) not in ("rgb", "bgr"):
             raise FormatError(f"There is no channel order {settings['channel_order']!r}. Use rgb or bgr.")
         image = replace(image, order=settings["channel_order"])
     return image
+
+
+def _deviation(given: Any) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError, TypeError):
+        numbers = np.array(given.split(",") if isinstance(given, str) else given, float).ravel()
+        if numbers.size and np.isfinite(numbers).all() and numbers.min() > 0:
+            return tuple(numbers.tolist())
+    raise FormatError(f"std is {given!r:.60}. Give positive numbers for pixels in 0..255, such as 58.4,57.1,57.4.")
 
 
 def _no_mean(given: Any) -> FormatError:

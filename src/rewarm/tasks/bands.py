@@ -1,15 +1,18 @@
 """Images that are computed a band of rows at a time, so that none is ever whole in floating point."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from rewarm.model.tasks.upscaling import UpscaleGeometry
+from rewarm.model.tasks.upscaling import UpscaleGeometry, next_side
 
 LANCZOS_REACH = 3
+BAND_ROWS = 64
+OVERLAP = 16  # of fitted tiles, where the network pads its input and so has no margin to hide their seams
 
 
 @dataclass(frozen=True)
@@ -47,18 +50,30 @@ def nearest(source: Bands, factor: int) -> Bands:
     return source if factor == 1 else Bands(source.height * factor, source.width * factor, rows)
 
 
-def lanczos(source: Bands, factor: int) -> Bands:
-    def rows(top: int, bottom: int) -> np.ndarray:
-        small, first = source.around(top // factor, math.ceil(bottom / factor), LANCZOS_REACH)
-        size = (source.width * factor, small.shape[1] * factor)
-        planes = [
-            Image.fromarray(np.ascontiguousarray(plane)).resize(size, Image.Resampling.LANCZOS) for plane in small
-        ]
-        return np.stack([np.asarray(plane) for plane in planes])[
-            :, top - first * factor : bottom - first * factor
-        ].clip(0, 1)
+def lanczos(source: Bands, height: int, width: int) -> Bands:
+    step = source.height / height
 
-    return source if factor == 1 else Bands(source.height * factor, source.width * factor, rows)
+    def rows(top: int, bottom: int) -> np.ndarray:
+        reach = math.ceil(LANCZOS_REACH * max(step, 1)) + 1
+        given, first = source.around(int(top * step), math.ceil(bottom * step), reach)
+        box = (0, top * step - first, source.width, min(bottom * step - first, given.shape[1]))
+        planes = (Image.fromarray(np.ascontiguousarray(plane, np.float32)) for plane in given)
+        made = [np.asarray(plane.resize((width, bottom - top), Image.Resampling.LANCZOS, box)) for plane in planes]
+        return np.stack(made).clip(0, 1)
+
+    return source if (height, width) == (source.height, source.width) else Bands(height, width, rows)
+
+
+def gathered(planes: Sequence[Bands], dtype: np.dtype) -> np.ndarray:
+    """Return H x W x C integers."""
+    height, width = planes[0].height, planes[0].width
+    result = None
+    for top in range(0, height, BAND_ROWS):
+        band = np.concatenate([each.rows(top, min(top + BAND_ROWS, height)) for each in planes])
+        result = np.empty((height, width, len(band)), dtype) if result is None else result
+        result[top : top + BAND_ROWS] = np.rint(band.clip(0, 1) * np.iinfo(dtype).max).transpose(1, 2, 0)
+    assert result is not None
+    return result
 
 
 def bled(colour: Bands, alpha: Bands, rounds: int) -> Bands:
@@ -97,6 +112,9 @@ class Orientation:
     def transposed(self, planes: np.ndarray) -> np.ndarray:
         return planes.swapaxes(1, 2) if self.transpose else planes
 
+    def applied(self, network: Callable[[np.ndarray], np.ndarray], planes: np.ndarray) -> np.ndarray:
+        return self.flipped(self.transposed(network(self.transposed(self.flipped(planes)))))
+
 
 class Tiling:
     """Run a network over overlapping tiles, the image's edge repeated outwards to fill them.
@@ -116,7 +134,7 @@ class Tiling:
     ) -> None:
         self.source, self.network, self.geometry = source, network, geometry
         self.tile, self.orientation, self.slack = tile, orientation, slack
-        self.margin = math.ceil(geometry.border / geometry.scale)
+        self.margin = geometry.margin
         self.step = tile - 2 * self.margin
         self.top = -(-source.height % self.step) if orientation.flip_rows else 0
         self.left = -(-source.width % self.step) if orientation.flip_columns else 0
@@ -136,7 +154,7 @@ class Tiling:
         return np.concatenate(parts, axis=1)
 
     def row_of_tiles(self, top: int) -> np.ndarray:
-        source, scale, turn = self.source, self.geometry.scale, self.orientation
+        source, scale = self.source, self.geometry.scale
         reach = np.arange(self.tile) - self.margin
         rows = (top + reach).clip(0, source.height - 1)
         band = source.rows(int(rows[0]), int(rows[-1]) + 1)[:, rows - rows[0]]
@@ -145,6 +163,32 @@ class Tiling:
         result = np.empty((len(band), side, len(starts) * side), np.float32)
         for number, left in enumerate(starts):
             given = band.take((left + reach).clip(0, source.width - 1), axis=2)
-            made = turn.flipped(turn.transposed(self.network(turn.transposed(turn.flipped(given)))))
+            made = self.orientation.applied(self.network, given)
             result[:, :, number * side : (number + 1) * side] = made[:, spare : spare + side, spare : spare + side]
         return result.clip(0, 1, out=result)[:, :, -self.left * scale :][:, :, : source.width * scale]
+
+
+class FittedTiling(Tiling):
+    """Tiles that cover `tile` pixels each, or what is left, with the least padding that gives one of `sides`."""
+
+    def __init__(self, sides: range, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.sides, self.step, self.top, self.left = sides, self.tile, 0, 0
+
+    def span(self, start: int, length: int) -> tuple[np.ndarray, slice]:
+        """Return the input's positions along one axis, and the part of the output that is kept."""
+        stop, scale, overlap = min(start + self.step, length), self.geometry.scale, OVERLAP * (not self.margin)
+        first, last = max(start - overlap, 0) - self.margin, min(stop + overlap, length) + self.margin
+        offset = (start - first) * scale - self.geometry.border
+        positions = first + np.arange(next_side(self.sides, last - first))
+        return positions.clip(0, length - 1), slice(offset, offset + (stop - start) * scale)
+
+    def row_of_tiles(self, top: int) -> np.ndarray:
+        rows, kept_rows = self.span(top, self.source.height)
+        band = self.source.rows(int(rows[0]), int(rows[-1]) + 1)[:, rows - rows[0]]
+        spans = (self.span(left, self.source.width) for left in range(0, self.source.width, self.step))
+        made = [
+            self.orientation.applied(self.network, band.take(columns, axis=2))[:, kept_rows, kept]
+            for columns, kept in spans
+        ]
+        return np.concatenate(made, axis=2).clip(0, 1)

@@ -1,8 +1,11 @@
 """Denoise and enlarge images as waifu2x does."""
 
+import functools
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -15,16 +18,28 @@ from rewarm.model.ops.convolution import Convolution, TransposedConvolution
 from rewarm.model.ops.layout import Pad, Reshape
 from rewarm.model.ops.pointwise import Activation, Clip, Elementwise, Identity, PReLU
 from rewarm.model.ops.selection import CropLike
-from rewarm.model.tasks.upscaling import LUMA, Upscaling, geometry_of, output_side, standardised
-from rewarm.tasks.bands import Bands, Orientation, Tiling, bled, lanczos, mixed, nearest
+from rewarm.model.tasks.upscaling import (
+    LUMA,
+    ImageTranslation,
+    Upscaling,
+    accepted_sides,
+    geometry_of,
+    output_side,
+    standardised,
+)
+from rewarm.tasks.bands import Bands, FittedTiling, Orientation, Tiling, bled, gathered, lanczos, mixed, nearest
 from rewarm.tasks.predictor import Predictor
+from rewarm.tasks.translation import translated
 
 DEFAULT_TILE = 256
 ALPHA_TILE = 128
 # For networks whose result does not depend on the tile. They are few, as each is a program to compile.
 FREE_TILES = (64, 128, 192, 256)
-BAND_ROWS = 64
+GPU_TILES = (384, 512)
+# A layer's input, its output and its kernel's scratch, with as much again left to everything else.
+ROOM_FOR_LARGEST_VALUE = 6
 HIDDEN_COLOUR = 0.5
+RESULT_PIXELS = 4 * limits.IMAGE_PIXELS
 
 TO_YUV = np.array([LUMA, (-0.14713, -0.28886, 0.436), (0.615, -0.51499, -0.10001)])
 FROM_YUV = np.array([(1, 0, 1.13983), (1, -0.39465, -0.58060), (1, 2.03211, 0)])
@@ -33,16 +48,104 @@ ORIENTATIONS = tuple(Orientation(bool(n & 4), bool(n & 2), bool(n & 1)) for n in
 TTA_LEVELS = (1, 2, 4, 8)
 
 
-def upscale(predictor: Predictor, image: ImageLike, tile: int | None = None, tta: int = 1) -> np.ndarray:
+@dataclass(frozen=True)
+class Size:
+    """The size wanted: a `scale`, or a `width`, a `height` or both. With none, the model's own scale."""
+
+    scale: float | None = None
+    width: int | None = None
+    height: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.scale is not None and not (isinstance(self.scale, Real) and 0 < self.scale < math.inf):
+            raise RewarmError(f"scale is {self.scale!r:.60}. Give a positive number, such as 1.5 or 4.")
+        for name, side in (("width", self.width), ("height", self.height)):
+            if side is not None and not (isinstance(side, Integral) and side > 0):
+                raise RewarmError(f"{name} is {side!r:.60}. Give a positive number of pixels.")
+        if self.scale and (self.width or self.height):
+            raise RewarmError("Both a scale and a width or height are given. Leave one out.")
+
+    def ratio(self, image: tuple[int, ...]) -> float | None:
+        """The enlargement that covers this size. `image` starts with its height and width."""
+        return self.scale or max((self.height or 0) / image[0], (self.width or 0) / image[1]) or None
+
+    def of(self, image: tuple[int, ...], own_scale: float) -> tuple[int, int]:
+        ratio = min(self.ratio(image) or own_scale, RESULT_PIXELS)
+        height, width = (max(int(side * ratio + 0.5), 1) for side in image[:2])
+        return self.height or height, self.width or width
+
+
+OWN_SIZE = Size()
+
+
+@dataclass(frozen=True)
+class Networks:
+    """`first` make the first pass, and only the last of them may enlarge. `later` makes any further ones.
+
+    `for_alpha` enlarges opacity, which has no noise to remove. Without any network, an image is only resized.
+    """
+
+    first: Sequence[Predictor] = ()
+    later: Predictor | None = None
+    for_alpha: Predictor | None = None
+
+
+def upscale(
+    predictor: Predictor, image: ImageLike, tile: int | None = None, tta: int = 1, size: Size = OWN_SIZE
+) -> np.ndarray:
     """Return H x W [x C] integers, with the channels and the depth of the image given."""
-    pixels = convert(open_image(image), [Upscaler(predictor, tile, tta)]).pixels
-    return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+    return as_array(upscaled(open_image(image), Networks([predictor]), size, tile, tta))
 
 
-class Upscaler:
-    """One network with its tiling. `scale` is the factor wanted, where the model does not settle it."""
+def as_array(image: DecodedImage) -> np.ndarray:
+    return image.pixels[..., 0] if image.pixels.shape[2] == 1 else image.pixels
 
-    def __init__(self, predictor: Predictor, tile: int | None = None, tta: int = 1, scale: int | None = None) -> None:
+
+def upscaled(
+    image: DecodedImage,
+    networks: Networks,
+    size: Size = OWN_SIZE,
+    tile: int | None = None,
+    tta: int = 1,
+    depth: int | None = None,
+    ahead: int = 0,
+) -> DecodedImage:
+    """Enlarge until the size is covered, and shrink to it. `ahead` images of the same size are still to come."""
+    shape, dtype = image.pixels.shape, np.dtype(f"uint{depth}") if depth else image.pixels.dtype
+    ratio = size.ratio(shape)
+    if not networks.first:
+        return replace(image, pixels=gathered([lanczos(Bands.of(image.pixels), *checked(size.of(shape, 1)))], dtype))
+    *denoisers, main = networks.first
+    if isinstance(main.model.task, ImageTranslation):
+        if tile or tta != 1:
+            raise RewarmError(f"{main.model.origin.name} works on the whole image at once. Leave tile and tta out.")
+        return translated(main, image, checked(size.of(shape, 1)) if ratio else None, dtype)
+    stages = [*(TiledNetwork(each, tile, tta, 1) for each in denoisers), TiledNetwork(main, tile, tta, ratio)]
+    later = TiledNetwork(networks.later, tile, tta, ratio) if networks.later else stages[-1]
+    for_alpha = TiledNetwork(networks.for_alpha, tile, tta, ratio) if networks.for_alpha else None
+    target = checked(size.of(shape, stages[-1].scale))
+    passes, reached = [stages], stages[-1].scale
+    while reached * shape[0] < target[0] or reached * shape[1] < target[1]:
+        passes, reached = [*passes, [later]], reached * later.scale
+        checked((reached * shape[0], reached * shape[1]))
+    for each in passes:
+        image = one_pass(image, each, for_alpha, dtype, target if each is passes[-1] else None, ahead)
+    return image
+
+
+def checked(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > RESULT_PIXELS:
+        raise RewarmError(
+            f"That takes an image of {size[1]:,} x {size[0]:,}, past the limit of {RESULT_PIXELS:,} pixels. "
+            "Ask for a smaller size."
+        )
+    return size
+
+
+class TiledNetwork:
+    """One network with its tiling. `ratio` is the enlargement wanted in the end, if any is."""
+
+    def __init__(self, predictor: Predictor, tile: int | None = None, tta: int = 1, ratio: float | None = None) -> None:
         model = predictor.model
         self.predictor, self.graph, self.name = predictor, model.graph, model.origin.name or "The model"
         self.task = model.task if isinstance(model.task, Upscaling) else Upscaling()
@@ -56,21 +159,22 @@ class Upscaler:
             raise RewarmError(f"tta is {tta!r}. Give 1 (none), 2, 4 or 8.")
         if tile is not None and not (isinstance(tile, int | np.integer) and 0 < tile <= 2**14):
             raise RewarmError(f"tile is {tile!r}. Give a side in pixels, such as {DEFAULT_TILE}.")
-        self.geometry, self.tta = geometry, tta
-        self.margin = math.ceil(geometry.border / geometry.scale)
-        self.scale = self.total_scale(scale)
-        self.tile = self.nearest_tile(tile or DEFAULT_TILE)
-        if self.tile != (tile or DEFAULT_TILE):
-            warn(f"{self.name} takes no tiles of {tile or DEFAULT_TILE} pixels, so they are {self.tile}.")
+        self.geometry, self.tta, self.margin = geometry, tta, geometry.margin
+        self.scale = geometry.scale if geometry.scale > 1 else self.outer_scale(ratio)
         self.is_free = tile is None and not (self.task.tiles or self.task.standardise) and is_local(self.graph)
+        self.is_fitted = bool(self.task.fitted_tile) and not self.is_free
+        self.tile = tile or (self.task.fitted_tile if self.is_fitted else DEFAULT_TILE)
+        if not self.is_fitted and (taken := self.nearest_tile(self.tile)) != self.tile:
+            warn(f"{self.name} takes no tiles of {self.tile} pixels, so they are {taken}.")
+            self.tile = taken
 
-    def total_scale(self, asked: int | None) -> int:
+    def outer_scale(self, ratio: float | None) -> int:
         """A network that keeps the size may have learnt to sharpen enlarged images. Only its name tells."""
-        inner = self.geometry.scale
-        if asked is not None and not (0 < asked <= 8 and inner in (1, asked)):
-            raise ModelError(f"{self.name} enlarges by {inner} and cannot give a scale of {asked}. Use another model.")
         named = re.search(r"scale([2-8])\.0x", self.name)
-        return inner if inner > 1 else asked or self.task.enlarge or (int(named[1]) if named else 1)
+        stated = self.task.enlarge or (int(named[1]) if named else 1)
+        if ratio is None or (ratio > 1 and stated > 1):
+            return stated
+        return 1 if ratio <= 1 else int(ratio) if ratio in range(2, 9) else 2
 
     def nearest_tile(self, wanted: int) -> int:
         sizes = self.task.tiles or range(max(wanted - 64, 1), max(wanted, 2 * self.margin) + 65)
@@ -79,56 +183,86 @@ class Upscaler:
                 return tile
         raise ModelError(f"{self.name} takes no tile of about {wanted} pixels. Choose another size.")
 
+    @functools.cached_property
+    def free_tiles(self) -> list[int]:
+        """Those that fit the memory there is. The smallest is tried in any case."""
+        choice = self.predictor._choice
+        room, on_cpu = choice.free_memory(), choice.device.kind == "cpu"
+        tiles = [tile for tile in FREE_TILES + GPU_TILES * (not on_cpu) if tile > 2 * self.margin]
+
+        def need(tile: int) -> int:
+            return 4 * ROOM_FOR_LARGEST_VALUE * max(map(math.prod, self.graph.shapes(self.inputs(tile)).values()))
+
+        return [tile for tile in tiles if tile == tiles[0] or need(tile) <= room]
+
     def tile_count(self, height: int, width: int, tile: int) -> int:
-        step, factor = tile - 2 * self.margin, self.scale // self.geometry.scale
+        step, factor = tile - 2 * self.margin * (not self.is_fitted), self.scale // self.geometry.scale
         return math.ceil(height * factor / step) * math.ceil(width * factor / step)
 
     def tile_for(self, height: int, width: int) -> int:
-        tiles = [tile for tile in FREE_TILES if tile > 2 * self.margin] if self.is_free else []
+        tiles = self.free_tiles if self.is_free else []
         return min(tiles, key=lambda tile: self.tile_count(height, width, tile) * tile**2, default=self.tile)
 
-    def expect(self, height: int, width: int, images: int = 1) -> None:
+    def expect(self, height: int, width: int, images: int) -> None:
         """Tell the predictor how much work lies ahead, so that it can choose its engine at the start."""
-        tile = self.tile_for(height, width)
-        shapes = dict.fromkeys(self.graph.inputs, (1, self.geometry.channels, tile, tile))
-        self.predictor.expect(images * self.tta * self.tile_count(height, width, tile), shapes, self.graph.outputs[:1])
+        if not self.is_fitted:
+            tile = self.tile_for(height, width)
+            calls = images * self.tta * self.tile_count(height, width, tile)
+            self.predictor.expect(calls, self.inputs(tile), self.graph.outputs[:1])
+
+    def warm_up(self) -> None:
+        """Fitted tiles have as many sizes as images do."""
+        for tile in [] if self.is_fitted else self.free_tiles if self.is_free else [self.tile]:
+            self.predictor.warm_up(self.inputs(tile), self.graph.outputs[:1])
+
+    def inputs(self, tile: int) -> dict[str, tuple[int, ...]]:
+        return dict.fromkeys(self.graph.inputs, (1, self.geometry.channels, tile, tile))
 
     def network(self, tile: np.ndarray) -> np.ndarray:
         batch = np.ascontiguousarray(tile[None])
         [name], output = self.graph.inputs, self.graph.outputs[0]
         batch = standardised(batch) if self.task.standardise else batch
         result = self.predictor.predict({name: batch}, [output], finite=True)
-        side = self.geometry.side(tile.shape[1])
-        return result[output].reshape(-1, side, side)
+        return result[output].reshape(-1, *map(self.geometry.side, tile.shape[1:]))
 
-    def colours(self, rgb: Bands, slack: int = 0) -> Bands:
-        self.expect(rgb.height, rgb.width)
+    def colours(self, rgb: Bands, slack: int) -> Bands:
         views = [
             self.view(rgb, self.tile_for(rgb.height, rgb.width), orientation, slack)
             for orientation in ORIENTATIONS[: self.tta]
         ]
         return views[0] if len(views) == 1 else views[0].map(lambda *each: np.mean(each, axis=0), *views[1:])
 
-    def opacity(self, alpha: Bands) -> Bands:
+    def opacity(self, alpha: Bands, slack: int) -> Bands:
         """waifu2x enlarges it as a grey image, with tiles of its own and no augmentation."""
-        tile = self.tile_for(alpha.height, alpha.width) if self.is_free else self.nearest_tile(ALPHA_TILE)
-        return self.view(alpha.map(as_rgb), tile, ORIENTATIONS[0], 0).map(as_grey)
+        usual = self.is_free or self.is_fitted
+        tile = self.tile_for(alpha.height, alpha.width) if usual else self.nearest_tile(ALPHA_TILE)
+        return self.view(alpha.map(as_rgb), tile, ORIENTATIONS[0], slack).map(as_grey)
 
     def view(self, rgb: Bands, tile: int, orientation: Orientation, slack: int) -> Bands:
         """A network of one channel works on luma, and chroma is interpolated."""
         given = nearest(rgb if self.geometry.channels == 3 else rgb.map(as_grey), self.scale // self.geometry.scale)
-        made = Tiling(given, self.network, self.geometry, tile, orientation, slack).bands()
-        return made if self.geometry.channels == 3 else made.map(with_chroma, lanczos(rgb, self.scale))
+        tiling = (
+            functools.partial(FittedTiling, accepted_sides(self.graph, self.geometry)) if self.is_fitted else Tiling
+        )
+        made = tiling(given, self.network, self.geometry, tile, orientation, slack).bands()
+        return made if self.geometry.channels == 3 else made.map(with_chroma, lanczos(rgb, made.height, made.width))
 
 
-def convert(
-    image: DecodedImage, stages: Sequence[Upscaler], depth: int | None = None, for_alpha: Upscaler | None = None
+def one_pass(
+    image: DecodedImage,
+    stages: Sequence[TiledNetwork],
+    for_alpha: TiledNetwork | None,
+    dtype: np.dtype,
+    size: tuple[int, int] | None,
+    ahead: int,
 ) -> DecodedImage:
-    """Run the stages in turn, of which only the last may enlarge. `for_alpha` replaces it for opacity."""
+    """Run the stages in turn, and shrink the result to `size`."""
     last, pixels = stages[-1], image.pixels
-    height, width, channels = pixels.shape[0] * last.scale, pixels.shape[1] * last.scale, pixels.shape[2]
-    limits.require_within(height * width, 4 * limits.IMAGE_PIXELS, "The number of pixels in the result")
-    colour = Bands.of(pixels[..., : 1 if channels < 3 else 3]).map(as_rgb)
+    height, width = checked((pixels.shape[0] * last.scale, pixels.shape[1] * last.scale))
+    size = size or (height, width)
+    # Shrinking reads some rows twice.
+    slack = 0 if size == (height, width) else 8 * math.ceil(height / size[0]) + 4
+    colour = Bands.of(pixels[..., : 1 if pixels.shape[2] < 3 else 3]).map(as_rgb)
     planes = []
     if image.has_alpha:
         alpha = Bands.of(pixels[..., -1:])
@@ -137,17 +271,14 @@ def convert(
         elif pixels[..., -1].min() == np.iinfo(pixels.dtype).max:
             alpha = nearest(alpha, last.scale)
         else:
-            colour = bled(colour, alpha, (for_alpha or last).geometry.border)
-            alpha = (for_alpha or last).opacity(alpha)
+            enlarger = for_alpha if for_alpha and for_alpha.scale == last.scale else last
+            colour, alpha = bled(colour, alpha, enlarger.geometry.border), enlarger.opacity(alpha, slack)
         planes.append(alpha)
     for stage in stages:
-        colour = stage.colours(colour, slack=0 if stage is last else 2 * last.tile)
-    planes.insert(0, colour.map(as_grey) if channels < 3 else colour)
-    result = np.empty((height, width, channels), np.dtype(f"uint{depth}") if depth else pixels.dtype)
-    for top in range(0, height, BAND_ROWS):
-        band = np.concatenate([each.rows(top, min(top + BAND_ROWS, height)) for each in planes])
-        result[top : top + BAND_ROWS] = np.rint(band.clip(0, 1) * np.iinfo(result.dtype).max).transpose(1, 2, 0)
-    return DecodedImage(result, image.profile)
+        stage.expect(colour.height, colour.width, 1 + ahead)
+        colour = stage.colours(colour, slack if stage is last else 2 * last.tile)
+    planes.insert(0, colour.map(as_grey) if pixels.shape[2] < 3 else colour)
+    return replace(image, pixels=gathered([lanczos(each, *size) for each in planes], dtype))
 
 
 def as_rgb(planes: np.ndarray) -> np.ndarray:

@@ -51,8 +51,11 @@ def require_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def video_writer(path: Path, source: Clip) -> Iterator[Append]:
-    """Yield a function that appends a frame. Whatever stops the work, the frames so far become a playable file."""
+def video_writer(path: Path, source: Clip, unfinished: Path | None = None) -> Iterator[Append]:
+    """Yield a function that appends a frame. Whatever stops the work, the frames so far become a playable file.
+
+    That file is `unfinished`, if one is given, and `path` then stays as it was.
+    """
     require_writable(path)
     is_video, count, stop = path.suffix.lower() in _CONTAINERS, 0, None
     if isinstance(source, Video) and source.has_sound and (is_live(source.source) or not is_video):
@@ -63,7 +66,7 @@ def video_writer(path: Path, source: Clip) -> Iterator[Append]:
         def append(frame: TimedImage) -> None:
             nonlocal count, write
             if not count:
-                write = stack.enter_context((_video_file if is_video else _animation_file)(path, source))
+                write = stack.enter_context((_video_file if is_video else _animation_file)(unfinished or path, source))
             write(frame)
             count += 1
 
@@ -74,8 +77,10 @@ def video_writer(path: Path, source: Clip) -> Iterator[Append]:
                 raise
             stop = error
     if stop:
-        warn(f"{path} is unfinished, and holds the first {count:,} frame(s).")
+        warn(f"{unfinished or path} is unfinished, and holds the first {count:,} frame(s).")
         raise stop
+    if unfinished and count:
+        unfinished.replace(path)
 
 
 @contextlib.contextmanager

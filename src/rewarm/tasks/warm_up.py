@@ -11,6 +11,7 @@ from rewarm.model.tasks.upscaling import Upscaling
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.weights import listed
 from rewarm.tasks.predictor import Predictor
+from rewarm.tasks.upscale import TiledNetwork
 
 
 def warm_up(predictor: Predictor, shapes: Any) -> None:
@@ -23,6 +24,8 @@ def warm_up(predictor: Predictor, shapes: Any) -> None:
         predictor.warm_up(inputs)
     if isinstance(task, Upscaling):
         own = list(graph.outputs[:1])
+        if not given:
+            TiledNetwork(predictor).warm_up()
     for inputs in (given or [{name: (1, *shape[1:]) for name, shape in graph.inputs.items()}]) if own else ():
         predictor.warm_up(inputs, own)
 

@@ -8,7 +8,7 @@ from rewarm.errors import RewarmError
 PLACEMENT = ("gpu", "device", "engine")
 # These chose kernels, threads, a file's encoding or a plot. Results do not depend on them.
 WITHOUT_EFFECT = ("backend", "force_cudnn", "thread", "load_mode", "plot")
-METHODS = ("noise", "scale", "noise_scale")
+METHODS = ("noise", "scale", "noise_scale", "user")
 
 
 class Flags(dict[str, str]):
@@ -36,6 +36,12 @@ class Flags(dict[str, str]):
             raise RewarmError(f"-{name} is {text!r}. Give {wanted}.")
         return int(text)
 
+    def number(self, name: str, default: float) -> float:
+        try:
+            return float(self.get(name, default))
+        except ValueError:
+            raise RewarmError(f"-{name} is {self[name]!r}. Give a number, such as {default}.") from None
+
     def switch(self, name: str) -> bool:
         return bool(self.whole(name, 0, (0, 1)))
 
@@ -47,8 +53,3 @@ class Flags(dict[str, str]):
         if not all(each.isdecimal() and len(each) < 4 and int(each) > 0 for each in numbers):
             raise RewarmError(f"-gpu is {self['gpu']!r}. Give CUDA device numbers from 1, or use -device cpu.")
         return ",".join(f"cuda:{int(each) - 1}" for each in numbers)
-
-
-def model_name(noise_level: int | None, scale: int) -> str:
-    """Return a name such as "noise1_scale2.0x", which waifu2x follows with "_model.t7"."""
-    return "_".join([f"noise{noise_level}"] * (noise_level is not None) + [f"scale{scale:.1f}x"] * (scale > 1))

@@ -1,30 +1,40 @@
 """train.lua."""
 
-import contextlib
 import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import rewarm
 from rewarm.api.training import prepare_training
 from rewarm.cli.output import say, show
-from rewarm.cli.waifu2x.flags import Flags, model_name
+from rewarm.cli.waifu2x.flags import Flags
 from rewarm.errors import TrainingError, warn
 from rewarm.files.atomic import write_bytes
-from rewarm.files.images import DecodedImage, open_image, save_image
+from rewarm.files.images import open_image
 from rewarm.files.paths import existing, require_distinct
 from rewarm.formats import dispatch
 from rewarm.formats.torch7.settings import Settings
 from rewarm.model.model import ModelData
 from rewarm.model.sources.pairs import Pairs
 from rewarm.report.console import console
-from rewarm.tasks.predictor import Predictor
-from rewarm.tasks.upscale import Upscaler, convert
+from rewarm.tasks.model_folder import model_name
 from rewarm.training.options import RunOptions
 from rewarm.training.run import run_training
 
-FLAGS = ("model", "resume", "data_dir", "model_dir", "test", "seed", "save_history", "oracle_rate", "oracle_drop_rate")
+FLAGS = (
+    "model",
+    "resume",
+    "data_dir",
+    "model_dir",
+    "test",
+    "seed",
+    "name",
+    "save_history",
+    "oracle_rate",
+    "oracle_drop_rate",
+)
 SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
 DEFAULTS = {"method": "scale", "noise_level": "1"}
 
@@ -40,6 +50,7 @@ def train(arguments: Sequence[str]) -> None:
     if not isinstance(source, Pairs):
         raise TrainingError(f"{flags['resume']} is no run on images. Resume it with `rewarm train --resume`.")
     name = model_name(source.degradation.noise_level, source.degradation.scale)
+    name = flags.get("name", "user") if source.ready_pairs else name
     publisher = Publisher(
         folder, name, existing(flags["test"]) if flags.get("test") else None, flags.switch("save_history")
     )
@@ -75,10 +86,11 @@ class Publisher:
 
     def __init__(self, folder: Path, name: str, test: Path | None, history: bool) -> None:
         self.history, self.published = history, False
-        self.model_path, self.image_path = folder / f"{name}_model.t7", folder / f"{name.removesuffix('x')}_best.png"
+        self.model_path, self.image_path = folder / f"{name}_model.t7", folder / f"{name.replace('.0x', '.0')}_best.png"
         require_distinct(self.image_path, test)
-        self.image = open_image(test) if test else None
+        self.test = test
         if test:
+            open_image(test)  # refused now, and not after the first epoch
             say(f"Each best model converts {test} on the CPU, which leaves a GPU's memory to training.")
 
     def publish(self, model: ModelData) -> None:
@@ -92,12 +104,8 @@ class Publisher:
         step = model.step
         if self.history:
             write_bytes(self.model_path.with_suffix(f".{step}.t7"), self.model_path.read_bytes())
-        if self.image:
-            result = converted(model, self.image)
-            for path in (self.image_path, *[self.image_path.with_suffix(f".{step}.png")] * self.history):
-                save_image(path, result)
-
-
-def converted(model: ModelData, image: DecodedImage) -> DecodedImage:
-    with contextlib.closing(Predictor(model, "cpu")) as predictor:
-        return convert(image, [Upscaler(predictor)])
+        if self.test:
+            with rewarm.Upscaler(self.model_path, device="cpu") as upscaler:
+                upscaler.convert(self.test, self.image_path)
+            if self.history:
+                write_bytes(self.image_path.with_suffix(f".{step}.png"), self.image_path.read_bytes())

@@ -128,7 +128,9 @@ def _as_file(source: Path | bytes | None, spare: Path) -> Path | None:
 
 def _read(family: str, definition: Path, weights: Path | None) -> ModelData:
     if family != "caffe" or recognise(definition) not in (Kind.PROTOTXT, Kind.PROTOBUF):
-        model = dispatch.read(Request(definition, weights))
+        # A script prepares its own blobs, and OpenCV always evaluates.
+        is_torch7 = family == "torch7" and recognise(definition) is Kind.TORCH7
+        model = dispatch.read(Request(definition, weights, settings={"project": "none"} if is_torch7 else {}))
         return _with_epsilon(model, _DARKNET_EPSILON) if family == "darknet" else model
     with custom.within(SCOPE):
         return dispatch.read(Request(definition, weights, settings={"crop": "corner"}))

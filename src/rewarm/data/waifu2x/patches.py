@@ -3,13 +3,14 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from rewarm.data.loader import random_for
 from rewarm.data.waifu2x.degrading import MARGIN, compressed, enlarge, shrink, to_bytes, turned, varied
 from rewarm.data.waifu2x.pair_images import PairImage, smallest_side
-from rewarm.files.images import open_image
+from rewarm.files.images import DecodedImage, open_image
 from rewarm.model.sources.pairs import Pairs
 from rewarm.model.tasks.upscaling import LUMA, standardised
 
@@ -28,6 +29,13 @@ class Sheet:
     inputs: tuple[np.ndarray, np.ndarray]
     corners: np.ndarray
     noisy: np.ndarray
+
+
+def opaque(image: DecodedImage, background: int) -> np.ndarray:
+    if not image.has_alpha:
+        return image.plain(3)
+    opacity = image.pixels[..., -1:] / np.float32(np.iinfo(image.pixels.dtype).max)
+    return to_bytes(image.plain(3) * opacity + background * (1 - opacity))
 
 
 class PatchMaker:
@@ -53,6 +61,7 @@ class PatchMaker:
             image, patch = divmod(int(self.order(sweep, group)[index]), source.patches)
             found.append(self.cut(self.sheet(sweep // source.passes, image), patch))
         inputs, targets = (self.planes(np.stack(side)) for side in zip(*found, strict=True))
+        targets = targets.round() if source.binary_target else targets
         return standardised(inputs) if source.standardise else inputs, targets
 
     def make_order(self, sweep: int, group: int) -> np.ndarray:
@@ -69,7 +78,8 @@ class PatchMaker:
         top, left = sheet.corners[patch]
         given = given[top // factor : (top + crop) // factor, left // factor : (left + crop) // factor]
         target = sheet.original[top + border : top + crop - border, left + border : left + crop - border]
-        return turned(given, patch % 8), turned(target, patch % 8)
+        turn = patch % 8 * self.source.flips
+        return turned(given, turn), turned(target, turn)
 
     def planes(self, patches: np.ndarray) -> np.ndarray:
         values = patches / np.float32(255)
@@ -79,6 +89,10 @@ class PatchMaker:
     def make_sheet(self, cycle: int, image: int) -> Sheet:
         source, degradation, entry = self.source, self.source.degradation, self.entries[image]
         random = random_for(self.seed, SHEETS, cycle, image)
+        if entry.input:
+            original, given = self.paired_regions(entry.path, entry.input, random)
+            corners = self.chosen_corners(original, degradation.scale, random)
+            return Sheet(original, (given, given), corners, np.zeros(source.patches, int))
         clean = original = self.chosen_region(entry, random)
         if degradation.scale > 1:
             name = str(random.choice(entry.filters or degradation.filters))
@@ -89,14 +103,19 @@ class PatchMaker:
         takes_noise = (random.random(source.patches) < degradation.noisy_rate).astype(int)
         return Sheet(original, (clean, noisy), corners, takes_noise)
 
+    def paired_regions(self, target: Path, given: Path, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        scale, background = self.source.degradation.scale, 255 * int(random.integers(2))
+        large, small = (opaque(open_image(each), background) for each in (target, given))
+        height, width = (min(size, self.region // scale) // 2 * 2 for size in small.shape[:2])
+        top, left = random.integers(np.subtract(small.shape[:2], (height, width)), endpoint=True)
+        large = large[top * scale : (top + height) * scale, left * scale : (left + width) * scale]
+        return large.copy(), small[top : top + height, left : left + width].copy()
+
     def chosen_region(self, entry: PairImage, random: np.random.Generator) -> np.ndarray:
         source, image = self.source, open_image(entry.path)
-        pixels = image.plain(3)
+        pixels = opaque(image, 255 * int(random.integers(2))) if image.has_alpha else image.plain(3)
         # Pixel art, listed with the box filter alone, must keep its pixel grid.
         grid = 2 if entry.filters == ("Box",) else 1
-        if image.has_alpha:
-            opacity = image.pixels[..., -1:] / np.float32(np.iinfo(image.pixels.dtype).max)
-            pixels = to_bytes(pixels * opacity + 255 * int(random.integers(2)) * (1 - opacity))
         can_halve = grid == 1 and min(pixels.shape[:2]) >= 2 * smallest_side(source)
         factor = 2 if can_halve and random.random() < source.variation.half_rate else 1
         unit = 2 * source.degradation.scale * factor

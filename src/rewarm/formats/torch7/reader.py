@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.errors import FormatError, ModelError, TrainingError
+from rewarm.errors import FormatError, ModelError, TrainingError, warn
 from rewarm.files.compression import read_bytes
 from rewarm.files.content import Kind, require_kind
 from rewarm.files.text import decode_text
@@ -18,6 +18,7 @@ from rewarm.formats.torch7.json_model import tree_from_json
 from rewarm.formats.torch7.layers.pointwise import PLAIN_IN_TRAINING
 from rewarm.formats.torch7.network import INPUT, require_known_modules, translate
 from rewarm.formats.torch7.parser import is_ascii, parse
+from rewarm.formats.torch7.projects import PLAIN, PROJECTS, Project, likely_project, stated_project
 from rewarm.formats.torch7.serialiser import serialise
 from rewarm.formats.torch7.settings import Settings, settings_of
 from rewarm.formats.torch7.training import Trainer
@@ -30,12 +31,11 @@ from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.recipe import Progress
 from rewarm.model.sources.pairs import Pairs
-from rewarm.model.tasks.base import Classification, ImageInput, Task
-from rewarm.model.tasks.upscaling import Upscaling, geometry_of
+from rewarm.model.tasks.base import Classification, Task
+from rewarm.model.tasks.upscaling import ImageTranslation, Upscaling, geometry_of
 
 FAMILY = "torch7"
 SKELETON, ENCODING = "skeleton", "encoding"
-UNIT_RANGE = ImageInput(scale=1 / 255)
 RESUME_NOTE = (
     "A .t7 holds weights alone, so Adam's moments and the data order start afresh, as they did in waifu2x. "
     "The setting resume_epoch continues the decay of the rate."
@@ -47,17 +47,18 @@ def read(request: Request) -> ModelData:
     root, encoding = hollow_tree(request.loaded) if request.loaded else load_tree(request.definition, settings)
     network = network_in(root, file)
     require_known_modules(network)
-    weights = Weights(network)
+    project = project_of(root, network, request, settings)
+    weights = Weights(network, project.batch_statistics)
     graph = prediction_graph(weights, request, settings)
     weights.keep_only(graph.parameters)
     unmatched: tuple[str, ...] = ()
     values = values_of(weights, graph)
     if request.weights and request.weights != request.definition:
         values, unmatched = matched_values(request, weights, graph, settings)
-    task = task_of(network, graph)
+    task = task_of(network, graph, project)
     weights.hollow_out()
     origin = Origin(FAMILY, request.definition.name, {SKELETON: serialise(root, hollow=True), ENCODING: encoding})
-    model = ModelData(graph, origin, values, task, UNIT_RANGE, unmatched=unmatched)
+    model = ModelData(graph, origin, values, task, project.image, unmatched=unmatched)
     if request.purpose == "predict":
         return model
     return with_recipe(model, request, Trainer(weights, graph, task if isinstance(task, Upscaling) else None, settings))
@@ -137,8 +138,24 @@ def is_marked(network: Module) -> bool:
     return described or any(module.instance.name.startswith("w2nn.") for module in network.walk())
 
 
-def task_of(network: Module, graph: Graph) -> Task | None:
+def project_of(root: Any, network: Module, request: Request, settings: Settings) -> Project:
+    if known := PROJECTS.get(settings.project) or stated_project(root):
+        return known
+    guess = None if is_marked(network) else likely_project(network)
+    if guess and request.purpose == "predict" and not request.loaded:
+        warn(
+            f"{network.file} is built like a model of {guess.name}, so it takes images as {guess.description}. "
+            f"Say so with --set project={guess.name}, or use project=none for {PLAIN.description}."
+        )
+    return guess or PLAIN
+
+
+def task_of(network: Module, graph: Graph, project: Project) -> Task | None:
     last, shape = graph.nodes[-1].op, graph.shapes()[graph.value(graph.outputs[0])]
+    if project.gives_images:
+        if not all(len(each) == 4 and each[1] == 3 for each in (graph.inputs.get(INPUT, ()), shape)):
+            raise ModelError(f"{network.file} does not turn RGB into RGB, as {project.name} does. Use project=none.")
+        return ImageTranslation()
     if (is_marked(network) or isinstance(last, Reshape)) and geometry_of(graph):
         tiles = network.integers("w2nn_valid_input_size", 4096) if network.has("w2nn_valid_input_size") else ()
         tiles = (network.integer("w2nn_input_size"),) if network.has("w2nn_input_size") else tiles

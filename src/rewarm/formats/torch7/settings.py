@@ -9,13 +9,17 @@ from typing import Any
 from rewarm.errors import RewarmError
 from rewarm.formats.request import Request
 from rewarm.formats.torch7.losses import LOSSES
+from rewarm.formats.torch7.projects import PROJECTS
 
 CHOICES: dict[str, tuple[Any, ...]] = {
-    "method": ("noise", "scale", "noise_scale"),
+    "method": ("noise", "scale", "noise_scale", "user"),
+    "pairwise_flip": (0, 1),
+    "pairwise_y_binary": (0, 1),
     "noise_level": (0, 1, 2, 3),
     "style": ("art", "photo"),
     "color": ("rgb", "y"),
     "loss": LOSSES,
+    "project": tuple(PROJECTS),
     "update_criterion": ("mse", "loss"),
 }
 
@@ -57,7 +61,10 @@ class Settings:
     random_blur_size: str = "3,5"
     random_blur_sigma_min: float = 0.5
     random_blur_sigma_max: float = 1.0
+    pairwise_flip: int = 1
+    pairwise_y_binary: int = 0
     input_shape: str = ""
+    project: str = ""
 
     def bounds(self, name: str) -> tuple[float, float]:
         low, high = getattr(self, f"{name}_min"), getattr(self, f"{name}_max")

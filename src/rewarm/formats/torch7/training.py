@@ -174,6 +174,9 @@ class Trainer:
             detail_tries=settings.active_cropping_tries,
             held_back=settings.validation_rate,
             standardise=bool(self.task and self.task.standardise),
+            ready_pairs=settings.method == "user",
+            flips=bool(settings.pairwise_flip),
+            binary_target=bool(settings.pairwise_y_binary),
         )
 
     def degradation(self, geometry: UpscaleGeometry) -> Degradation:
@@ -181,6 +184,8 @@ class Trainer:
         from rewarm.data.waifu2x.degrading import FILTERS
 
         settings, name = self.settings, Path(self.file).name
+        if settings.method == "user":
+            return Degradation(geometry.scale)
         level = re.search(r"noise([0-3])", name)
         scales = geometry.scale > 1 or bool(re.search(r"scale\d", name))
         method = settings.method or ("noise" if not scales else "noise_scale" if level else "scale")
@@ -231,4 +236,5 @@ def describe(source: Pairs) -> str:
         degradation.noise_level is not None
     )
     aims += [f"enlarge by {degradation.scale}"] * (degradation.scale > 1)
+    aims = ["turn each given input into its target"] if source.ready_pairs else aims
     return f"Training to {' and '.join(aims)}, on patches of {source.crop} pixels"

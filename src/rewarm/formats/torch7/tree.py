@@ -147,7 +147,9 @@ def network_in(root: Any, file: str) -> Module:
             f"{file} holds several networks, under {sorted(found)[:10]}. "
             "In Torch7, save the one that you want alone, or under the key 'model'."
         )
-    raise FormatError(f"{file} holds {root!r:.60} and no network. Pass a file saved from an nn module.")
+    raise FormatError(
+        f"{file} holds {root!r:.60} and no network. Pass a file saved from an nn module, or use rewarm.load_lua."
+    )
 
 
 def label(key: Any) -> str:

@@ -42,10 +42,13 @@ class StoredTensor:
 
 
 class Weights:
-    """The parameters of a tree. Modules that view the same memory share the key of the first."""
+    """The parameters of a tree. Modules that view the same memory share the key of the first.
 
-    def __init__(self, network: Module) -> None:
-        self.network = network
+    With `batch_statistics` the batch norms' stored moments are kept, but never used.
+    """
+
+    def __init__(self, network: Module, batch_statistics: bool = False) -> None:
+        self.network, self.batch_statistics = network, batch_statistics
         self.by_view: dict[Hashable, StoredTensor] = {}
         for module in network.walk():
             for field in _float_fields(module) if custom_type(module) else WEIGHT_FIELDS:

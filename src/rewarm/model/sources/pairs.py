@@ -46,6 +46,9 @@ class Pairs(Source):
     patches is the most detailed of `detail_tries`. The target lacks a `border`. The input is smaller by
     the scale if `small_input`, and otherwise enlarged again. The test split is the same for every seed,
     and all of it is `rounds` rounds.
+
+    With `ready_pairs` each image comes with its own input, smaller by the degradation's scale, and nothing is degraded
+    or varied. Patches are turned and mirrored if `flips`, and a `binary_target` is rounded to 0 or 1.
     """
 
     path: str
@@ -66,6 +69,9 @@ class Pairs(Source):
     detail_tries: int = 10
     held_back: float = 0.05
     standardise: bool = False
+    ready_pairs: bool = False
+    flips: bool = True
+    binary_target: bool = False
 
     def reading(self, path: str, split: Split) -> Source:
         return replace(self, path=path, split=split)

@@ -14,7 +14,8 @@ class ImageInput:
     and takes the centre; "centre" takes the centre as it is, and enlarges only an image that is too small;
     "letterbox" keeps its proportions and fills the rest with grey. `sampling` is bilinear either way:
     "centres" as OpenCV does it, "corners" with the corner pixels aligned. If `rounded`, resized pixels
-    are whole numbers again, as they are in Caffe's data layers.
+    are whole numbers again, as they are in Caffe's data layers. With `shorter_side`, "crop" first resizes the image
+    to that, keeping its proportions. If there is a `deviation`, each channel is also divided by its own.
     """
 
     order: Literal["rgb", "bgr"] = "rgb"
@@ -25,6 +26,8 @@ class ImageInput:
     sampling: Literal["centres", "corners"] = "centres"
     frame_width: int = 0
     rounded: bool = False
+    shorter_side: int = 0
+    deviation: tuple[float, ...] = ()
 
 
 class Task:

@@ -21,11 +21,19 @@ class Upscaling(Task):
 
     With `standardise` each tile is given zero mean and unit deviation. `enlarge` is the factor by which a
     network that keeps the size expects its input to have been enlarged; 0 means that nothing says.
+    With a `fitted_tile`, tiles are laid as ncnn's programs lay them: each covers that many pixels, margins apart, and
+    those at the right and the bottom are only as large as they must be.
     """
 
     tiles: Shape = ()
     standardise: bool = False
     enlarge: int = 0
+    fitted_tile: int = 0
+
+
+@record("image_translation")
+class ImageTranslation(Task):
+    """The whole image goes in, and the output is an image in the input's range and channel order."""
 
 
 @record("picture_fidelity")
@@ -43,6 +51,11 @@ class UpscaleGeometry:
 
     def side(self, tile: int) -> int:
         return self.scale * tile - 2 * self.border
+
+    @property
+    def margin(self) -> int:
+        """The border in the input's pixels."""
+        return math.ceil(self.border / self.scale)
 
 
 def output_side(graph: Graph, tile: int) -> int | None:
@@ -68,6 +81,22 @@ def geometry_of(graph: Graph) -> UpscaleGeometry | None:
     scale = (large - small) // _PROBE
     lost = scale * tile - small
     return UpscaleGeometry(channels, scale, lost // 2) if lost >= 0 and lost % 2 == 0 else None
+
+
+def accepted_sides(graph: Graph, geometry: UpscaleGeometry) -> range:
+    """The input sides that give a whole output: from the smallest on, in steps of the network's total stride."""
+    first = 2 * geometry.border // geometry.scale + 1
+
+    def fits(side: int) -> bool:
+        return side >= first and output_side(graph, side) == geometry.side(side)
+
+    declared = next(iter(graph.inputs.values()))[2]
+    step = next(step for step in range(1, _PROBE + 1) if fits(declared + step))
+    return range(next(filter(fits, range(declared % step, declared + 1, step))), 2**31, step)
+
+
+def next_side(sides: range, wanted: int) -> int:
+    return sides[max(math.ceil((wanted - sides.start) / sides.step), 0)]
 
 
 def standardised(batch: np.ndarray) -> np.ndarray:

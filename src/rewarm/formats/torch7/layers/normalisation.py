@@ -16,8 +16,9 @@ def batch_norm(layer: ModuleCall, value: str) -> str:
     layer.demand(value, (None, layer.tensor("running_mean").size, *[None] * (RANKS[layer.kind] - 2)))
     variance = "running_var" if layer.has("running_var") or not layer.has("running_std") else "running_std"
     affine = layer.has("weight")
+    by_batch = layer.training or layer.translation.weights.batch_statistics
     op = BatchNorm(
-        layer.number("eps", 1e-5), affine, "batch" if layer.training else "stored", 1 - layer.number("momentum", 0.1)
+        layer.number("eps", 1e-5), affine, "batch" if by_batch else "stored", 1 - layer.number("momentum", 0.1)
     )
     value = layer.apply(op, value, fields=["running_mean", variance, *["weight", "bias"] * affine])
     layer.configure("running_mean", role="statistic")
