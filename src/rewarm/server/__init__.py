@@ -1,0 +1,1 @@
+"""`rewarm serve`: a model behind HTTP and a web page."""
