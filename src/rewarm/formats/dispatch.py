@@ -22,6 +22,7 @@ _FAMILY_OF_KIND = {
     Kind.DARKNET_CFG: "darknet",
     Kind.TORCH7: "torch7",
     Kind.JSON: "torch7",
+    Kind.NCNN: "ncnn",
     Kind.JULIA: "mocha",
     Kind.PICKLE: "dbn",
 }
@@ -33,7 +34,7 @@ _SUFFIXES_OF_FAMILY = {
     "dbn": (".pkl",),
 }
 _DEFINITION = "the definition"
-_DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.JULIA)
+_DEFINITIONS = (Kind.PROTOTXT, Kind.DARKNET_CFG, Kind.NCNN, Kind.JULIA)
 _DEFINITION_OF_WEIGHTS = {Kind.DARKNET_WEIGHTS: ".cfg", Kind.JLD: "Julia script", Kind.HDF5: "prototxt or Julia script"}
 
 

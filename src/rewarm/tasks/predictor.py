@@ -59,6 +59,10 @@ class Predictor:
         advice = advice_for(latest.placement, self._numerics, self.model.graph)
         return replace(latest.placement, host_layers=host_layers(self.model.graph), advice=advice)
 
+    def room(self) -> tuple[int, bool]:
+        """Return the device's free bytes, and whether it is a GPU."""
+        return self._choice.free_memory(), self._choice.device.kind == "gpu"
+
     def expect(
         self, calls: int, inputs: Mapping[str, Shape] | None = None, outputs: Sequence[str] | None = None
     ) -> None:

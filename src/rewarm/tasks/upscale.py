@@ -186,9 +186,8 @@ class TiledNetwork:
     @functools.cached_property
     def free_tiles(self) -> list[int]:
         """Those that fit the memory there is. The smallest is tried in any case."""
-        choice = self.predictor._choice
-        room, on_cpu = choice.free_memory(), choice.device.kind == "cpu"
-        tiles = [tile for tile in FREE_TILES + GPU_TILES * (not on_cpu) if tile > 2 * self.margin]
+        room, on_gpu = self.predictor.room()
+        tiles = [tile for tile in FREE_TILES + GPU_TILES * on_gpu if tile > 2 * self.margin]
 
         def need(tile: int) -> int:
             return 4 * ROOM_FOR_LARGEST_VALUE * max(map(math.prod, self.graph.shapes(self.inputs(tile)).values()))
