@@ -20,9 +20,8 @@ from rewarm.model.tasks.base import ListedDetections
 from rewarm.model.tasks.upscaling import Upscaling
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.report.page import Sample
-from rewarm.tasks.annotation import annotated
 from rewarm.tasks.classify import classify
-from rewarm.tasks.detect import detect
+from rewarm.tasks.detect import Detector
 from rewarm.tasks.predictor import Predictor
 from rewarm.tasks.upscale import upscale
 
@@ -94,8 +93,10 @@ def _applied(predictor: Predictor, image: DecodedImage) -> Sample:
     shrunk.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
     pixels = np.asarray(shrunk)
     if isinstance(task, YoloDetections | ListedDetections):
-        found = detect(predictor, pixels)
-        return Sample({f"{len(found)} found": annotated(pixels, found[:_MAX_BOXES])})
+        [found] = Detector(predictor).detect([pixels])
+        caption = f"{len(found)} found"
+        del found[_MAX_BOXES:]
+        return Sample({caption: found.draw()})
     return Sample(
         {", ".join(f"{each.label} {each.score:.0%}" for each in classify(predictor, image.pixels, 3)): pixels}
     )

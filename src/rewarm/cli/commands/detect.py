@@ -22,10 +22,14 @@ def detect(
     nms: Annotated[float, typer.Option(help="Drop a box that overlaps a better one by more. 0 keeps all.")] = 0.45,
     resize: Annotated[str | None, typer.Option(help="stretch or letterbox. By default the model's own.")] = None,
     clip: Annotated[bool, typer.Option(help="Keep boxes inside the image.")] = True,
+    classes: Annotated[list[str] | None, typer.Option(help="Report only these: names or numbers, with commas.")] = None,
+    size: Annotated[str | None, typer.Option(help="The net's input size, such as 608 or 640x384 (width first).")] = None,
+    tile: Annotated[int | None, typer.Option(help="Search large images in tiles of this many pixels too.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw the boxes into this image, video or folder.")] = None,
     as_json: options.Json = False,
     label_files: Annotated[Path | None, typer.Option(help="Write Darknet label files into this folder.")] = None,
     coco: Annotated[Path | None, typer.Option(help="Write COCO results to this file.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write a row for each box to this file.")] = None,
     quiet: Annotated[bool, typer.Option("--quiet", help="Do not list the boxes.")] = False,
     mean: options.Mean = None,
     scale: options.Scale = None,
@@ -37,27 +41,26 @@ def detect(
 ) -> None:
     """Find objects in images and video."""
     from rewarm.cli import detection_sinks as to
-    from rewarm.cli.detecting import detect_all, inputs_of, require_all_read
-    from rewarm.files.paths import require_distinct
-    from rewarm.tasks.detect import Detector
-    from rewarm.tasks.predictor import Predictor
+    from rewarm.cli.detecting import Search
+    from rewarm.files.outputs import require_all_replaceable
+    from rewarm.tasks.detection_inputs import inputs_of
 
     found = inputs_of(inputs)
     model = options.load_for_images(definition, weights, labels, settings, mean, scale, channel_order)
-    with contextlib.ExitStack() as stack:
-        predictor = stack.enter_context(contextlib.closing(Predictor(model, device, engine, precision)))
-        detector = Detector(predictor, threshold, nms, resize, clip)
-        sinks = [stack.enter_context(to.annotated_files(out, found))] if out else []
-        if label_files:
-            sinks.append(to.label_files(label_files, found))
+    given = [definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)]
+    require_all_replaceable([each for each in (coco, csv) if each], given)
+    wanted = classes and [each.strip() for word in classes for each in ([word] if word in model.labels else word.split(","))]
+    with model.on(device, engine, precision=precision) as net, contextlib.ExitStack() as stack:
+        how = {"threshold": threshold, "nms": nms, "resize": resize, "clip": clip, "classes": wanted, "tile": tile}
+        search = Search(net, found, size=options.parse_input_size(size), out=out, **how)
+        sinks = [to.label_files(label_files, found)] if label_files else []
         if coco:
-            require_distinct(
-                coco, definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)
-            )
-            sinks.append(stack.enter_context(to.json_list(coco, to.coco_entries(to.category_ids(model.labels)))))
+            sinks.append(stack.enter_context(to.json_list(coco, to.coco_entries(to.category_ids(model.labels), found))))
+        if csv:
+            sinks.append(stack.enter_context(to.csv_file(csv)))
         if as_json:
-            sinks.append(stack.enter_context(to.json_list(None, to.plain_entries)))
+            sinks.append(stack.enter_context(to.json_list(None, lambda _, result: [result.to_json()])))
         elif not quiet:
             sinks.append(to.print_table)
-        unreadable = detect_all(detector, found, sinks)
-    require_all_read(unreadable)
+        search.run(sinks)
+    search.require_all_read()

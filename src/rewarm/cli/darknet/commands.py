@@ -26,11 +26,12 @@ COMMANDS = {
     ("detector", "demo"): "detector.demo",
     ("detector", "valid"): "detector.valid",
     ("detector", "train"): "training.train",
-    ("detector", "map"): "training.mean_precision",
+    ("detector", "map"): "scoring.mean_precision",
+    ("detector", "recall"): "scoring.recall",
     ("detector", "calc_anchors"): "commands.calc_anchors",
     ("classifier", "predict"): "commands.predict",
     ("classifier", "train"): "training.train",
-    ("classifier", "valid"): "training.accuracy",
+    ("classifier", "valid"): "scoring.accuracy",
     ("partial",): "commands.partial",
 }
 
@@ -69,12 +70,10 @@ def calc_anchors(arguments: Arguments) -> None:
 
 def predict(arguments: Arguments) -> None:
     arguments.expect("DATA CFG WEIGHTS [IMAGE...]", "t")
-    data, images = ImageSet.open(arguments.path(0)), arguments.images(3)
-    model = load(arguments.path(1), arguments.path(2), labels=data.names() or None)._data
+    data = ImageSet.open(arguments.path(0))
+    model = load(arguments.path(1), arguments.path(2), labels=data.names() or None)
     top = arguments.whole("t", data.number("top") or 1)
-    with contextlib.closing(Predictor(model, arguments.device(), arguments.engine)) as predictor:
-        classify.expect(predictor, len(images))
-        say(f"Running on {predictor.placement}")
-        for image in images:
-            scores = classify.classify(predictor, image, top)
-            show("\n".join([f"{image}:", *(f"{each.label}: {each.score:f}" for each in scores)]))
+    with model.on(arguments.device(), arguments.engine) as net:
+        say(f"Running on {net.placement}")
+        for image in arguments.images(3):
+            show("\n".join([f"{image}:", *(f"{each.label}: {each.score:f}" for each in net.classify(image, top))]))

@@ -1,45 +1,60 @@
 """`detect`, and `detector test | demo | valid`."""
 
 import contextlib
+import itertools
+import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rewarm.api.model import load
+from rewarm.api.detection import task_of
+from rewarm.api.model import Model, load
 from rewarm.cli import detection_sinks as to
 from rewarm.cli.darknet.arguments import Arguments
-from rewarm.cli.detecting import Input, Sink, detect_all, inputs_of, require_all_read
+from rewarm.cli.detecting import Search, Sink
 from rewarm.cli.output import say, show
 from rewarm.data.darknet.image_lists import listed_images, require_no_faults
-from rewarm.data.darknet.image_sets import ImageSet, read_names
+from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.errors import RewarmError
 from rewarm.files.atomic import replacing
-from rewarm.files.paths import locate, require_distinct
-from rewarm.model.tasks.yolo import YoloDetections
-from rewarm.tasks.detect import Detection, Detector
-from rewarm.tasks.frames import Frame
-from rewarm.tasks.predictor import Predictor
+from rewarm.files.names import read_names
+from rewarm.files.outputs import require_replaceable
+from rewarm.files.paths import locate
+from rewarm.tasks.detection_inputs import Input, inputs_of
+from rewarm.tasks.detection_results import Detection, DetectionResult
 from rewarm.tasks.video import CAMERA
 
-# -hier acts on class trees alone, which are refused when the cfg is read.
-_TEST_FLAGS = "thresh hier ext_output out save_labels letter_box"
+_TEST_FLAGS = "thresh ext_output out save_labels letter_box"
+_DEMO_FLAGS = "thresh ext_output out_filename letter_box c prefix json_file_output benchmark time_limit_sec"
+_HIDDEN = "dont_show"
+_PREDICTIONS = Path("predictions.jpg")
 _VALID_THRESHOLD = 0.001
 _COCO_CLASSES = 80
+_BENCHMARK_FRAMES = 100
 
 
-@contextlib.contextmanager
-def _detector(arguments: Arguments, first: int, names: Sequence[str] | None, threshold: float) -> Iterator[Detector]:
+def model_of(arguments: Arguments, first: int, names: Sequence[str] | None) -> Model:
     """The cfg is word number `first`. Without `names`, COCO's are looked for where Darknet keeps them."""
-    definition = arguments.path(first)
-    model = load(definition, arguments.path(first + 1), labels=names or None)._data
-    is_coco = isinstance(model.task, YoloDetections) and model.task.classes == _COCO_CLASSES
-    if names is None and is_coco and not model.labels and (found := locate("data/coco.names", definition)):
-        model = replace(model, labels=read_names(found))
-    resize = "letterbox" if "letter_box" in arguments else None
-    with contextlib.closing(Predictor(model, arguments.device(), arguments.engine)) as predictor:
-        yield Detector(predictor, arguments.number("thresh", threshold), resize=resize)
+    files = arguments.path(first), arguments.path(first + 1)
+    model = load(*files, labels=names or None)
+    found = names is None and not model.labels and _class_count(model) == _COCO_CLASSES and locate("data/coco.names", files[0])
+    return load(*files, labels=read_names(found)) if found else model
+
+
+def _class_count(model: Model) -> int:
+    return getattr(task_of(model), "classes", 0)
+
+
+def _options(arguments: Arguments, threshold: float, labels: Sequence[str] = ()) -> dict[str, Any]:
+    shown = [at for at, name in enumerate(labels) if not name.startswith(_HIDDEN)]
+    return {
+        "threshold": arguments.number("thresh", threshold),
+        "resize": "letterbox" if "letter_box" in arguments else None,
+        "classes": shown if len(shown) < len(labels) else None,
+    }
 
 
 def detect(arguments: Arguments) -> None:
@@ -53,60 +68,102 @@ def test(arguments: Arguments) -> None:
 
 
 def _on_images(arguments: Arguments, first: int, names: Sequence[str] | None) -> None:
-    inputs = inputs_of(arguments.images(first + 2))
-    with _detector(arguments, first, names, 0.25) as detector, contextlib.ExitStack() as stack:
-        sinks = [_printer("ext_output" in arguments)]
-        if len(inputs) == 1 and not inputs[0].is_video:
-            sinks.append(stack.enter_context(to.annotated_files(Path("predictions.jpg"), inputs)))
+    inputs, model = inputs_of(arguments.words[first + 2 :]), model_of(arguments, first, names)
+    with model.on(arguments.device(), arguments.engine) as net, contextlib.ExitStack() as stack:
+        search = Search(net, inputs or arguments.images(first + 2), **_options(arguments, 0.25, model.labels))
+        sinks: list[Sink] = []
+        if len(inputs) <= 1 and not any(each.is_video for each in inputs):
+            sinks.append(_save_prediction)
         if "save_labels" in arguments:
             sinks.append(to.label_files(None, inputs))
         if "out" in arguments:
-            out = Path(arguments.flags["out"])
-            require_distinct(out, *map(Path, arguments.words))
-            sinks.append(stack.enter_context(to.json_list(out, _darknet_entries)))
-        unreadable = detect_all(detector, inputs, sinks)
-    require_all_read(unreadable)
+            sinks.append(stack.enter_context(_json_file(arguments, "out")))
+        # A program that reads these lines may open the files as soon as it has them.
+        search.run([*sinks, lambda found: show("\n".join([_title(found), *_lines(found, arguments)]))])
+    search.require_all_read()
+
+
+def _save_prediction(found: DetectionResult) -> None:
+    if found.frame is None:
+        found.save(_PREDICTIONS)
+
+
+def _title(found: DetectionResult) -> str:
+    predicted = f"{found.source}: Predicted in {1000 * found.seconds:f} milli-seconds."
+    return predicted if found.frame is None else f"Frame {found.frame + 1}:"
+
+
+def _lines(found: DetectionResult, arguments: Arguments) -> list[str]:
+    """Scripts parse these lines, so they keep Darknet's form and order: left to right."""
+
+    def line(each: Detection) -> str:
+        x0, y0, x1, y1 = each.box
+        place = f"\t(left_x: {x0:4.0f}   top_y: {y0:4.0f}   width: {x1 - x0:4.0f}   height: {y1 - y0:4.0f})"
+        return f"{each.label}: {100 * each.score:.0f}%{place * ('ext_output' in arguments)}"
+
+    return [line(each) for each in sorted(found, key=lambda each: each.box[0])]
+
+
+def _json_file(arguments: Arguments, flag: str) -> contextlib.AbstractContextManager[Sink]:
+    def entries(count: int, found: DetectionResult) -> list[str]:
+        names = ("center_x", "center_y", "width", "height")
+        objects = [
+            {
+                "class_id": each.index,
+                "name": each.label,
+                "relative_coordinates": dict(zip(names, to.normalised(found, each), strict=True)),
+                "confidence": each.score,
+            }
+            for each in found
+        ]
+        return [json.dumps({"frame_id": count + 1, "filename": found.source, "objects": objects})]
+
+    require_replaceable(Path(arguments.flags[flag]), *map(Path, arguments.words))
+    return to.json_list(Path(arguments.flags[flag]), entries)
 
 
 def demo(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG WEIGHTS [VIDEO]", "thresh hier ext_output out_filename letter_box c")
+    arguments.expect("DATA CFG WEIGHTS [VIDEO]", _DEMO_FLAGS)
     inputs = inputs_of(arguments.words[3:] or [f"{CAMERA}{arguments.flags.get('c', 0)}"])
-    names = ImageSet.open(arguments.path(0)).names()
-    with _detector(arguments, 1, names, 0.25) as detector, contextlib.ExitStack() as stack:
-        sinks = [_printer("ext_output" in arguments)]
-        if "out_filename" in arguments:
-            sinks.append(stack.enter_context(to.annotated_files(Path(arguments.flags["out_filename"]), inputs)))
-        unreadable = detect_all(detector, inputs, sinks)
-    require_all_read(unreadable)
+    model, limit = model_of(arguments, 1, ImageSet.open(arguments.path(0)).names()), arguments.number("time_limit_sec", 0)
+    options = _options(arguments, 0.25, model.labels)
+    with model.on(arguments.device(), arguments.engine) as net, contextlib.ExitStack() as stack:
+        if "benchmark" in arguments:
+            with net.stream(inputs, classes=[]) as stream:
+                frame = next(stream).draw()
+            net.warm_up()
+            search = Search(net, _repeated(frame, limit), **options)
+        else:
+            search = Search(net, inputs, out=arguments.flags.get("out_filename"), **options)
+        sinks = [_frame_printer(arguments)]
+        if "prefix" in arguments:
+            prefix, pace = arguments.flags["prefix"], search.stream.pace
+            sinks.append(lambda found: found.save(f"{prefix}_{pace.frames:08d}.jpg"))
+        if "json_file_output" in arguments:
+            sinks.append(stack.enter_context(_json_file(arguments, "json_file_output")))
+        end = time.monotonic() + limit
+        search.run(sinks, lambda: limit > 0 and time.monotonic() > end)
+    search.require_all_read()
 
 
-def _printer(extended: bool) -> Sink:
-    """Scripts parse these lines, so they keep Darknet's form and order: left to right."""
+def _repeated(frame: Any, limit: float) -> Iterable[Any]:
+    """Darknet's benchmark searches the first frame over and over, so that reading it costs nothing."""
+    return itertools.islice(itertools.repeat(frame), None if limit > 0 else _BENCHMARK_FRAMES)
 
-    def line(found: Detection) -> str:
-        x0, y0, x1, y1 = found.box
-        place = f"\t(left_x: {x0:4.0f}   top_y: {y0:4.0f}   width: {x1 - x0:4.0f}   height: {y1 - y0:4.0f})"
-        return f"{found.label}: {100 * found.score:.0f}%{place * extended}"
 
-    def write(frame: Frame, found: list[Detection]) -> None:
-        title = f"{frame.source}:" if frame.number is None else f"Frame {frame.number + 1}:"
-        show("\n".join([title, *map(line, sorted(found, key=lambda each: each.box[0]))]))
+def _frame_printer(arguments: Arguments) -> Sink:
+    """Speeds count from the first frame's end, which leaves loading and compiling out."""
+    frames, first, latest = 0, 0.0, 0.0
+
+    def write(found: DetectionResult) -> None:
+        nonlocal frames, first, latest
+        now = time.perf_counter()
+        speed = f"FPS:{1 / (now - latest):.1f} \t AVG_FPS:{frames / (now - first):.1f}" if frames else "FPS:0.0 \t AVG_FPS:0.0"
+        lines = [] if "benchmark" in arguments else [_title(found), "Objects:", "", *_lines(found, arguments), ""]
+        show("\n".join([*lines, speed]))
+        frames, first, latest = frames + 1, first or now, now
 
     return write
-
-
-def _darknet_entries(count: int, frame: Frame, found: list[Detection]) -> list[dict[str, Any]]:
-    names = ("center_x", "center_y", "width", "height")
-    objects = [
-        {
-            "class_id": each.index,
-            "name": each.label,
-            "relative_coordinates": dict(zip(names, to.shares(frame, each), strict=True)),
-            "confidence": each.score,
-        }
-        for each in found
-    ]
-    return [{"frame_id": count + 1, "filename": frame.source, "objects": objects}]
 
 
 def valid(arguments: Arguments) -> None:
@@ -118,36 +175,36 @@ def valid(arguments: Arguments) -> None:
         raise RewarmError(f"{data.place('eval')}: rewarm does not write eval={kind}. Use voc or coco.")
     inputs = [Input(str(each.path), Path(each.path.name)) for each in listed_images(data, "test", faults)]
     require_no_faults(faults, data.path)
-    folder = Path(data.entries.get("results", ("results", 0))[0])
+    folder, model = Path(data.entries.get("results", ("results", 0))[0]), model_of(arguments, 1, data.names())
     prefix = arguments.flags.get("out", "coco_results" if kind == "coco" else "comp4_det_test_")
-    with _detector(arguments, 1, data.names(), _VALID_THRESHOLD) as detector:
-        entries = to.coco_entries(to.category_ids(detector.labels))
-        results = (
-            to.json_list(folder / f"{prefix}.json", entries) if kind == "coco" else _voc_files(folder, prefix, detector)
-        )
+    with model.on(arguments.device(), arguments.engine) as net:
+        search = Search(net, inputs, **_options(arguments, _VALID_THRESHOLD))
+        if kind == "coco":
+            results = to.json_list(folder / f"{prefix}.json", to.coco_entries(to.category_ids(model.labels), inputs))
+        else:
+            results = _voc_files(folder, prefix, model.labels or list(map(str, range(_class_count(model)))))
         with results as sink:
-            unreadable = detect_all(detector, inputs, [sink])
-    require_all_read(unreadable)
+            search.run([sink])
+    search.require_all_read()
     say(f"The results are in {folder}")
 
 
 @contextlib.contextmanager
-def _voc_files(folder: Path, prefix: str, detector: Detector) -> Iterator[Sink]:
+def _voc_files(folder: Path, prefix: str, labels: Sequence[str]) -> Iterator[Sink]:
     """One file a class, with pixels counted from 1. Files open for each image, as classes may be thousands."""
-    classes = detector.task.classes if isinstance(detector.task, YoloDetections) else len(detector.labels)
-    names = [re.sub(r"[^\w -]", "_", detector.label(index)) for index in range(classes)]
-    if len(set(names)) < classes:
+    names = [re.sub(r"[^\w -]", "_", each) for each in labels]
+    if len(set(names)) < len(names):
         names = [f"{name}_{index}" for index, name in enumerate(names)]
     with contextlib.ExitStack() as stack:
         paths = [stack.enter_context(replacing(folder / f"{prefix}{name}.txt", durable=False)) for name in names]
         for path in paths:
             path.touch()
 
-        def write(frame: Frame, found: list[Detection]) -> None:
+        def write(found: DetectionResult) -> None:
             lines: dict[int, list[str]] = {}
             for each in found:
                 edges = " ".join(f"{edge + 1:f}" for edge in each.box)
-                lines.setdefault(each.index, []).append(f"{frame.name.stem} {each.score:f} {edges}\n")
+                lines.setdefault(each.index, []).append(f"{Path(found.source).stem} {each.score:f} {edges}\n")
             for index, own in lines.items():
                 with paths[index].open("a", encoding="utf-8") as file:
                     file.writelines(own)

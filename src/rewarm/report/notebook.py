@@ -1,0 +1,28 @@
+"""Pieces of HTML for a notebook."""
+
+import base64
+import html
+from collections.abc import Iterable, Sequence
+
+from rewarm.files.text import printable
+
+
+def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A long table scrolls."""
+
+    def line(tag: str, cells: Sequence[str]) -> str:
+        return "<tr>" + "".join(f"<{tag}>{_escaped(each)}</{tag}>" for each in cells) + "</tr>"
+
+    body = "".join(line("td", each) for each in rows)
+    return (
+        f'<p><b>{_escaped(caption)}</b></p><div style="max-height: 24em; overflow: auto">'
+        f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table></div>"
+    )
+
+
+def png(content: bytes) -> str:
+    return f'<img src="data:image/png;base64,{base64.b64encode(content).decode()}" style="max-width: 100%">'
+
+
+def _escaped(text: str) -> str:
+    return html.escape(printable(text))
