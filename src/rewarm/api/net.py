@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewarm.api.arguments import as_inputs, as_size, require_names, require_numbers, require_whole
+from rewarm.api.arguments import as_inputs, require_names, require_numbers, require_whole
 from rewarm.engines.device import Placement
 from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
+from rewarm.model.input_size import as_size
 from rewarm.tasks.predictor import Predictor
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Net:
         return classify(self._predictor, image, top)
 
     @overload
-    def detect(
+    def detect(  # type: ignore[overload-overlap]  # a str is a sequence too
         self,
         image: "ImageLike",
         threshold: float = 0.25,
@@ -83,7 +84,7 @@ class Net:
         clip: bool = True,
         *,
         classes: Iterable[int | str] | int | str | None = None,
-        size: int | tuple[int, int] | None = None,
+        size: int | tuple[int, int] | str | None = None,
         tile: int | None = None,
         bgr: bool = False,
     ) -> "DetectionResult": ...
@@ -98,7 +99,7 @@ class Net:
         clip: bool = True,
         *,
         classes: Iterable[int | str] | int | str | None = None,
-        size: int | tuple[int, int] | None = None,
+        size: int | tuple[int, int] | str | None = None,
         tile: int | None = None,
         bgr: bool = False,
     ) -> "list[DetectionResult]": ...
@@ -112,7 +113,7 @@ class Net:
         clip: bool = True,
         *,
         classes: Iterable[int | str] | int | str | None = None,
-        size: int | tuple[int, int] | None = None,
+        size: int | tuple[int, int] | str | None = None,
         tile: int | None = None,
         bgr: bool = False,
     ) -> Any:
@@ -135,7 +136,7 @@ class Net:
         clip: bool = True,
         *,
         classes: Iterable[int | str] | int | str | None = None,
-        size: int | tuple[int, int] | None = None,
+        size: int | tuple[int, int] | str | None = None,
         tile: int | None = None,
         bgr: bool = False,
         out: PathLike | None = None,

@@ -13,7 +13,7 @@ from rewarm import limits
 from rewarm.data.preprocess import fitted, image_frame, normalised
 from rewarm.errors import ModelError
 from rewarm.files.images import DecodedImage, ImageLike
-from rewarm.model import strides
+from rewarm.model import input_size
 from rewarm.model.boxes import Detections, nms
 from rewarm.model.detections import candidates, distance_power, labels_by_number
 from rewarm.model.record import Shape
@@ -86,9 +86,11 @@ class Detector:
         graph, size = self.predictor.model.graph, self.shape[2:]
         limits.checked_size(self.shape, f"size={size}")
         if misfit := self.misfit(self.shape):
-            probe = (*self.shape[:2], strides.PROBE_SIDE, strides.PROBE_SIDE)
+            probe = (*self.shape[:2], input_size.PROBE_SIDE, input_size.PROBE_SIDE)
             shapes = () if self.misfit(probe) else graph.shapes({**graph.inputs, self.input_name: probe}).values()
-            raise ModelError(f"The size {size[1]} x {size[0]} does not fit. {strides.size_remedy(size, shapes) or misfit}")
+            raise ModelError(
+                f"The size {size[1]} x {size[0]} does not fit. {input_size.size_remedy(size, shapes) or misfit}"
+            )
 
     def misfit(self, shape: Shape) -> ModelError | None:
         graph = self.predictor.model.graph
@@ -119,7 +121,9 @@ class Detector:
             start, array = time.perf_counter(), np.concatenate(inputs) if inputs[1:] else inputs[0]
             outputs = self.predictor.predict({self.input_name: array}, self.outputs, finite=True)
             seconds = (time.perf_counter() - start) / len(inputs)
-            yield from ((candidates(self.task, outputs, at, self.shape, self.threshold), seconds) for at in range(len(inputs)))
+            yield from (
+                (candidates(self.task, outputs, at, self.shape, self.threshold), seconds) for at in range(len(inputs))
+            )
 
     def boxes(self, ran: Iterator[tuple[Detections, float]], image: Shape) -> DetectionResult:
         """Take one image's windows from `ran`. `image` starts with its height and width."""
@@ -130,7 +134,9 @@ class Detector:
         found = detection_tiles.merged(parts, windows, self.nms, distance_power(self.task)) if parts[1:] else parts[0]
         boxes = found.boxes * (image[1], image[0], image[1], image[0])
         rows = zip(found.classes.tolist(), found.scores.tolist(), boxes.tolist(), strict=True)
-        result = DetectionResult((Detection(self.label(at), score, tuple(box), at) for at, score, box in rows), *image[:2])
+        result = DetectionResult(
+            (Detection(self.label(at), score, tuple(box), at) for at, score, box in rows), *image[:2]
+        )
         result.seconds = seconds
         return result
 

@@ -72,7 +72,14 @@ class DetectionResult(list[Detection]):
     def to_csv(self, header: bool = True) -> str:
         text = io.StringIO()
         rows = (
-            (self.source, self.frame, each.index, each.label, f"{each.score:.5f}", *(f"{edge:.2f}" for edge in each.box))
+            (
+                self.source,
+                self.frame,
+                each.index,
+                each.label,
+                f"{each.score:.5f}",
+                *(f"{edge:.2f}" for edge in each.box),
+            )
             for each in self
         )
         csv.writer(text, lineterminator="\n").writerows([*[CSV_COLUMNS] * header, *rows])

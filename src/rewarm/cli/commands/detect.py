@@ -23,7 +23,9 @@ def detect(
     resize: Annotated[str | None, typer.Option(help="stretch or letterbox. By default the model's own.")] = None,
     clip: Annotated[bool, typer.Option(help="Keep boxes inside the image.")] = True,
     classes: Annotated[list[str] | None, typer.Option(help="Report only these: names or numbers, with commas.")] = None,
-    size: Annotated[str | None, typer.Option(help="The net's input size, such as 608 or 640x384 (width first).")] = None,
+    size: Annotated[
+        str | None, typer.Option(help="The net's input size, such as 608 or 640x384 (width first).")
+    ] = None,
     tile: Annotated[int | None, typer.Option(help="Search large images in tiles of this many pixels too.")] = None,
     out: Annotated[Path | None, typer.Option(help="Draw the boxes into this image, video or folder.")] = None,
     as_json: options.Json = False,
@@ -49,10 +51,12 @@ def detect(
     model = options.load_for_images(definition, weights, labels, settings, mean, scale, channel_order)
     given = [definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)]
     require_all_replaceable([each for each in (coco, csv) if each], given)
-    wanted = classes and [each.strip() for word in classes for each in ([word] if word in model.labels else word.split(","))]
+    wanted = classes and [
+        each.strip() for word in classes for each in ([word] if word in model.labels else word.split(","))
+    ]
     with model.on(device, engine, precision=precision) as net, contextlib.ExitStack() as stack:
         how = {"threshold": threshold, "nms": nms, "resize": resize, "clip": clip, "classes": wanted, "tile": tile}
-        search = Search(net, found, size=options.parse_input_size(size), out=out, **how)
+        search = Search(net, found, size=size, out=out, **how)
         sinks = [to.label_files(label_files, found)] if label_files else []
         if coco:
             sinks.append(stack.enter_context(to.json_list(coco, to.coco_entries(to.category_ids(model.labels), found))))

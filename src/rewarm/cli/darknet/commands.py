@@ -1,6 +1,5 @@
 """Find the command that the first words name, and the ones that need no module of their own."""
 
-import contextlib
 import importlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,9 +14,7 @@ from rewarm.data.detection.splits import open_set, read_split
 from rewarm.errors import RewarmError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.darknet import cut_backbone
-from rewarm.tasks import classify
 from rewarm.tasks.anchors import cluster_anchors
-from rewarm.tasks.predictor import Predictor
 
 # Modules are named, not imported, so that detecting never loads what training needs.
 COMMANDS = {

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import re
-import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -40,7 +39,12 @@ def model_of(arguments: Arguments, first: int, names: Sequence[str] | None) -> M
     """The cfg is word number `first`. Without `names`, COCO's are looked for where Darknet keeps them."""
     files = arguments.path(first), arguments.path(first + 1)
     model = load(*files, labels=names or None)
-    found = names is None and not model.labels and _class_count(model) == _COCO_CLASSES and locate("data/coco.names", files[0])
+    found = (
+        names is None
+        and not model.labels
+        and _class_count(model) == _COCO_CLASSES
+        and locate("data/coco.names", files[0])
+    )
     return load(*files, labels=read_names(found)) if found else model
 
 
@@ -125,7 +129,10 @@ def _json_file(arguments: Arguments, flag: str) -> contextlib.AbstractContextMan
 def demo(arguments: Arguments) -> None:
     arguments.expect("DATA CFG WEIGHTS [VIDEO]", _DEMO_FLAGS)
     inputs = inputs_of(arguments.words[3:] or [f"{CAMERA}{arguments.flags.get('c', 0)}"])
-    model, limit = model_of(arguments, 1, ImageSet.open(arguments.path(0)).names()), arguments.number("time_limit_sec", 0)
+    model, limit = (
+        model_of(arguments, 1, ImageSet.open(arguments.path(0)).names()),
+        arguments.number("time_limit_sec", 0),
+    )
     options = _options(arguments, 0.25, model.labels)
     with model.on(arguments.device(), arguments.engine) as net, contextlib.ExitStack() as stack:
         if "benchmark" in arguments:
@@ -158,7 +165,11 @@ def _frame_printer(arguments: Arguments) -> Sink:
     def write(found: DetectionResult) -> None:
         nonlocal frames, first, latest
         now = time.perf_counter()
-        speed = f"FPS:{1 / (now - latest):.1f} \t AVG_FPS:{frames / (now - first):.1f}" if frames else "FPS:0.0 \t AVG_FPS:0.0"
+        speed = (
+            f"FPS:{1 / (now - latest):.1f} \t AVG_FPS:{frames / (now - first):.1f}"
+            if frames
+            else "FPS:0.0 \t AVG_FPS:0.0"
+        )
         lines = [] if "benchmark" in arguments else [_title(found), "Objects:", "", *_lines(found, arguments), ""]
         show("\n".join([*lines, speed]))
         frames, first, latest = frames + 1, first or now, now

@@ -39,9 +39,11 @@ def mean_precision(arguments: Arguments) -> None:
     show(f"\n detections_count = {scores['detections']}, unique_truth_count = {right + missed}  ")
     for number, name in enumerate(names):
         counts = f"(TP = {scores[f'TP/{name}']}, FP = {scores[f'FP/{name}']}) "
-        show(f"class_id = {number}, name = {name}, ap = {100 * scores.get(f'AP@{overlap:g}/{name}', 0):.2f}%   \t {counts}")
+        average = 100 * scores.get(f"AP@{overlap:g}/{name}", 0)
+        show(f"class_id = {number}, name = {name}, ap = {average:.2f}%   \t {counts}")
     start = f" for conf_thresh = {arguments.number('thresh', 0.25):.2f}"
-    show(f"\n{start}, precision = {scores['precision']:.2f}, recall = {scores['recall']:.2f}, F1-score = {scores['f1']:.2f} ")
+    rates = f"precision = {scores['precision']:.2f}, recall = {scores['recall']:.2f}, F1-score = {scores['f1']:.2f}"
+    show(f"\n{start}, {rates} ")
     show(f"{start}, TP = {right}, FP = {wrong}, FN = {missed}, average IoU = {100 * scores['IoU']:.2f} % ")
     used = f"{points} Recall-points" if points else "Area-Under-Curve for each unique Recall"
     show(f"\n IoU threshold = {100 * overlap:2.0f} %, used {used} ")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.api.training import evaluate, prepare_training
+from rewarm.api.training import prepare_training
 from rewarm.cli.darknet.arguments import Arguments
-from rewarm.cli.output import say, show
-from rewarm.errors import RewarmError, TrainingError, warn
+from rewarm.cli.output import say
+from rewarm.errors import RewarmError, TrainingError
 from rewarm.formats import darknet, folders, native
 from rewarm.model.model import ModelData
 from rewarm.report.console import console
@@ -112,36 +112,3 @@ def _without_weights(folder: Path, name: str) -> Path:
     """Darknet's own runs leave no snapshots that would keep a new run out of their folder."""
     siblings = itertools.chain([folder], (folder.with_name(f"{folder.name}-{each}") for each in itertools.count(2)))
     return next(each for each in siblings if not any(each.glob(f"{glob.escape(name)}_*.weights")))
-
-
-def _scores(arguments: Arguments, **settings: Any) -> dict[str, Any]:
-    placed: dict[str, Any] = {"device": arguments.device(), "engine": arguments.engine}
-    return evaluate(arguments.path(1), arguments.path(2), data=arguments.path(0), settings=settings, **placed)
-
-
-def mean_precision(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG WEIGHTS", "points iou_thresh thresh letter_box")
-    if arguments.number("points", 101) != 101:
-        raise RewarmError("rewarm averages precision over 101 points, as COCO does. Leave -points out.")
-    if "thresh" in arguments:
-        warn("-thresh has no effect: average precision covers every threshold.")
-    letterbox = {"letter_box": 1} if "letter_box" in arguments else {}
-    overlap = arguments.number("iou_thresh", 0.5)
-    scores = _scores(arguments, map_iou=overlap, **letterbox)
-    if "mAP@0.5:0.95" not in scores:
-        raise RewarmError(f"{arguments.path(1)} is not a detector. Use `classifier valid`.")
-    for name, value in scores.items():
-        if name.startswith("AP@"):
-            show(f"name = {name.partition('/')[2]}, ap = {100 * value:.2f}%")
-    for name, key in ((f"mAP@{overlap:.2f}", f"mAP@{overlap:g}"), ("mAP@0.50:0.95", "mAP@0.5:0.95")):
-        show(f"mean average precision ({name}) = {scores[key]:f}, or {100 * scores[key]:.2f} %")
-
-
-def accuracy(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG WEIGHTS")
-    scores = _scores(arguments)
-    show(
-        ", ".join(
-            f"{name.replace('accuracy', 'top-1').replace('top-', 'top ')}: {each:f}" for name, each in scores.items()
-        )
-    )

@@ -22,7 +22,7 @@ _MAX_WARNINGS = 20
 
 
 def read(request: Request) -> ModelData:
-    request.require_known_settings("letter_box", "map_iou", "test_every")
+    request.require_known_settings("letter_box", "map_iou", "map_points", "map_rule", "map_threshold", "test_every")
     text = request.files.once("cfg", lambda: read_text(request.definition))
     net = _network(text, str(request.definition))
     cfg = net.cfg

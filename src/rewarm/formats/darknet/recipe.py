@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, cast
 
 from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.errors import DataError
@@ -30,6 +31,7 @@ _EPOCHS_BETWEEN_TESTS = 4
 _LARGEST_TEST_BATCH = 8
 _USUAL_SIZE_RANGE = 1.4
 _MAX_SIZES = 24
+_MAX_POINTS = 10_001
 
 
 def recipe_of(
@@ -176,10 +178,23 @@ def _test(
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
     sources = (replace(source, split="test", batch=batch),)
     if isinstance(model.task, YoloDetections):
-        scoring = AveragePrecision(model.task, overlap=net.number("map_iou", 0.5, 0.01, 1))
+        scoring = AveragePrecision(
+            model.task,
+            overlap=net.number("map_iou", 0.5, 0.01, 1),
+            confidence=net.number("map_threshold", 0.25, 0, 1),
+            points=_points(net),
+            rule=cast(Any, net.choice("map_rule", "coco", ("coco", "darknet"))),
+        )
         return Test(graph, sources, scoring=scoring), Goal(f"mAP@{scoring.overlap:g}", True)
     tops = sorted({1, min((data and data.number("top")) or 1, source.classes)})
     return Test(_with_accuracies(graph, tops), sources), Goal("accuracy", True)
+
+
+def _points(net: Section) -> int:
+    points = net.whole("map_points", 101, least=0)
+    if points == 1 or points > _MAX_POINTS:
+        raise net.refusal("map_points", "Give 101 (COCO), 11 (VOC 2007), or 0 for the area under the curve.")
+    return points
 
 
 def _with_accuracies(graph: Graph, tops: list[int]) -> Graph:

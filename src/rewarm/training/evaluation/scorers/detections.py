@@ -68,7 +68,8 @@ class DetectionScorer(Scorer):
 
     def counts(self, ranking: Ranking) -> Metrics:
         kept, counts = ranking.take(ranking.scores > self.scoring.confidence), dict[str, float]()
-        for number in sorted({*self.tally.truths, *kept.classes.tolist()}):
+        every = range(getattr(self.scoring.task, "classes", 0) if self.as_darknet else 0)
+        for number in sorted({*every, *self.tally.truths, *kept.classes.tolist()}):
             own, name = kept.take(kept.classes == number), self.name(number)
             counts |= {f"TP/{name}": own.count(TRUE), f"FP/{name}": own.count(FALSE)}
             counts[f"FN/{name}"] = self.tally.truths.get(number, 0) - own.count(TRUE)
