@@ -12,11 +12,14 @@ from typing import Annotated
 import typer
 
 import rewarm
+from rewarm.cli import quick
 from rewarm.cli.output import say
 from rewarm.discovery import import_all
 from rewarm.errors import RewarmError, RewarmWarning
 
 _COMMANDS = "rewarm.cli.commands"
+_BRIEF_COMMANDS = ("classify", "detect", "predict", "upscale")
+_INTERRUPTED = 130
 
 
 def _show_version(asked: bool) -> None:
@@ -48,6 +51,16 @@ def build_app(command: str = "") -> typer.Typer:
     return app
 
 
+def _run_quickly(words: Sequence[str]) -> bool:
+    if not words or words[0] not in _BRIEF_COMMANDS:
+        return False
+    command = getattr(importlib.import_module(f"{_COMMANDS}.{words[0]}"), words[0])
+    arguments = quick.arguments_for(command, words[1:])
+    if arguments is not None:
+        command(**arguments)
+    return arguments is not None
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
     try:
@@ -55,7 +68,12 @@ def run(arguments: Sequence[str]) -> int:
             warnings.simplefilter("default", RewarmWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             words = [each for each in arguments if each != "--debug"]
-            build_app(*words[:1])(words, prog_name="rewarm")
+            if not _run_quickly(words):
+                build_app(*words[:1])(words, prog_name="rewarm")
+    except typer.Exit as leaving:
+        return leaving.exit_code
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     except SystemExit as leaving:
         return leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
     except Exception as error:
@@ -75,7 +93,7 @@ def main() -> None:
     # OpenMP's threads spin for milliseconds by default, which makes small steps crawl on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # Searching the libraries' objects for garbage, as they load and again at the exit, takes a fifth of a short launch.
-    gc.set_threshold(5000)
+    gc.set_threshold(50_000)
     # Under `> result.txt` on Windows the encoding is a code page, which lacks the letters of many names.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -34,8 +34,9 @@ class TimedImage:
 def is_animation(path: Path) -> bool:
     """A file that cannot be opened is none: reading it as an image says what is wrong."""
     if path.is_file():
-        with contextlib.suppress(*_DAMAGE), Image.open(path, formats=_FORMATS) as image:
-            return bool(getattr(image, "is_animated", False))
+        # Trying the common formats first spares loading all of Pillow's plugins.
+        with contextlib.suppress(*_DAMAGE), Image.open(path, formats=("JPEG", "PNG", *_FORMATS)) as image:
+            return image.format in _FORMATS and bool(getattr(image, "is_animated", False))
     return False
 
 

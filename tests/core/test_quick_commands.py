@@ -1,0 +1,47 @@
+"""The quick reading of a command line is Typer's, or none."""
+
+import functools
+import importlib
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from rewarm.cli import quick
+
+
+def as_typer_reads(command, words):
+    found, app = {}, typer.Typer()
+    app.command()(functools.wraps(command)(lambda **arguments: found.update(arguments)))
+    app(words, standalone_mode=False)
+    return found
+
+
+def command_named(name):
+    return getattr(importlib.import_module(f"rewarm.cli.commands.{name}"), name)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "detect a.cfg b.jpg",
+        "detect a.cfg --weights w b.jpg --threshold=0.5 c.jpg --no-clip --json --set a=1 --set b=2 --nms 0 --nms 1",
+        "classify a b --top 3 --mean 1,2,3",
+        "predict a b.npy --allow-missing --engine native",
+        "upscale a b.png --tile 64",
+    ],
+)
+def test_both_give_the_same_arguments(line):
+    name, *words = line.split()
+    assert quick.arguments_for(command_named(name), words) == as_typer_reads(command_named(name), words)
+
+
+@pytest.mark.parametrize("line", ["a", "a b --help", "a b --thresh 1", "a b --threshold high", "a b --no-json"])
+def test_help_and_mistakes_are_left_to_typer(line):
+    assert quick.arguments_for(command_named("detect"), line.split()) is None
+
+
+def test_a_plain_launch_loads_no_pydantic():
+    script = "import sys; from rewarm.cli.main import run; run(['detect', 'a', 'b']); print('pydantic' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
