@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, cast, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rewarm.api.arguments import as_inputs, require_names, require_numbers, require_whole
+from rewarm.api.arguments import as_inputs, require_names, require_numbers, require_text, require_whole
 from rewarm.engines.device import Placement
 from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
@@ -66,13 +66,17 @@ class Net:
             require_names(outputs)
         return self._predictor.predict(as_inputs(inputs), outputs)
 
-    def classify(self, image: "ImageLike", top: int = 5) -> "list[ClassScore]":
-        """Return the likeliest classes, best first, each with its `label`, `score` and `index`."""
+    def classify(self, image: "ImageLike", top: int = 5, *, output: str | None = None) -> "list[ClassScore]":
+        """Return the likeliest classes, best first, each with its `label`, `score` and `index`.
+
+        `output` chooses among the heads of a net that has several.
+        """
         from rewarm.tasks.classify import classify
 
         require_numbers(top=top)
         require_whole(top=top)
-        return classify(self._predictor, image, top)
+        require_text(output=output)
+        return classify(self._predictor, image, top, output)
 
     @overload
     def detect(  # type: ignore[overload-overlap]  # a str is a sequence too

@@ -45,13 +45,12 @@ def classify(predictor: Predictor, image: ImageLike, top: int = 5, output: str |
 
 
 def _task_of(model: ModelData, output: str | None) -> Classification:
-    graph = model.graph
-    task = model.task or Classification(graph.outputs[-1], normalised=False)
-    if not isinstance(task, Classification):
+    graph, task = model.graph, model.task
+    if not isinstance(task, Classification | None):
         raise ModelError(f"{model.origin.name} is not a classifier. Use detect, upscale or predict.")
-    if output is None and len(graph.outputs) > 1:
-        output = _likeliest_head(model, task.output)
-    if output is None or output == task.output:
+    own = task.output if task else graph.outputs[-1]
+    output = output or (_likeliest_head(model, own) if len(graph.outputs) > 1 else own)
+    if task and output == own:
         return task
     last = next((node.op for node in graph.nodes if graph.value(output) in node.outputs), None)
     return Classification(output, (isinstance(last, Softmax) and not last.log) or last == Activation("sigmoid"))

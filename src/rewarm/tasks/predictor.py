@@ -110,13 +110,20 @@ class Predictor:
         names = (outputs,) if isinstance(outputs, str) else tuple(outputs or graph.outputs)
         key = (id(graph), names)
         if key not in self._runners:
-            for name in names:
-                if name not in graph.names and name not in graph.outputs:
-                    near = difflib.get_close_matches(name, graph.names) or graph.outputs
-                    raise ModelError(f"The model has no output {name!r}. Did you mean {listed(near)}?")
             # Holding the graph keeps its id from being reused.
-            self._runners[key] = (graph, GraphRunner(graph, names, self._numerics))
+            self._runners[key] = (graph, GraphRunner(_naming(graph, names), names, self._numerics))
         return self._runners[key][1]
+
+
+def _naming(graph: Graph, names: Sequence[str]) -> Graph:
+    """A name that no blob has may be a layer's, as an in-place layer's is."""
+    layers = {node.layer: node.outputs[0] for node in graph.nodes if node.outputs}
+    unknown = [name for name in names if name not in graph.names and name not in graph.outputs]
+    for name in unknown:
+        if name not in layers:
+            near = difflib.get_close_matches(name, {*graph.names, *layers}) or graph.outputs
+            raise ModelError(f"The model has no output {name!r}. Did you mean {listed(near)}?")
+    return replace(graph, names={**graph.names, **{name: layers[name] for name in unknown}}) if unknown else graph
 
 
 def _specs(graph: Graph, shapes: Mapping[str, Shape] | None) -> dict[str, Spec]:

@@ -28,6 +28,7 @@ def classify(
     precision: options.Precision = "default",
     settings: options.Settings = None,
     json: options.Json = False,
+    output: Annotated[str | None, typer.Option(help="The output to show, if the net has several.")] = None,
 ) -> None:
     """Name what each image shows."""
     from rewarm.files.listing import images_named
@@ -39,7 +40,7 @@ def classify(
         say(f"Running on {net.placement}")
         for path in paths:
             try:
-                scores = net.classify(path, top)
+                scores = net.classify(path, top, output=output)
             except (DataError, FormatError) as error:
                 failures += 1
                 say(f"error: {error}")
