@@ -109,3 +109,34 @@ def test_a_list_may_be_piped_but_not_empty_or_an_image(project, cli):
     assert "lists no image" in convert(f"/dev/fd/{reader}")[2]
     os.close(reader)
     assert "is not a text file" in convert("data/0.png")[2]
+
+
+def write_pairs(folder, scale):
+    """Each target is its input, darker and larger."""
+    for number in range(3):
+        given = scene(48, 56, seed=number)
+        for side, pixels in (("x", given), ("y", (given // 2).repeat(scale, 0).repeat(scale, 1))):
+            (folder / side).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / side / f"{number}.png")
+
+
+@pytest.mark.parametrize(("scale", "listed"), [(1, False), (2, True)])
+def test_the_user_s_own_pairs_are_learnt(project, cli, scale, listed):
+    write_pairs(project / "pairs", scale)
+    if listed:
+        lines = (f'y/{number}.png,"{{""x"": ""x/{number}.png""}}"\n' for number in range(3))
+        (project / "pairs/image_list.txt").write_text("".join(lines))
+    start = saved(project / "start.t7", smoother(scale=scale, depth=1))
+    flags = ("-method", "user", "-name", "dark", "-data_dir", "pairs", "-resume", start, "-learning_rate", 0.01)
+    status, _, errors = cli("waifu2x", "train", *flags, "-epoch", 8, *SMALL, *ON_CPU)
+    assert status == 0, errors
+    flags = ("-m", "user", "-name", "dark", "-scale", scale, "-model_dir", "models")
+    assert cli("waifu2x", "-i", "pairs/x/0.png", "-o", "out.png", *flags, *ON_CPU)[0] == 0
+    assert np.abs(open_image("out.png").pixels - open_image("pairs/y/0.png").pixels.astype(int)).mean() < 10
+
+
+def test_pairs_that_do_not_fit_are_all_named(project, cli):
+    write_pairs(project / "pairs", 2)
+    (project / "pairs/x/1.png").unlink()
+    errors = cli("waifu2x", "train", "-method", "user", "-data_dir", "pairs", *SMALL, *ON_CPU)[2]
+    assert "1 has 0 input(s) and 1 target(s)" in errors and "is 112 x 96, but the network makes 56 x 48" in errors

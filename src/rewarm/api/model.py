@@ -78,18 +78,20 @@ class Model:
         decode: bool = False,
         nms: float | None = None,
         threshold: float = 0.25,
+        any_size: bool = False,
     ) -> None:
         """Write by suffix: .safetensors, .onnx, .py (PyTorch source), or a format of the model's own family.
 
-        The options are for ONNX: fixed input `shapes`, and YOLO's decoding and suppression.
+        The options are for ONNX: fixed input `shapes`, YOLO's decoding and suppression, and `any_size` for an
+        upscaler that takes and gives whole images.
         """
-        if not (shapes or decode or nms is not None):
+        if not (shapes or decode or any_size or nms is not None):
             return _write(self._data, as_path(path))
         from rewarm.formats import onnx
 
         require_shapes(shapes or {})
         require_numbers(nms=nms or 0, threshold=threshold)
-        return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold))
+        return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold, any_size))
 
     def to_torch(self) -> "torch.nn.Module":
         """Return an ordinary, trainable module with a copy of the weights."""

@@ -204,6 +204,10 @@ class Upscaler:
 
     def _load(self, definition: Path, weights: PathLike | None) -> Model:
         """waifu2x-caffe keeps a prototxt beside a caffemodel, or beside JSON that is a whole model by itself."""
+        if definition.is_dir() and (inner := sorted(each.name for each in definition.iterdir() if _folders_of(each))):
+            raise RewarmError(
+                f"{definition} holds several sets of models. Pass one of its folders: {', '.join(inner)}."
+            )
         if definition.suffix == ".prototxt":
             weights = weights or caffe_weights_beside(definition)
             twin = existing(weights) if weights else definition.with_suffix(".json")

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -26,6 +25,7 @@ from rewarm.model.tasks.upscaling import (
     geometry_of,
     output_side,
     standardised,
+    stated_enlargement,
 )
 from rewarm.tasks.bands import Bands, FittedTiling, Orientation, Tiling, bled, gathered, lanczos, mixed, nearest
 from rewarm.tasks.predictor import Predictor
@@ -169,9 +169,8 @@ class TiledNetwork:
             self.tile = taken
 
     def outer_scale(self, ratio: float | None) -> int:
-        """A network that keeps the size may have learnt to sharpen enlarged images. Only its name tells."""
-        named = re.search(r"scale([2-8])\.0x", self.name)
-        stated = self.task.enlarge or (int(named[1]) if named else 1)
+        """By how much an image is enlarged before a network that keeps the size."""
+        stated = stated_enlargement(self.task, self.name)
         if ratio is None or (ratio > 1 and stated > 1):
             return stated
         return 1 if ratio <= 1 else int(ratio) if ratio in range(2, 9) else 2

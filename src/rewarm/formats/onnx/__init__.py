@@ -22,13 +22,14 @@ _SMALL_BYTES = 1024
 @dataclass(frozen=True)
 class Options:
     """`shapes` fixes the inputs' sizes. `decode` replaces a grid detector's outputs by "boxes" and "scores";
-    `nms` by "detections" that score above `threshold`.
+    `nms` by "detections" that score above `threshold`. `any_size` makes an upscaler pad and crop by itself.
     """
 
     shapes: Mapping[str, Shape] | None = None
     decode: bool = False
     nms: float | None = None
     threshold: float = 0.25
+    any_size: bool = False
 
     @property
     def decodes(self) -> bool:
@@ -42,7 +43,7 @@ def write(model: ModelData, path: Path, options: Options = AS_IT_IS) -> None:
     """Weights too large for one file go beside it, into `path` + ".data"."""
     if not path.name.lower().endswith(".onnx"):
         raise FormatError(
-            f"{path}: fixed shapes, decoding and NMS are for ONNX. Leave them out, or write a .onnx file."
+            f"{path}: shapes, sizes, decoding and NMS are for ONNX. Leave them out, or write a .onnx file."
         )
     body = translate(model, options)
     arrays = {each: content(each.array) for each in body.constants() if each.array is not None}
@@ -71,6 +72,12 @@ def translate(model: ModelData, options: Options) -> Body:
     from rewarm.formats.onnx.interface import Interface
 
     graph, net = exported_graph(model, options), OnnxGraph()
+    if options.any_size:
+        from rewarm.formats.onnx import upscaling
+
+        if options.shapes or options.decodes:
+            raise ModelError("any_size goes with neither fixed shapes nor decoding. Leave one out.")
+        return upscaling.translate(model, graph)
     # A .t7 file states no input size, and several may fit its dense layers.
     interface = Interface(graph, fixed=options.shapes is not None, guessed=model.origin.family == "torch7")
     inputs = {name: Tensor(net, name=name, dimensions=interface.dimensions(name, name)) for name in graph.inputs}
@@ -122,5 +129,6 @@ def _metadata(model: ModelData) -> dict[str, str]:
     if model.task:
         means = None if mean is None else mean.array.reshape(len(mean.array) if mean.shape else 1, -1).mean(1).tolist()
         preparation = {"order": image.order, "mean": means, "scale": image.scale, "fit": image.fit}
+        preparation |= {"std": list(image.deviation)} if image.deviation else {}
         metadata["picture"] = json.dumps(preparation)
     return metadata

@@ -1,6 +1,7 @@
 """Networks that turn an image into a cleaner or larger one."""
 
 import math
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -81,6 +82,12 @@ def geometry_of(graph: Graph) -> UpscaleGeometry | None:
     scale = (large - small) // _PROBE
     lost = scale * tile - small
     return UpscaleGeometry(channels, scale, lost // 2) if lost >= 0 and lost % 2 == 0 else None
+
+
+def stated_enlargement(task: Task | None, name: str) -> int:
+    """A network that keeps the size may have learnt to sharpen enlarged images. Often only its file's name tells."""
+    named = re.search(r"scale([2-8])\.0x", name)
+    return (task.enlarge if isinstance(task, Upscaling) else 0) or (int(named[1]) if named else 1)
 
 
 def accepted_sides(graph: Graph, geometry: UpscaleGeometry) -> range:
