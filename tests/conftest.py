@@ -1,6 +1,7 @@
 import functools
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -82,3 +83,13 @@ def solver(tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return write_project(tmp_path)
+
+
+@pytest.fixture
+def hangups():
+    """SIGHUP as a terminal's program has it, even if the tests run under nohup."""
+    if not hasattr(signal, "SIGHUP"):
+        pytest.skip("there is no SIGHUP here")
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    yield signal.SIGHUP
+    signal.signal(signal.SIGHUP, before)

@@ -15,6 +15,10 @@ class ModelError(RewarmError):
     """A model's layers, weights or inputs do not fit together."""
 
 
+class NonFiniteError(ModelError):
+    """Weights give NaN or infinity for sound input."""
+
+
 class DataError(RewarmError):
     """A data set or image cannot be used."""
 

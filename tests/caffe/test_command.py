@@ -65,8 +65,7 @@ def test_average_loss_hdf5_and_no_final_snapshot(caffe):
     ]
 
 
-@pytest.mark.skipif(not hasattr(signal, "SIGHUP"), reason="there is no SIGHUP here")
-def test_a_hangup_takes_a_snapshot_and_the_run_goes_on(caffe, monkeypatch):
+def test_a_hangup_takes_a_snapshot_and_the_run_goes_on(caffe, monkeypatch, hangups):
     make_project()
     unbroken, steps = results(caffe("train -solver solver.prototxt -out unbroken")), SolverLog.steps
 

@@ -27,11 +27,11 @@ def test_an_update_is_named(write_solver, arrays):
     assert "in the update of layer 'conv'" in failure(write_solver(rate=3e38), arrays | {"data": 1e6 * arrays["data"]})
 
 
-def test_a_bad_sample_is_named_and_the_last_good_snapshot_stays(write_solver, arrays, tmp_path, cli):
+def test_a_bad_sample_is_named_and_the_steps_before_it_are_saved(write_solver, arrays, tmp_path, cli):
     arrays["data"][21, 0, 0, 0] = np.inf
     text = failure(write_solver(), arrays)
-    assert "step 5" in text and "in the input 'data'" in text and "step-0000004" in text
+    assert "step 5" in text and "in the input 'data'" in text and "step-0000005" in text
     kept = native.read(tmp_path / "run/last.safetensors")
-    assert kept.progress.step == 4 and all(np.isfinite(each).all() for each in kept.weights.values())
+    assert kept.progress.step == 5 and all(np.isfinite(each).all() for each in kept.weights.values())
     assert cli("report", tmp_path / "run")[0] == 0
-    assert "Failure at step 4" in (tmp_path / "run/report.html").read_text()
+    assert "Failure at step 5" in (tmp_path / "run/report.html").read_text()

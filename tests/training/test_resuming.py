@@ -157,14 +157,15 @@ def test_a_folder_that_cannot_be_made_is_refused_before_step_one(solver):
         rewarm.train(solver, out=solver / "run", **TORCH)
 
 
-def test_only_interval_snapshots_are_thinned_out(solver):
+def test_a_run_prunes_only_its_own_periodic_snapshots_and_states_the_rule(solver):
     model, options = prepare_training(solver, out="run")
     stage = replace(model.recipe.stages[0], snapshot_every=2, snapshot_kept_every=6)
     run_training(
         replace(model, recipe=replace(model.recipe, stages=(stage,))), replace(options, engine="torch", steps=3)
     )
     rewarm.train(resume="run", steps=13, **TORCH)
-    assert sorted(int(path.stem[5:]) for path in Path("run").glob("step-*")) == [3, 6, 12, 14, 16]
+    assert sorted(int(path.stem[5:]) for path in Path("run").glob("step-*")) == [2, 3, 6, 12, 14, 16]
+    assert any("newest two are kept, and one every 6" in each["text"] for each in logged(Path("run"), "note"))
 
 
 def test_a_diverging_run_names_the_layer_and_keeps_its_snapshot(tmp_path, place):

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import itertools
 import signal
 import threading
 from collections.abc import Iterator
@@ -10,15 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rewarm.api.training import open_bench, prepare_training
+from rewarm.api.training import prepare_training
 from rewarm.compat.caffe.log import Log, SolverLog
+from rewarm.files.atomic import set_aside
 from rewarm.formats import caffe
 from rewarm.model.model import ModelData
 from rewarm.model.schedules import Fixed
 from rewarm.training.loop import due
 from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import Outcome, RunOptions
-from rewarm.training.run import recipe_of, run_training
+from rewarm.training.run import open_run, recipe_of, run_training
+from rewarm.training.trainer import TrainingRun
 
 
 def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None, settings: dict[str, Any]) -> None:
@@ -43,18 +44,13 @@ def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None,
         on_snapshot=snapshots.write,
     )
     listener.begin(model.origin.name)
-    step = model.step
-    if stage.tests and 0 < step < stage.steps and due(step, stage.test_every):
-        with open_bench(
-            model, None, None, options.device.split(",")[0], options.engine, flags.memory_limit, quiet=True
-        ) as evaluator:
-            for index, result in enumerate(evaluator.score(model)):
-                listener.test(step, index, result.metrics)
-    try:
-        outcome = _run_through_signals(model, options, flags, listener, snapshots)
-    except KeyboardInterrupt:
-        log("Optimization stopped early.", "solver.cpp")
-        raise
+    retests = 0 < model.step < stage.steps and due(model.step, stage.test_every)
+    opening = open_run(model, options)
+    del model  # the run frees its arrays as the device takes them
+    with opening as run:
+        if retests:
+            run.test()
+        outcome = _complete_through_signals(run, flags, log)
     assert outcome.model.progress
     step = outcome.model.progress.step
     listener.finish(step, _next_loss(outcome, options) if listener.displays(step) else None)
@@ -65,55 +61,41 @@ class Snapshots:
 
     def __init__(self, log: Log, prefix: Path, model: ModelData) -> None:
         self.log, self.prefix, self.solver = log, prefix, caffe.solver_of(model)
-        self.keeps_latest = False
-        self.latest: ModelData | None = None
 
     def write(self, model: ModelData) -> None:
         assert model.progress
         step, solver = model.progress.step, self.solver
-        self.latest = model if self.keeps_latest else None
         if step >= solver.max_iter and not solver.snapshot_after_train and not due(step, solver.snapshot):
             return
         suffix, form = (".h5", "HDF5") if solver.snapshot_format == "HDF5" else ("", "binary proto")
         weights, state = (Path(f"{self.prefix}_iter_{step}.{kind}{suffix}") for kind in ("caffemodel", "solverstate"))
-        if weights.exists() or state.exists():
-            self.set_aside(weights, state)
+        for path, kept in set_aside(weights, state).items():
+            self.log(f"Keeping the older {path} as {kept}", level="W")
         self.log(f"Snapshotting to {form} file {weights}", "solver.cpp")
         self.log(f"Snapshotting solver state to {form} file {state}", "sgd_solver.cpp")
         caffe.write(model, state)
 
-    def set_aside(self, *paths: Path) -> None:
-        endings = (f".~{number}~" for number in itertools.count(1))
-        ending = next(each for each in endings if not any(Path(f"{path}{each}").exists() for path in paths))
-        for path in filter(Path.exists, paths):
-            self.log(f"Keeping the older {path} as {path.rename(f'{path}{ending}')}", level="W")
 
-
-def _run_through_signals(
-    model: ModelData, options: RunOptions, flags: argparse.Namespace, listener: SolverLog, snapshots: Snapshots
-) -> Outcome:
-    """An interrupted run saves and stops. Where a signal asks only for a snapshot, it is resumed at once."""
+def _complete_through_signals(run: TrainingRun, flags: argparse.Namespace, log: Log) -> Outcome:
+    """An interrupted run saves and stops. Where a signal asks only for a snapshot, it goes on at once."""
     while True:
-        with _hangups(flags.sighup_effect, snapshots) as heard:
-            snapshots.keeps_latest = flags.sigint_effect != "stop"
+        with _hangups(flags.sighup_effect) as heard:
             try:
-                return run_training(model, options)
+                return run.complete()
             except KeyboardInterrupt:
-                if (flags.sighup_effect if heard else flags.sigint_effect) == "stop":
+                if (flags.sighup_effect if heard else flags.sigint_effect) == "stop" or run.failure:
+                    log("Optimization stopped early.", "solver.cpp")
                     raise
-        model, options = snapshots.latest or model, replace(options, folder=listener.folder or options.folder)
-        listener.last_tests.clear()
 
 
 @contextlib.contextmanager
-def _hangups(effect: str, snapshots: Snapshots) -> Iterator[list[int]]:
+def _hangups(effect: str) -> Iterator[list[int]]:
     """Turn the first SIGHUP into an interrupt, and yield the list in which that shows."""
     heard: list[int] = []
 
     def hear(number: int, _frame: object) -> None:
         if effect != "none" and not heard:
             heard.append(number)
-            snapshots.keeps_latest = True
             signal.raise_signal(signal.SIGINT)
 
     hangup = getattr(signal, "SIGHUP", None)

@@ -1,6 +1,7 @@
 """The update rules. Each returns the amount to subtract from the weights, then its new slots."""
 
-from collections.abc import Mapping, MutableMapping
+import math
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
 
@@ -88,8 +89,14 @@ def _blend(old: Tensor, new: Tensor, keep: Tensor | float) -> Tensor:
 
 
 class UpdateStep:
-    def __init__(self, job: Job) -> None:
+    """A parameter of more than `block` elements is updated in place, a block at a time, which cannot be traced.
+
+    Whole, it would need up to three times its size beside the state.
+    """
+
+    def __init__(self, job: Job, block: int = 0) -> None:
         assert job.update
+        self.block = block
         self.update, self.norm_intervals = job.update, job.norm_intervals
         self.parameters = {key: job.graph.parameters[key] for key in job.trained}
         self.layers = {key: node.layer for node in reversed(job.graph.nodes) for key in node.parameters}
@@ -104,15 +111,36 @@ class UpdateStep:
                 shrink = self.clipping(state)
             for key, parameter in self.parameters.items():
                 with observer.scope(self.layers.get(key, ""), "update"):
-                    gradient = state[gradient_name(key)]
-                    gradient = self.penalised(gradient if shrink is None else gradient * shrink, state[key], parameter)
-                    names = [slot_name(slot, key) for slot in self.update.rule.slots]
-                    own_rate = rate if parameter.rate == 1 else rate * parameter.rate
-                    given = UpdateInputs(gradient, [state[name] for name in names], own_rate, momentum)
-                    step, *slots = apply_rule(self.update.rule, given)
-                    state[key] = constrained(state[key] - step, parameter.max_norm, due.get(parameter.max_norm_every))
-                    state.update(zip(names, slots, strict=True))
+                    names = [key, *(slot_name(slot, key) for slot in self.update.rule.slots)]
+                    given = shrink, rate, momentum, due.get(parameter.max_norm_every)
+                    held = [state[name] for name in (gradient_name(key), *names)]
+                    if self.is_cut(parameter):
+                        for block in zip(*(each.view(-1).split(self.block) for each in held), strict=True):
+                            for old, new in zip(block[1:], self.updated(parameter, block, *given), strict=True):
+                                old.copy_(new)
+                    else:
+                        state.update(zip(names, self.updated(parameter, held, *given), strict=True))
         return {}
+
+    def is_cut(self, parameter: Parameter) -> bool:
+        elementwise = parameter.max_norm is None and not isinstance(self.update.rule, optimizers.AdaGradNorm)
+        return elementwise and 0 < self.block < math.prod(parameter.shape)
+
+    def updated(
+        self,
+        parameter: Parameter,
+        held: Sequence[Tensor],
+        shrink: Tensor | None,
+        rate: Tensor,
+        momentum: Tensor,
+        due: Tensor | None,
+    ) -> list[Tensor]:
+        """From a gradient, weights and slots, return the new weights and slots."""
+        gradient, weights, *slots = held
+        gradient = self.penalised(gradient if shrink is None else gradient * shrink, weights, parameter)
+        own_rate = rate if parameter.rate == 1 else rate * parameter.rate
+        step, *slots = apply_rule(self.update.rule, UpdateInputs(gradient, slots, own_rate, momentum))
+        return [constrained(weights - step, parameter.max_norm, due), *slots]
 
     def clipping(self, state: Mapping[str, Tensor]) -> Tensor | None:
         if self.update.clip is None or not self.parameters:

@@ -8,7 +8,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
-from rewarm.errors import ModelError
+from rewarm.errors import ModelError, NonFiniteError
 from rewarm.model.graph import Graph, Node, signature
 from rewarm.model.job import DEFAULT_NUMERICS, Job, Numerics, Spec, prediction_job
 from rewarm.model.op import HostOp
@@ -89,7 +89,8 @@ def _not_finite(workspace: Workspace[Any], job: Job, feed: dict[str, np.ndarray]
 
     place = first_non_finite([(job, feed)], workspace.read(job.state()))
     where = f"; it first appears {place}" if place else ""
-    return ModelError(f"An output is not finite{where}. Check the weights and the input's scale.")
+    kind = NonFiniteError if all(np.isfinite(each).all() for each in feed.values()) else ModelError
+    return kind(f"An output is not finite{where}. Check the weights and the input's scale.")
 
 
 def _rounds(graph: Graph, wanted: set[str]) -> list[tuple[tuple[str, ...], list[Node]]]:

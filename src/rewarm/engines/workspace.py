@@ -50,6 +50,10 @@ class Workspace(Generic[Program]):
         """Return copies of state, once the work before it is done."""
         raise NotImplementedError
 
+    def peek(self, name: str) -> np.ndarray:
+        """Return one state, without a copy where it lies on the host. Do not change it, or keep it past a run."""
+        return self.read([name])[name]
+
     def discard(self, names: Iterable[str]) -> None:
         """Free state that no later program needs."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import secrets
 from collections.abc import Iterator
@@ -32,6 +33,18 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def set_aside(*paths: Path) -> dict[Path, Path]:
+    """Rename those that exist to NAME.~N~, all with the first N that is free, and return the new names."""
+    endings = (f".~{number}~" for number in itertools.count(1))
+    ending = next(each for each in endings if not any(Path(f"{path}{each}").exists() for path in paths))
+    try:
+        return {path: path.rename(f"{path}{ending}") for path in paths if path.exists()}
+    except OSError as error:
+        raise FormatError(
+            f"Cannot rename {error.filename}: {error.strerror}. Check its folder's permissions."
+        ) from error
 
 
 def write_bytes(path: Path, *pieces: bytes | memoryview, durable: bool = True) -> None:

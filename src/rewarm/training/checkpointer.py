@@ -30,7 +30,7 @@ class Checkpointer:
 
     def save(self, periodic: bool = False) -> None:
         if self.folder or self.on_snapshot:
-            model, at = self.state.current(), self.state.progress
+            model, at = self.state.live(), self.state.progress
             if self.folder:
                 self.path = self.folder.save(model, periodic)
                 self.events.emit("snapshot", stage=at.stage, step=at.step, path=str(self.path), best=False)

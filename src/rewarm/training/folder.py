@@ -85,9 +85,9 @@ class RunFolder:
             return bool(folders.native_snapshots(self.path)) or (self.path / folders.BEST).exists()
         for path in reversed(folders.native_snapshots(self.path)):
             with contextlib.suppress(FormatError):
-                newest = native.read(path)
+                newest = native.read_description(path)
                 same_run = newest.progress and model.progress.seed in (None, newest.progress.seed)
-                return not same_run or total_step(newest) > total_step(model)
+                return (not same_run or total_step(newest) > total_step(model)) and bool(native.read(path))
         return False
 
     def follow(self, model: ModelData) -> None:

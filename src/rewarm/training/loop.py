@@ -5,17 +5,17 @@ import math
 import time
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from rewarm.engines.workspace import Arrays
-from rewarm.errors import TrainingError
+from rewarm.errors import NonFiniteError, TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job
 from rewarm.model.ops.normalisation import BatchNorm
-from rewarm.model.recipe import Progress
 from rewarm.report.monitor import memory_in_use
 from rewarm.training.evaluation.validation import Validator
+from rewarm.training.restore_point import RestorePoint
 from rewarm.training.signals import StopRequest
 from rewarm.training.stepping import Loaded, Stepper
 
@@ -24,18 +24,8 @@ _RESTORE_POINT_SECONDS = 60.0
 _ACTIVITIES = ("data", "copy", "compute", "test", "snapshot")
 
 
-class DivergenceError(TrainingError):
+class DivergenceError(TrainingError, NonFiniteError):
     pass
-
-
-@dataclass(frozen=True)
-class RestorePoint:
-    """State whose losses were all finite. A run that diverges is replayed from here to find the layer."""
-
-    progress: Progress
-    arrays: dict[str, np.ndarray]
-    edits: int
-    time: float
 
 
 def due(step: int, interval: int) -> bool:
@@ -51,7 +41,7 @@ class StageLoop:
         self.stage, self.workspace, self.group = stepper.stage, stepper.workspace, stepper.group
         self.rates: list[float] = []
         self.gradients, self.kept = self.state.gradient_names(), self.shares_kept()
-        self.restore_point = self.new_restore_point()
+        self.restore_point = RestorePoint(self.state, stepper.spare_host_memory // 2)
         self.group.remember(self.workspace, list(self.kept))
         self.start_clock()
 
@@ -62,8 +52,9 @@ class StageLoop:
     def run(self, last: int, losses: "array[float]", saves_last: bool) -> bool:
         """Train up to step `last`, adding to `losses`. Return False if a signal stopped it sooner."""
         state, stage = self.state, self.stage
-        if self.restore_point.edits != state.edits and last - state.progress.step > 1:
-            self.restore_point = self.new_restore_point()
+        # Whoever edits the state before each step would pay for a copy each time.
+        if not self.restore_point.is_usable and last - state.progress.step > bool(state.edits):
+            self.renew_restore_point()
         self.start_clock()
         while state.progress.step < last:
             report = due(state.progress.step, stage.report_every)
@@ -81,8 +72,7 @@ class StageLoop:
                 losses.extend(self.report(outputs))
             if testing:
                 with self.timed("test"):
-                    self.require_finite_weights()
-                    self.validator.test()
+                    self.test()
             if saving:
                 with self.timed("snapshot"):
                     self.require_finite_weights()
@@ -90,6 +80,13 @@ class StageLoop:
             if stopping:
                 break
         return state.progress.step == last
+
+    def test(self) -> None:
+        self.require_finite_weights()
+        try:
+            self.validator.test()
+        except NonFiniteError as error:
+            raise DivergenceError(f"{error} {self.checkpointer.remedy(self.state.progress.step)}") from error
 
     def next_step(self, report: bool) -> dict[str, np.ndarray]:
         progress, waiting_since = self.state.progress, time.perf_counter()
@@ -121,7 +118,7 @@ class StageLoop:
         losses = self.losses_of(steps)
         for step, loss in zip(steps, losses, strict=True):
             if not math.isfinite(loss):
-                raise self.divergence(step, f"The loss of step {step} is {loss}")
+                raise self.divergence(step, f"The loss of step {step} is {loss}", bad_step=step)
         seconds = self.seconds | {"copy": self.workspace.copy_seconds - self.copy_seconds}
         seconds["compute"] = max(time.perf_counter() - self.reported_at - sum(seconds.values()), 0.0)
         self.start_clock()
@@ -140,7 +137,7 @@ class StageLoop:
         if self.group.agree(self.reported_at - self.restore_point.time > _RESTORE_POINT_SECONDS)[0]:
             with self.timed("snapshot"):
                 self.require_finite_weights()
-                self.restore_point = self.new_restore_point()
+                self.renew_restore_point()
         return losses
 
     @contextlib.contextmanager
@@ -158,37 +155,46 @@ class StageLoop:
                     kept[key] = kept.get(key, 1.0) * node.op.keep ** len(self.stepper.plans[0].pieces)
         return kept
 
-    def new_restore_point(self) -> RestorePoint:
-        state = self.state
-        arrays = state.read([*state.shapes, *state.slot_names()])
-        return RestorePoint(state.progress, arrays, state.edits, time.perf_counter())
+    def renew_restore_point(self) -> None:
+        self.restore_point.time = time.perf_counter()
+        if self.stepper.is_repeatable:
+            self.restore_point.renew()
 
     def require_finite_weights(self) -> None:
         """The last update shows in no loss yet, and must not reach a snapshot if it went wrong."""
         if key := self.state.first_non_finite():
             step = self.state.progress.step - 1
-            raise self.divergence(step, f"After step {step}, {key!r} is not finite")
+            raise self.divergence(step, f"After step {step}, {key!r} is not finite", bad_step=step + 1)
 
-    def divergence(self, step: int, symptom: str) -> DivergenceError:
-        place = self.replay(step) if self.restore_point.edits == self.state.edits and not self.stepper.stateful else ""
-        where = f"; it first appears {place}" if place else ""
-        return DivergenceError(
-            f"{symptom}{where}. Lower the learning rate, or check the data's scale. {self.checkpointer.remedy()}"
-        )
+    def divergence(self, step: int, symptom: str, bad_step: int) -> TrainingError:
+        """Say what went wrong in `step`. Unless it was the data, the weights are bad from `bad_step` on."""
+        can_replay = not self.group.agree(not self.restore_point.is_usable)[0]
+        place = self.first_non_finite(step) if can_replay else ""
+        symptom += f"; it first appears {place}" if place else ""
+        if place in (f"in the input {name!r}" for name in self.stage.graph.inputs):
+            self.replay(step)
+            if step and self.checkpointer.is_behind:
+                self.checkpointer.save()
+            return TrainingError(f"{symptom}. Correct the data. {self.checkpointer.remedy()}")
+        remedy = self.checkpointer.remedy(bad_step)
+        return DivergenceError(f"{symptom}. Lower the learning rate, or check the data's scale. {remedy}")
 
-    def replay(self, step: int) -> str:
+    def replay(self, until: int) -> None:
+        self.restore_point.restore()
+        self.group.remember(self.workspace, list(self.kept))
+        self.state.progress = replace(self.restore_point.progress, rate_scale=self.state.progress.rate_scale)
+        while self.state.progress.step < until:
+            self.step(self.stepper.next(self.state.progress.step))
+
+    def first_non_finite(self, step: int) -> str:
         """Replay up to the step before the bad one, then follow the two layer by layer."""
         from rewarm.compute.diagnosis import first_non_finite
 
-        state, point = self.state, self.restore_point
-        self.workspace.write(point.arrays)
-        self.group.remember(self.workspace, list(self.kept))
-        state.progress = replace(point.progress, rate_scale=state.progress.rate_scale)
-        while state.progress.step < step - 1:
-            self.step(self.stepper.next(state.progress.step))
+        self.replay(step - 1)
         runs: list[tuple[Job, Arrays]] = []
-        before = state.read({name for job in self.stepper.jobs() for name in job.state()})
+        before = self.state.read({name for job in self.stepper.jobs() for name in job.state()})
         self.stepper.hear = lambda job, feed: runs.append((job, feed))
-        while state.progress.step <= step:
-            self.step(self.stepper.next(state.progress.step))
+        while self.state.progress.step <= step:
+            self.step(self.stepper.next(self.state.progress.step))
+        self.stepper.hear = None
         return first_non_finite(runs, before)

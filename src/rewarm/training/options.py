@@ -16,7 +16,8 @@ class RunOptions:
     """Without a `folder` nothing is written. `arrays` feeds `Supplied` sources.
 
     Unless `exact_folder`, a folder that holds another run gives way to a numbered sibling.
-    `on_snapshot` gets every snapshot as it is written, and `on_best` each new best one.
+    `on_snapshot` gets every snapshot as it is written, and `on_best` each new best one. They must copy
+    what they keep of it.
     """
 
     device: str = "auto"

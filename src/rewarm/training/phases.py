@@ -15,6 +15,7 @@ from rewarm.report.units import size_text
 from rewarm.training.distributed.group import Group
 from rewarm.training.evaluation.evaluator import Evaluator
 from rewarm.training.evaluation.tester import Tester
+from rewarm.training.evaluation.validation import TESTS_WAITING
 from rewarm.training.memory.allocator import returning_freed_memory
 from rewarm.training.memory.planner import NEGLIGIBLE, bytes_of
 from rewarm.training.options import RunOptions
@@ -80,7 +81,10 @@ def open_phases(
     choice, test_choice = choices
     stepper = stack.enter_context(contextlib.closing(Stepper(stage, seed, choice, workspace, group, options)))
     others = (Spec(each.shape) for key, each in model.parameters().items() if key not in stage.graph.parameters)
-    stepper.plan(bytes_of(others))
+    # The tests that wait for another device each hold a snapshot on the host.
+    snapshot = bytes_of(Spec(each.shape) for each in model.parameters().values()) * (1 + len(stage.update.rule.slots))
+    waiting = TESTS_WAITING * snapshot if test_choice and stage.tests and stepper.on_host else 0
+    stepper.plan(bytes_of(others) + waiting)
     if stepper.on_host and not workspace.plans_memory and stepper.limit < _SCATTER * stepper.largest.need:
         stack.enter_context(returning_freed_memory())
     tests = stage.tests if group.is_rank_zero else ()

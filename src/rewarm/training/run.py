@@ -26,7 +26,9 @@ def run_training(model: ModelData, options: RunOptions) -> Outcome:
 
     After Ctrl-C, SIGTERM or SIGHUP this saves, and then raises KeyboardInterrupt or SystemExit.
     """
-    with open_run(model, options) as run:
+    opening = open_run(model, options)
+    del model  # the run frees its arrays as the device takes them
+    with opening as run:
         return run.complete()
 
 
@@ -68,14 +70,13 @@ def open_run(model: ModelData, options: RunOptions) -> Iterator[TrainingRun]:
         )
         for note in notes:
             events.emit("note", text=note)
-        group, model = stack.enter_context(
-            launcher.assembled(model, replace(options, engine=placement.engine), choices)
-        )
+        group, model = launcher.assemble(model, replace(options, engine=placement.engine), choices, stack)
         workspace = stack.enter_context(contextlib.closing(choices[0].open()))
         run = TrainingRun(model, options, choices[0], workspace, group, folder, events)
         stack.callback(run.close)
-        run.start(model)
-        del model  # the workspace has the weights now
+        weights, slots = dict(model.weights), dict(model.slots)
+        del model
+        run.start(weights, slots)
         yield run
 
 
@@ -83,7 +84,7 @@ def run_as_worker(model: ModelData, options: RunOptions, choice: EngineChoice, g
     with contextlib.closing(choice.open()) as workspace:
         run = TrainingRun(model, options, choice, workspace, group, None, Stream())
         with run.resources:
-            run.start(model)
+            run.start(dict(model.weights), dict(model.slots))
             run.follow_leader()
 
 

@@ -1,6 +1,6 @@
 """What training changes: the arrays in the workspace, and the progress."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,24 @@ from rewarm.errors import ModelError
 from rewarm.model.job import gradient_name
 from rewarm.model.model import ModelData, slot_name
 from rewarm.model.recipe import Progress, Stage
+
+
+class _LiveArrays(Mapping[str, np.ndarray]):
+    """Looks at one of a workspace's arrays at a time, so that all can be written without a copy of all."""
+
+    def __init__(self, workspace: Workspace[Any], names: Collection[str]) -> None:
+        self.workspace, self.names = workspace, dict.fromkeys(names)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.names:
+            raise KeyError(name)
+        return self.workspace.peek(name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 class TrainState:
@@ -57,8 +75,30 @@ class TrainState:
 
     def first_non_finite(self) -> str | None:
         keys = self.stage.graph.parameters
-        return next((key for key in keys if not np.isfinite(self.read([key])[key]).all()), None)
+        return next((key for key in keys if not _is_finite(self.workspace.peek(key))), None)
 
     def current(self) -> ModelData:
         weights, slots = self.read(self.shapes), self.read(self.slot_names())
         return replace(self.model, weights=weights, slots=slots, progress=self.progress)
+
+    def live(self) -> ModelData:
+        """Return the model without copying it. It holds only until the next step."""
+        weights, slots = (_LiveArrays(self.workspace, names) for names in (self.shapes, self.slot_names()))
+        return replace(self.model, weights=weights, slots=slots, progress=self.progress)
+
+    def hand_over(self) -> ModelData:
+        """Move the model out of the workspace, an array at a time. No step can follow."""
+
+        def taken(name: str) -> np.ndarray:
+            array = self.read([name])[name]
+            self.workspace.discard([name])
+            return array
+
+        self.workspace.discard(self.gradient_names())
+        weights, slots = ({name: taken(name) for name in names} for names in (self.shapes, self.slot_names()))
+        return replace(self.model, weights=weights, slots=slots, progress=self.progress)
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    """A NaN or an infinity shows in the extremes, which need no array of their own."""
+    return not array.size or bool(np.isfinite([array.min(), array.max()]).all())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from rewarm import host
 from rewarm.data.loader import Batch, Opening, Specs, dense, open_sources
 from rewarm.data.prefetch import DEPTH, prefetched
 from rewarm.data.sources.arrays import SuppliedLoader
@@ -104,6 +105,14 @@ class Stepper:
     @property
     def rows(self) -> int:
         return self.plans[0].splitting.rows
+
+    @property
+    def is_repeatable(self) -> bool:
+        return not self.stateful
+
+    @property
+    def spare_host_memory(self) -> int:
+        return self.limit - self.reserved - self.largest.need if self.on_host else host.free_memory() // 2
 
     def jobs(self) -> list[Job]:
         return [*(job for plan in self.plans for job in plan.jobs), self.update]

@@ -5,7 +5,7 @@ import time
 import warnings
 from array import array
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from rewarm.engines.choice import EngineChoice, Preference, choose
 from rewarm.engines.workspace import Workspace
-from rewarm.errors import RewarmWarning, TrainingError
+from rewarm.errors import NonFiniteError, RewarmWarning, TrainingError
 from rewarm.model.job import resident_name
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress
@@ -23,7 +23,7 @@ from rewarm.training.distributed.group import Group
 from rewarm.training.evaluation.scores import Metrics
 from rewarm.training.evaluation.validation import Validator
 from rewarm.training.folder import RunFolder
-from rewarm.training.loop import DivergenceError, StageLoop
+from rewarm.training.loop import StageLoop
 from rewarm.training.options import Outcome, RunOptions
 from rewarm.training.phases import Phases, open_phases
 from rewarm.training.signals import StopRequest
@@ -62,13 +62,15 @@ class TrainingRun:
         self.failure: BaseException | None = None
         self.announced = 0
 
-    def start(self, model: ModelData) -> None:
+    def start(self, weights: dict[str, np.ndarray], slots: dict[str, np.ndarray]) -> None:
+        """Empty `weights` and `slots` into the workspace, so that no array is held twice for long."""
         self.resources.callback(self.validator.close)
         self.workspace.on_compile = lambda done, total: self.events.emit("compile", done=done, total=total)
         with self.working():
-            self.planned.extend(self.plan(model))
-            self.workspace.write(model.weights)
-            self.enter_stage(model.slots)
+            self.planned.extend(self.plan(self.state.model))
+            for key in list(weights):
+                self.workspace.write({key: weights.pop(key)})
+            self.enter_stage(slots)
         self.first_version = self.state.version
 
     def step(self, steps: int | None, final: bool = False) -> "array[float]":
@@ -118,7 +120,7 @@ class TrainingRun:
 
     def complete(self) -> Outcome:
         losses = self.step(self.options.steps, final=True).tolist()
-        metrics, model = self.validator.metrics, self.state.current()
+        metrics, model = self.validator.metrics, self.state.hand_over()
         return Outcome(losses, metrics, model, self.checkpointer.path, self.choice.placement)
 
     def close(self) -> None:
@@ -153,7 +155,7 @@ class TrainingRun:
         """Whether the state is that of a whole step. A second Ctrl-C may have struck anywhere."""
         if not self.failure:
             return True
-        ordinary = isinstance(self.failure, Exception) and not isinstance(self.failure, DivergenceError)
+        ordinary = isinstance(self.failure, Exception) and not isinstance(self.failure, NonFiniteError)
         return ordinary and not self.planned[0][2].stepper.is_updating
 
     def agreed(self, order: int, final: bool) -> tuple[int, bool]:
@@ -216,10 +218,11 @@ class TrainingRun:
     def leave_stage(self) -> None:
         stepper = self.planned.popleft()[2].stepper
         stepper.stop_loading()
+        self.loop.restore_point.close()
         resident = map(resident_name, stepper.resident)
         self.workspace.discard([*self.state.slot_names(), *self.state.gradient_names(), *resident])
 
-    def enter_stage(self, slots: Mapping[str, np.ndarray]) -> None:
+    def enter_stage(self, slots: dict[str, np.ndarray]) -> None:
         state, (index, last, phases) = self.state, self.planned[0]
         if index != state.progress.stage:
             state.progress, slots = Progress(index, seed=state.progress.seed), {}
@@ -235,11 +238,12 @@ class TrainingRun:
         specs = {name: spec for job in stepper.jobs() for name, spec in job.state().items() if name not in held}
         for name, spec in specs.items():
             self.workspace.write(
-                {name: slots[name].reshape(spec.shape) if name in slots else np.zeros(spec.shape, np.float32)}
+                {name: slots.pop(name).reshape(spec.shape) if name in slots else np.zeros(spec.shape, np.float32)}
             )
         for job in [*(stepper.jobs() if step < last else ()), *(job for each in phases.testers for job in each.jobs())]:
             self.workspace.prepare(job)
         self.loop = StageLoop(stepper, self.validator, self.stop)
+        self.resources.callback(self.loop.restore_point.close)
         self.announce(last)
 
     def announce(self, last: int) -> None:
@@ -260,7 +264,7 @@ class TrainingRun:
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
         if self.failure and (self.group.size > 1 or not self.is_sound):
-            raise TrainingError(f"This run has failed, and cannot go on. {self.checkpointer.remedy()}")
+            raise TrainingError(f"This run has failed, and cannot go on. {self.failure}")
         self.failure = None
         try:
             with self.warnings_as_events():

@@ -35,6 +35,9 @@ class Runtime(Protocol[Loaded]):
 
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]: ...
 
+    def peek(self, name: str) -> np.ndarray:
+        return self.read([name])[name]
+
     def discard(self, names: Iterable[str]) -> None: ...
 
     def size_of(self, name: str) -> int | None:

@@ -40,6 +40,9 @@ class CompiledWorkspace(Workspace[Prepared]):
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return self.runtime.read(names)
 
+    def peek(self, name: str) -> np.ndarray:
+        return self.runtime.peek(name)
+
     def discard(self, names: Iterable[str]) -> None:
         self.runtime.discard(names)
 

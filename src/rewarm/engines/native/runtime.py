@@ -74,6 +74,9 @@ class NativeRuntime(Runtime[Program]):
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: self.state[name].copy() for name in names}
 
+    def peek(self, name: str) -> np.ndarray:
+        return self.state[name]
+
     def discard(self, names: Iterable[str]) -> None:
         for name in names:
             self.edition += self.state.pop(name, None) is not None

@@ -14,11 +14,13 @@ from cachetools import LRUCache
 from torch import Tensor
 
 from rewarm.compute.execute import UNOBSERVED, Observer
+from rewarm.compute.optimizers import UpdateStep
 from rewarm.compute.steps import Step, step_of
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import DeviceError, OutOfMemoryError
 from rewarm.model.job import Job
 
+_UPDATED_AT_ONCE, _UPDATED_AT_ONCE_ON_GPU = 2**18, 2**24  # elements
 _FIRST_WITH_BFLOAT16 = (8, 0)
 
 if hasattr(os, "register_at_fork"):
@@ -66,6 +68,9 @@ class TorchWorkspace(Workspace[TorchProgram]):
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: _to_host(self.state[name]) for name in names}
 
+    def peek(self, name: str) -> np.ndarray:
+        return self.state[name].detach().cpu().numpy()
+
     def discard(self, names: Iterable[str]) -> None:
         for name in names:
             self.state.pop(name, None)
@@ -79,7 +84,9 @@ class TorchWorkspace(Workspace[TorchProgram]):
         if job.digest not in self.programs:
             # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
             channels_last = self.device.type == "cpu" or self.is_mixed(job)
-            self.programs[job.digest] = TorchProgram(job, step_of(job, self.device, channels_last))
+            block = _UPDATED_AT_ONCE if self.device.type == "cpu" else _UPDATED_AT_ONCE_ON_GPU
+            step = UpdateStep(job, block) if job.update else step_of(job, self.device, channels_last)
+            self.programs[job.digest] = TorchProgram(job, step)
         return self.programs[job.digest]
 
     def run(self, program: TorchProgram, feed: Arrays, observer: Observer = UNOBSERVED) -> None:

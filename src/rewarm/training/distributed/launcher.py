@@ -57,14 +57,12 @@ class Launcher:
             )
         return choices if self.local_processes == 1 else [choices[self.local_rank]]
 
-    @contextlib.contextmanager
-    def assembled(
-        self, model: ModelData, options: RunOptions, choices: Sequence[EngineChoice]
-    ) -> Iterator[tuple[Group, ModelData]]:
-        """Yield the group, and the leader's weights and progress under this process's own recipe."""
+    def assemble(
+        self, model: ModelData, options: RunOptions, choices: Sequence[EngineChoice], stack: contextlib.ExitStack
+    ) -> tuple[Group, ModelData]:
+        """Return the group, and the leader's weights and progress under this process's own recipe."""
         if self.size == 1:
-            yield Group(), model
-            return
+            return Group(), model
         from rewarm.training.distributed.collectives import Rendezvous, TorchGroup
 
         on_cuda = [choice.device.name.startswith("cuda") for choice in choices]
@@ -77,16 +75,15 @@ class Launcher:
             "nccl": all(on_cuda),
         }
         settings = {name: getattr(options, name) for name in ("precision", "steps", "memory_limit")}
-        with contextlib.ExitStack() as stack:
-            workers = []
-            for number, choice in enumerate(choices[1:], 1):
-                where = {"device": choice.placement.device, "engine": choice.placement.engine}
-                orders = {"group": common | {"rank": first + number}, "options": settings | where}
-                workers.append(stack.enter_context(_worker(orders, model, options, len(choices))))
-            rendezvous.wait_for(range(first + 1, first + len(choices)), workers)
-            group = TorchGroup(rank=first, device=choices[0].device.name, store=rendezvous.store, **common)  # type: ignore[arg-type]
-            stack.callback(group.close)
-            yield group, group.leaders_state(model)
+        workers = []
+        for number, choice in enumerate(choices[1:], 1):
+            where = {"device": choice.placement.device, "engine": choice.placement.engine}
+            orders = {"group": common | {"rank": first + number}, "options": settings | where}
+            workers.append(stack.enter_context(_worker(orders, model, options, len(choices))))
+        rendezvous.wait_for(range(first + 1, first + len(choices)), workers)
+        group = TorchGroup(rank=first, device=choices[0].device.name, store=rendezvous.store, **common)  # type: ignore[arg-type]
+        stack.callback(group.close)
+        return group, group.leaders_state(model)
 
 
 @contextlib.contextmanager
@@ -107,6 +104,7 @@ def _worker(
                 for content in (json.dumps(orders).encode(), native.serialise(model), arrays.getvalue()):
                     process.stdin.writelines((len(content).to_bytes(8, "little"), content))
                 process.stdin.flush()
+            del model, arrays, content
             yield process
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_EXIT_SECONDS)

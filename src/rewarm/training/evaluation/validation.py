@@ -17,7 +17,7 @@ from rewarm.training.evaluation.scores import Metrics, likely_goal
 from rewarm.training.evaluation.tester import Tester, TestResult, merged
 from rewarm.training.state import TrainState
 
-_TESTS_WAITING = 2  # each holds a copy of the weights, so a slow test device must in the end hold training up
+TESTS_WAITING = 2  # each holds a copy of the weights, so a slow test device must in the end hold training up
 
 
 class Validator:
@@ -38,7 +38,7 @@ class Validator:
         """Only a `scheduled` test may change the rate, or stopping and resuming would. All workers join in those."""
         state = self.state
         if self.evaluator:
-            self.collect(_TESTS_WAITING - 1 if scheduled else 0)
+            self.collect(TESTS_WAITING - 1 if scheduled else 0)
             model = state.current()
             self.waiting.append((model, self.side.submit(self.evaluator.score, model)))
         elif self.testers:
@@ -76,7 +76,7 @@ class Validator:
         if progress.best_score is None or sign * score > sign * progress.best_score:
             state.progress = replace(state.progress, best_score=score)
             if self.checkpointer.keeps_best:
-                best = replace(tested, progress=replace(at, best_score=score)) if tested else state.current()
+                best = replace(tested, progress=replace(at, best_score=score)) if tested else state.live()
                 self.checkpointer.save_best(best)
 
     def close(self) -> None:
