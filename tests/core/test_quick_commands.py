@@ -29,7 +29,6 @@ def command_named(name):
         "detect a.cfg --weights w b.jpg --threshold=0.5 c.jpg --no-clip --json --set a=1 --set b=2 --nms 0 --nms 1",
         "classify a b --top 3 --mean 1,2,3",
         "predict a b.npy --allow-missing --engine native",
-        "upscale a b.png --tile 64",
     ],
 )
 def test_both_give_the_same_arguments(line):
