@@ -63,7 +63,7 @@ def missing_devices() -> dict[str, str]:
 
 
 def numerics_of(precision: str, choice: EngineChoice | None = None) -> Numerics:
-    if precision not in PRECISIONS:
+    if str(precision) not in PRECISIONS:
         raise DeviceError(f"There is no precision {precision!r}. Use {', '.join(PRECISIONS)}.")
     if precision == "mixed" and choice and not choice.engine.multiplies_bfloat16(choice.device):
         where = f"The {choice.engine.name} engine has no bfloat16 instructions on {choice.device.description}"

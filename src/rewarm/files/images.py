@@ -208,9 +208,3 @@ def _deep_png(image: DecodedImage) -> bytes:
         chunks.append(b"pHYs" + struct.pack(">2IB", *(round(each / 0.0254) for each in image.dpi), 1))
     framed = (struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks)
     return b"".join([png[:_PNG_HEADER_END], *framed, png[_PNG_HEADER_END:]])
-
-
-def images_in(folder: Path) -> list[Path]:
-    """Return the images under a folder, in a stable order, leaving hidden files and folders out."""
-    found = (each for each in folder.rglob("*") if each.suffix.lower() in SUFFIXES and each.is_file())
-    return sorted(each for each in found if not any(part.startswith(".") for part in each.relative_to(folder).parts))

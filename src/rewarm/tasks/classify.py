@@ -12,7 +12,7 @@ from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Activation
 from rewarm.model.tasks.base import Classification
 from rewarm.model.weights import listed
-from rewarm.tasks.images import image_input, input_from
+from rewarm.tasks.images import input_from
 from rewarm.tasks.predictor import Predictor
 
 
@@ -23,11 +23,6 @@ class ClassScore:
     label: str
     score: float
     index: int
-
-
-def expect(predictor: Predictor, images: int) -> None:
-    name, shape = image_input(predictor.model)
-    predictor.expect(images, {name: (1, *shape[1:])}, [_task_of(predictor.model, None).output])
 
 
 def classify(predictor: Predictor, image: ImageLike, top: int = 5, output: str | None = None) -> list[ClassScore]:

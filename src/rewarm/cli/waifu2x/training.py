@@ -13,7 +13,8 @@ from rewarm.cli.waifu2x.flags import Flags
 from rewarm.errors import TrainingError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.files.images import open_image
-from rewarm.files.paths import existing, require_distinct
+from rewarm.files.outputs import require_replaceable
+from rewarm.files.paths import existing
 from rewarm.formats import dispatch
 from rewarm.formats.torch7.settings import Settings
 from rewarm.model.model import ModelData
@@ -87,7 +88,7 @@ class Publisher:
     def __init__(self, folder: Path, name: str, test: Path | None, history: bool) -> None:
         self.history, self.published = history, False
         self.model_path, self.image_path = folder / f"{name}_model.t7", folder / f"{name.replace('.0x', '.0')}_best.png"
-        require_distinct(self.image_path, test)
+        require_replaceable(self.image_path, test)
         self.test = test
         if test:
             open_image(test)  # refused now, and not after the first epoch
