@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from rewarm.errors import RewarmError, RewarmWarning
 
 if TYPE_CHECKING:
+    from rewarm.api.comparison import compare as compare
+    from rewarm.api.conversion import convert as convert
     from rewarm.api.custom_layers import register_layer as register_layer
     from rewarm.api.devices import devices as devices
+    from rewarm.api.inspection import inspect as inspect
     from rewarm.api.lua import load_lua as load_lua
     from rewarm.api.model import Model as Model
     from rewarm.api.model import load as load
@@ -32,8 +35,11 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `rewarm --help` pays for none of them.
 _HOMES = {
+    "compare": "api.comparison",
+    "convert": "api.conversion",
     "register_layer": "api.custom_layers",
     "devices": "api.devices",
+    "inspect": "api.inspection",
     "load_lua": "api.lua",
     "Model": "api.model",
     "load": "api.model",

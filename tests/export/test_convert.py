@@ -102,12 +102,13 @@ def test_a_layer_without_a_form_is_named(tmp_path):
         (nets.ssd(), "net.onnx", [], {"detection_out", "loc", "scores", "priors"}),
         (nets.yolo(), "net.onnx", ["--decode"], {"layer8", "layer13", "boxes", "scores"}),
         (nets.yolo(), "net.onnx", ["--nms", "0.45"], {"layer8", "layer13", "detections"}),
+        (nets.ssd(), "net.py", [], {"detection_out", "loc", "scores", "priors"}),
         (nets.yolo(), "copy.weights", [], {"layer8", "layer13"}),
         (nets.classifier(), "deep/er/net.safetensors", [], {"prob"}),
         (nets.classifier(), "copy.caffemodel.h5", [], {"prob"}),
         (nets.classifier(), "copy.prototxt", [], set()),
     ],
-    ids=["ssd", "decode", "nms", "weights", "snapshot", "hdf5", "definition"],
+    ids=["ssd", "decode", "nms", "source", "weights", "snapshot", "hdf5", "definition"],
 )
 def test_convert_compares_what_it_writes(text, target, arguments, compared, convert, tmp_path):
     status, output, errors = convert(text, target, "--json", *arguments)
@@ -115,7 +116,7 @@ def test_convert_compares_what_it_writes(text, target, arguments, compared, conv
     report = json.loads(output)
     assert {each["output"] for each in report["differences"]} == compared
     assert report["verified"] == bool(compared) and (tmp_path / target).is_file()
-    if target.endswith(".onnx"):
+    if target.endswith((".onnx", ".py")):
         assert len({each["inputs"] for each in report["differences"]}) == 2
 
 
@@ -140,12 +141,12 @@ def test_a_fixed_shape_and_an_image_to_compare_on(convert, tmp_path):
 
 
 def test_a_wrong_copy_fails_and_replaces_nothing(convert, tmp_path, monkeypatch):
-    table.form_of(Activation("relu"))
+    assert convert(nets.classifier(), "net.onnx", "--no-verify")[0] == 0
+    earlier = (tmp_path / "net.onnx").read_bytes()
     monkeypatch.setitem(table._FORMS, Activation, (lambda op, call: call.x.then("Abs"), lambda op: False))
-    (tmp_path / "net.onnx").write_bytes(b"earlier")
     status, _, errors = convert(nets.classifier(), "net.onnx")
     assert status == 1 and "'prob' differs" in errors
-    assert (tmp_path / "net.onnx").read_bytes() == b"earlier" and len(list(tmp_path.iterdir())) == 3
+    assert (tmp_path / "net.onnx").read_bytes() == earlier and len(list(tmp_path.iterdir())) == 3
     assert "unverified" in convert(nets.classifier(), "net.onnx", "--no-verify")[1]
 
 

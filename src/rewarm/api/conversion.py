@@ -2,106 +2,120 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from rewarm.api.model import Model
+from rewarm.api.comparison import (
+    TOLERANCE,
+    Difference,
+    Inputs,
+    compare_probes,
+    differences,
+    given_inputs,
+    random_inputs,
+    require_tolerance,
+)
+from rewarm.api.model import Model, as_path
+from rewarm.api.probes import FILE_PROBES, Arrays, ModelProbe, OnnxProbe, Probe, SourceProbe
 from rewarm.errors import FormatError, ModelError, RewarmError, RewarmWarning
 from rewarm.files.atomic import PARTIAL
-from rewarm.files.paths import require_distinct
+from rewarm.files.outputs import require_all_replaceable
+from rewarm.files.paths import PathLike
 from rewarm.formats import dispatch, onnx
 from rewarm.formats.request import Request
 from rewarm.model import boxes, yolo_decoding
-from rewarm.model.description import shape_text
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.op import HostOp
+from rewarm.model.record import Shape
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.yolo_decoding import yolo_rows
 
-TOLERANCE = 2e-4
-_MIN_SCALE = 0.1  # outputs that are nearly zero are held to an absolute difference
 _DEFINITION_SUFFIXES = {"caffe": ".prototxt", "darknet": ".cfg"}
-
-Arrays = Mapping[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Difference:
-    """The largest in one output. `relative` is to the output's largest magnitude, or to 0.1 if that is more."""
-
-    output: str
-    inputs: str
-    absolute: float
-    relative: float
 
 
 def convert(
     model: Model,
-    target: Path,
-    options: onnx.Options = onnx.AS_IT_IS,
-    samples: Arrays | None = None,
-    tolerance: float | None = TOLERANCE,
+    path: PathLike,
+    inputs: Inputs = None,
+    *,
+    tolerance: float = TOLERANCE,
+    verify: bool = True,
+    shapes: Mapping[str, Shape] | None = None,
+    decode: bool = False,
+    nms: float | None = None,
+    threshold: float = 0.25,
 ) -> list[Difference]:
-    """Return what the comparison found: nothing if `tolerance` is None, or if the file alone makes no model.
+    """Save as `Model.save` does, and return the difference between the copy and the model in each output.
 
-    A copy that differs by more than `tolerance` is refused, and `target` stays as it was.
+    That is nothing without `verify`, or if the file alone makes no model. A copy that differs by more than
+    `tolerance` is refused, and `path` stays as it was. `inputs` are as for `compare`.
     """
+    if not isinstance(model, Model):
+        raise ModelError(f"model is {model!r:.60}. Give what rewarm.load returns.")
+    require_tolerance(tolerance)
+    target, samples = as_path(path), given_inputs(model._data, inputs)
+    options = onnx.Options(shapes, decode, nms, threshold)
     sources = (model._request.definition, model._request.weights) if model._request else ()
-    require_distinct(target, *sources)
-    if target.is_dir():
-        raise FormatError(f"{target} is a folder. Name the file to write, such as {target / 'model.onnx'}.")
-    if ".solverstate" in target.name.lower() and not target.name.lower().endswith((".onnx", ".safetensors")):
+    require_all_replaceable([target], sources)
+    if target.suffix.lower() == ".py":
+        from rewarm.compute.module.source import require_no_other_weights
+
+        require_no_other_weights(target)
+    if ".solverstate" in target.name.lower() and not target.name.lower().endswith((".onnx", ".safetensors", ".py")):
         # It names the weights beside it by their path, so it cannot be written elsewhere first.
-        require_distinct(target.with_name(target.name.replace(".solverstate", ".caffemodel")), *sources)
-        _write(model._data, target, options)
+        require_all_replaceable([target.with_name(target.name.replace(".solverstate", ".caffemodel"))], sources)
+        model.save(target, **vars(options))
         return []
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(PARTIAL, ".", target.parent) as folder:
             trial = Path(folder, target.name)
-            _write(model._data, trial, options)
+            _write_trial(model, trial, options)
             written = sorted(Path(folder).iterdir(), key=trial.__eq__)
-            differences = [] if tolerance is None else _verified(model, trial, options, samples, tolerance)
+            require_all_replaceable([target.with_name(each.name) for each in written], sources)
+            found = _verified(model, trial, options, samples, tolerance) if verify else []
             for each in written:
-                require_distinct(target.with_name(each.name), *sources)
                 each.replace(target.with_name(each.name))
     except OSError as error:
         raise FormatError(f"Cannot write {target}: {error.strerror}. Check the folder and its permissions.") from error
-    return differences
+    return found
 
 
-def _write(model: ModelData, path: Path, options: onnx.Options) -> None:
+def _write_trial(model: Model, path: Path, options: onnx.Options) -> None:
     try:
-        return dispatch.write(model, path) if options == onnx.AS_IT_IS else onnx.write(model, path, options)
+        model.save(path, **vars(options))
     except FormatError as error:
-        if not path.parent.name.endswith(PARTIAL):
-            raise
         raise FormatError(str(error).replace(str(path), str(path.parent.with_name(path.name)))) from error
 
 
-def _verified(
-    model: Model, path: Path, options: onnx.Options, samples: Arrays | None, tolerance: float
-) -> list[Difference]:
-    if path.name.lower().endswith(".onnx"):
-        differences = list(_onnx_differences(model._data, path, options, samples))
-    elif copy := _read_back(model, path):
-        inputs = samples or _random_inputs(model._data, model._data.graph.inputs)
-        differences = list(_differences(inputs, _predict(copy, inputs), _predict(model._data, inputs)))
+def _verified(model: Model, path: Path, options: onnx.Options, samples: Arrays, tolerance: float) -> list[Difference]:
+    data, original = model._data, ModelProbe(model._data)
+    if path.suffix.lower() in FILE_PROBES:
+        file = FILE_PROBES[path.suffix.lower()](path, data)
+        sizes = _trial_shapes(onnx.exported_graph(data, options), file.inputs)
+        trials = [samples] if samples else [random_inputs(data, shapes) for shapes in sizes]
+        copy: Probe = file
+        results = [_staged_differences(original, file, options, inputs) for inputs in trials]
+    elif read := _read_back(model, path):
+        copy, trials = ModelProbe(read), [samples or random_inputs(data, data.graph.inputs)]
+        results = [list(differences(trials[0], copy.run(trials[0]), original.run(trials[0])))]
     else:
         return []
-    worst = max(differences, key=lambda each: each.relative)
-    if worst.relative > tolerance:
-        raise ModelError(
-            f"{path.name} was not written: for an input of {worst.inputs} its output {worst.output!r} differs "
-            f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its range; {tolerance:g} is allowed. "
-            "If the model is unstable on noise, give a real image or array as an input, or raise --tolerance."
-        )
-    return differences
+    for inputs, found in zip(trials, results, strict=True):
+        worst = max(found, key=lambda each: each.relative)
+        if worst.relative > tolerance:
+            layer = compare_probes(original, copy, inputs, tolerance).first
+            raise ModelError(
+                f"{path.name} was not written: for an input of {worst.inputs} its output {worst.output!r} differs "
+                f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its range; {tolerance:g} is allowed. "
+                + (f"The first layer that differs is {layer!r}. " if layer else "")
+                + "If the model is unstable on noise, give a real image or array as an input, or raise --tolerance."
+            )
+    return [each for found in results for each in found]
 
 
 def _read_back(model: Model, path: Path) -> ModelData | None:
@@ -125,80 +139,20 @@ def _read_back(model: Model, path: Path) -> ModelData | None:
     return None
 
 
-def _predict(model: ModelData, inputs: Arrays, outputs: list[str] | None = None) -> dict[str, np.ndarray]:
-    with Model(model).on("cpu", "torch", precision="strict") as net:
-        return net.predict(inputs, outputs)
-
-
-def _random_inputs(model: ModelData, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, np.ndarray]:
-    """The first input is noise in the range of an image, if it takes one. The rest lie in 0..1."""
-    random = np.random.default_rng(0)
-    inputs = {name: np.asarray(random.random(shape, np.float32)) for name, shape in shapes.items()}
-    first = next(iter(inputs), None)
-    if first and inputs[first].ndim == 4 and model.task:
-        mean = model.picture.mean.array.mean() if model.picture.mean else 0
-        inputs[first] = ((inputs[first] * 255 - mean) * model.picture.scale).astype(np.float32)
-    return inputs
-
-
-def _differences(inputs: Arrays, found: Arrays, expected: Arrays) -> Iterator[Difference]:
-    sizes = ", ".join(shape_text(each.shape) for each in inputs.values()) or "nothing"
-    for name, wanted in expected.items():
-        absolute = np.inf
-        if name in found and found[name].shape == wanted.shape:
-            differs = (found[name] != wanted) & ~(np.isnan(found[name]) & np.isnan(wanted))
-            gaps = np.abs(found[name][differs].astype(np.float64) - wanted[differs])
-            absolute = float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
-        scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=_MIN_SCALE))
-        yield Difference(name, sizes, absolute, absolute / scale)
-
-
-def _onnx_differences(
-    model: ModelData, path: Path, options: onnx.Options, samples: Arrays | None
-) -> Iterator[Difference]:
+def _staged_differences(
+    original: ModelProbe, copy: OnnxProbe | SourceProbe, options: onnx.Options, inputs: Arrays
+) -> list[Difference]:
     """A rounding error can tip a box over a threshold. So the original is compared up to the point where boxes
     are picked, and from there on it is given the copy's own numbers.
     """
-    graph = onnx.exported_graph(model, options)
-    message = _checked(path)
-    present = {*graph.inputs, *(name for node in message.graph.node for name in node.output)}
-    inner, finish = _grid_stage(model, options) if options.decodes else _host_stage(graph, present)
-    session = _session(message, path, inner)
-    names = [each.name for each in session.get_outputs()]
-    declared = {each.name: each.shape for each in session.get_inputs()}
-    trials = [samples] if samples else [_random_inputs(model, shapes) for shapes in _trial_shapes(graph, declared)]
-    for inputs in trials:
-        expected = _predict(model, inputs, inner if options.decodes else list(dict.fromkeys([*graph.outputs, *inner])))
-        try:
-            feed = {name: np.asarray(inputs[name], np.float32) for name in declared}
-            found = dict(zip(names, session.run(names, feed), strict=True))
-        except Exception as error:
-            raise ModelError(f"{path.name} was not written, as it does not run on these inputs: {error}") from error
-        yield from _differences(inputs, found, expected | finish({**inputs, **found}))
+    graph = onnx.exported_graph(original.model, options)
+    inner, finish = _grid_stage(original.model, options) if options.decodes else _host_stage(graph, copy.names)
+    inner = [name for name in inner if name not in inputs]
+    expected, found = original.run(inputs, inner), copy.run(inputs, inner)
+    return list(differences(inputs, found, expected | finish({**inputs, **found})))
 
 
-def _checked(path: Path) -> Any:
-    import onnx as standard
-
-    standard.checker.check_model(path)
-    return standard.load(path, load_external_data=False)
-
-
-def _session(message: Any, path: Path, inner: list[str]) -> Any:
-    """Open the file, or a twin of it with the `inner` values as further outputs."""
-    import onnxruntime
-
-    from rewarm.engines.onnxruntime.workspace import session_options
-
-    if further := [name for name in inner if name not in {each.name for each in message.graph.output}]:
-        for name in further:
-            message.graph.output.add(name=name)
-        path = path.with_name(f"watched.{path.name}")
-        path.write_bytes(message.SerializeToString())
-    return onnxruntime.InferenceSession(path, session_options(), ["CPUExecutionProvider"])
-
-
-def _trial_shapes(graph: Graph, declared: Mapping[str, list[int | str]]) -> Iterator[Mapping[str, tuple[int, ...]]]:
+def _trial_shapes(graph: Graph, declared: Mapping[str, Sequence[int | str]]) -> Iterator[Mapping[str, Shape]]:
     """Yield the model's own sizes, and then others for the axes that the file leaves open."""
     yield graph.inputs
     for growth in ((1, 0, 32, 64), (1, 0, 0, 0)):

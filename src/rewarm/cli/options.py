@@ -21,6 +21,7 @@ Data = Annotated[Path | None, typer.Option(help="A data set whose splits replace
 Labels = Annotated[Path | None, typer.Option(help="A file with a class name on each line.")]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Give layers without weights random ones.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A family's own setting.")]
+Tolerance = Annotated[float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 MemoryLimit = Annotated[str | None, typer.Option(help="Such as 512M or 6G. By default what the device has free.")]
 Mean = Annotated[str | None, typer.Option(help="Subtracted from 0..255 pixels: 104,117,123, a .npy or a .binaryproto.")]

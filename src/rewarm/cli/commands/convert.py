@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import rewarm
 from rewarm.cli import options
 from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import RewarmError
@@ -24,7 +25,7 @@ def convert(
     inputs: Annotated[list[Path] | None, typer.Argument(help=_INPUTS_HELP)] = None,
     weights: options.Weights = None,
     out: Annotated[
-        Path | None, typer.Option(help="A .onnx, a .safetensors, or a file of the model's own family.")
+        Path | None, typer.Option(help="A .onnx, a .py, a .safetensors, or a file of the model's own family.")
     ] = None,
     labels: options.Labels = None,
     shapes: Annotated[list[str] | None, typer.Option("--shape", help=_SHAPE_HELP)] = None,
@@ -33,20 +34,14 @@ def convert(
         float | None, typer.Option(help="ONNX: end a YOLO in detections, suppressed at this overlap.")
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="The least score of a detection (0.25), with --nms.")] = None,
-    tolerance: Annotated[
-        float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")
-    ] = 2e-4,
+    tolerance: options.Tolerance = 2e-4,
     verify: Annotated[bool, typer.Option(help="Run the original and the copy, and compare them.")] = True,
     allow_missing: options.AllowMissing = False,
     settings: options.Settings = None,
     json: options.Json = False,
 ) -> None:
-    """Write a model as ONNX, as a snapshot or in its family's format, and check that it computes the same."""
-    from rewarm.api import conversion
-    from rewarm.api.inputs import read_inputs
-    from rewarm.api.model import load
-    from rewarm.files.paths import require_distinct
-    from rewarm.formats.onnx import Options
+    """Write ONNX, PyTorch source, a snapshot or the family's own format, and check that it computes the same."""
+    from rewarm.files.outputs import require_replaceable
 
     paths = [*(inputs or ()), *([out] if out else ())]
     if not paths:
@@ -56,16 +51,19 @@ def convert(
     *sample_files, target = paths
     if weights is None and sample_files and _holds_weights(sample_files[0]):
         weights, *sample_files = sample_files
-    require_distinct(target, definition, weights, labels, *sample_files)
-    if out is None and target.exists() and weights is None and target.suffix not in (".onnx", ".safetensors"):
+    if out is None and target.exists() and weights is None and target.suffix not in (".onnx", ".safetensors", ".py"):
         raise RewarmError(f"{target} exists. If it holds the weights, pass it as --weights; to replace it, as --out.")
-    model = load(
+    require_replaceable(target, definition, weights, labels, *sample_files)
+    model = rewarm.load(
         definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
     )
-    fixed = _parse_shapes(shapes, model.describe().inputs) if shapes else None
-    form = Options(fixed, decode, nms) if threshold is None else Options(fixed, decode, nms, threshold)
-    samples = read_inputs(model, sample_files) if sample_files else None
-    found = conversion.convert(model, target, form, samples, tolerance if verify else None)
+    form: dict[str, Any] = {
+        "shapes": shapes and _parse_shapes(shapes, model.describe().inputs),
+        "decode": decode,
+        "nms": nms,
+    }
+    form |= {} if threshold is None else {"threshold": threshold}
+    found = rewarm.convert(model, target, sample_files, tolerance=tolerance, verify=verify, **form)
     if verify and not found:
         say(f"{target} holds no model that runs by itself, so there was nothing to compare.")
     if json:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import rewarm
 from rewarm.cli import options
-from rewarm.cli.output import plain, show, show_json, show_table
+from rewarm.cli.output import plain, say, show, show_json, show_table
 
 if TYPE_CHECKING:
     from rewarm.training.forecast import Forecast
@@ -21,30 +22,29 @@ def inspect(
     weights: options.Weights = None,
     memory: Annotated[bool, typer.Option("--memory", help="Plan each phase and show what it needs.")] = False,
     memory_limit: options.MemoryLimit = None,
+    graph: Annotated[Path | None, typer.Option(help="Draw the layers into this .svg file.")] = None,
     data: options.Data = None,
     device: options.Device = "auto",
     engine: options.Engine = None,
     settings: options.Settings = None,
     json: options.Json = False,
 ) -> None:
-    """Show a model's layers, shapes, parameters and FLOPs."""
-    from rewarm.formats import dispatch
-    from rewarm.formats.request import Request
-    from rewarm.model.description import describe
+    """Show a model's layers, what feeds them, their shapes, parameters and FLOPs."""
+    if graph:
+        from rewarm.files.outputs import require_replaceable
 
-    request = Request(definition, weights, data=data and data.absolute(), settings=options.parse_settings(settings))
-    description = describe(dispatch.read(request))
-    planned = (
-        _plan(definition, weights, data, dict(request.settings), device, engine, memory_limit)
-        if memory or memory_limit
-        else None
-    )
+        require_replaceable(graph, definition, weights, suffixes=(".svg",))
+    plan: dict[str, Any] = {"memory": memory, "memory_limit": memory_limit, "device": device, "engine": engine}
+    found = rewarm.inspect(definition, weights, data=data, settings=options.parse_settings(settings), **plan)
+    if graph:
+        found.draw(graph)
+        say(f"Wrote {graph}.")
     if json:
-        show_json(plain(description) | ({"memory": planned} if planned else {}))
+        show_json({key: value for key, value in plain(found).items() if key != "memory" or value})
         return
-    show(description)
-    if planned:
-        _show_memory(planned)
+    show(found)
+    if found.memory:
+        _show_memory(found.memory)
 
 
 def _show_memory(planned: "Forecast") -> None:
@@ -54,27 +54,3 @@ def _show_memory(planned: "Forecast") -> None:
     show_table(("phase", "needs"), [(phase, size_text(size)) for phase, size in planned.phases.items()])
     whole = f"Phases share their memory, so the whole needs {size_text(max(planned.phases.values()))}."
     show("\n".join([whole, *planned.notes]))
-
-
-def _plan(
-    definition: Path,
-    weights: Path | None,
-    data: Path | None,
-    settings: dict[str, Any],
-    device: str,
-    engine: str | None,
-    limit: str | None,
-) -> "Forecast":
-    from rewarm.api.model import load
-    from rewarm.api.training import read_with_data
-    from rewarm.errors import RewarmError
-    from rewarm.training.forecast import forecast
-    from rewarm.training.memory.planner import parse_size
-    from rewarm.training.options import RunOptions
-
-    try:
-        model, notes = read_with_data(definition, None, "fine-tune", data, settings)[0], []
-    except RewarmError as error:
-        model = load(definition, weights, settings=settings)._data
-        notes = [str(error) if model.recipe else f"Training was not planned: {error}"]
-    return forecast(model, RunOptions(device, engine, memory_limit=parse_size(limit)), notes)
