@@ -14,17 +14,17 @@ def yolo_rows(head: YoloOutput, output: np.ndarray, size: Shape) -> np.ndarray:
 
     x and y are the centre, all four are normalised to the input, and `size` ends in the input's H and W.
     """
-    return np.stack([_rows(head, each, size, None) for each in output])
+    return np.stack([sample_rows(head, each, size, None) for each in output])
 
 
 def decode(task: YoloDetections, outputs: Mapping[str, np.ndarray], size: Shape, threshold: float) -> Detections:
     """Return what scores above `threshold` in one sample's outputs. `size` ends in the input's H and W."""
-    rows = np.concatenate([_rows(head, outputs[head.output], size, threshold) for head in task.heads])
+    rows = np.concatenate([sample_rows(head, outputs[head.output], size, threshold) for head in task.heads])
     entry, classes = (rows[:, 5:] > threshold).nonzero()
     return Detections(corners(rows[entry, :4].astype(np.float64)), rows[entry, 5 + classes], classes)
 
 
-def _rows(head: YoloOutput, output: np.ndarray, size: Shape, threshold: float | None) -> np.ndarray:
+def sample_rows(head: YoloOutput, output: np.ndarray, size: Shape, threshold: float | None) -> np.ndarray:
     height, width = output.shape[-2:]
     grid = output.reshape(len(head.anchors), -1, height, width).transpose(2, 3, 0, 1)
     # A score cannot exceed its objectness, so that one plane rules nearly every entry out.

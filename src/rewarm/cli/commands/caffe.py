@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
+from rewarm.cli.caffe_tools import TOOLS
 from rewarm.cli.options import parse_settings
 from rewarm.cli.original_flags import register_unparsed
 from rewarm.errors import DeviceError, RewarmError
@@ -46,12 +47,15 @@ def register(app: typer.Typer) -> None:
 
 
 def caffe(context: typer.Context) -> None:
-    """Caffe's train, test, time and device_query, with its flags and its log."""
+    """Caffe's train, test, time and device_query, and its tools, with their flags and Caffe's log."""
+    if context.args and context.args[0] in TOOLS:
+        TOOLS[context.args[0]](context.args[1:])
+        return
     commands = {"train": _train, "test": _test, "time": _time, "device_query": _device_query}
     parser = argparse.ArgumentParser(
         "rewarm caffe", description=f"{caffe.__doc__} Flags take one dash or two.", allow_abbrev=False
     )
-    parser.add_argument("command", choices=commands)
+    parser.add_argument("command", choices=[*commands, *TOOLS], help="a tool has a --help of its own")
     for name, settings in FLAGS.items():
         parser.add_argument(f"-{name}", f"--{name}", **settings)
     flags = parser.parse_args(context.args)
@@ -77,10 +81,9 @@ def _weights_and_settings(flags: argparse.Namespace) -> tuple[str | None, dict[s
 
 
 def _gpus(choice: str) -> "list[Device]":
-    """Number the GPUs as PyTorch does, or else as OpenCL lists them."""
-    from rewarm.engines.choice import OPENCL, TORCH
+    from rewarm.compat import mode
 
-    gpus = TORCH.gpus() or OPENCL.gpus()
+    gpus = mode.gpus()
     numbers = [str(number) for number in range(len(gpus))]
     chosen = numbers if choice == "all" else [each.strip() for each in choice.split(",")]
     if not chosen or not set(chosen) <= set(numbers):

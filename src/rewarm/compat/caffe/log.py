@@ -5,7 +5,7 @@ import datetime
 import os
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +38,19 @@ class Log:
                 file.write(lines)
 
 
+class Glog(Log):
+    """The log of pycaffe, which scripts quieten by GLOG_minloglevel or by `init_log`."""
+
+    level: int | None = None
+
+    def __call__(self, text: str, source: str = "caffe.cpp", level: str = "I") -> None:
+        if str(os.environ.get("GLOG_minloglevel", 0) if self.level is None else self.level) == "0":  # noqa: SIM112
+            super().__call__(text, source, level)
+
+
+GLOG = Glog()
+
+
 def loss_weight(graph: Graph, name: str) -> float:
     return sum(loss.reported_weight for loss in graph.losses if loss.reported == graph.value(name))
 
@@ -47,8 +60,12 @@ def numbers(outputs: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
 
 
 def output_lines(outputs: Mapping[str, Any], graph: Graph) -> Iterator[str]:
+    return weighted_lines(outputs, lambda name: loss_weight(graph, name))
+
+
+def weighted_lines(outputs: Mapping[str, Any], weight_of: Callable[[str], float]) -> Iterator[str]:
     for name, value in numbers(outputs):
-        weight = loss_weight(graph, name)
+        weight = weight_of(name)
         yield f"{name} = {value:g}" + (f" (* {weight:g} = {weight * value:g} loss)" if weight else "")
 
 

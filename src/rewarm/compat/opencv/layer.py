@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from rewarm.compat.opencv.errors import raises_cv2_errors
 from rewarm.compat.opencv.listing import ListedLayer
 from rewarm.errors import ModelError
 
@@ -26,7 +27,7 @@ class Layer:
         return f"<rewarm.dnn layer {self.name!r} ({self.type})>"
 
     def outputNameToIndex(self, outputName: str) -> int:
-        inputs = list(self._net._model.graph.inputs) if self.name == INPUT_LAYER else []
+        inputs = list(self._net._input_names) if self.name == INPUT_LAYER else []
         return inputs.index(outputName) if outputName in inputs else -1
 
     @property
@@ -38,6 +39,7 @@ class Layer:
         return tuple(each if each.ndim > 1 else each.reshape((1, -1) if as_row else (-1, 1)) for each in arrays)
 
     @blobs.setter
+    @raises_cv2_errors
     def blobs(self, arrays: Sequence[np.ndarray]) -> None:
         shapes = [self._net._model.graph.parameters[key].shape for key in self._keys]
         given = [np.array(each, np.float32) for each in ([arrays] if isinstance(arrays, np.ndarray) else arrays)]

@@ -7,12 +7,14 @@ from typing import Any, Self
 import numpy as np
 
 from rewarm.compat.opencv.blobs import Preparation
-from rewarm.compat.opencv.net import Net
+from rewarm.compat.opencv.errors import methods_raise_cv2_errors
+from rewarm.compat.opencv.net import Indices, Net
 from rewarm.compat.opencv.readers import Source, readNet
 from rewarm.errors import ModelError
 from rewarm.model.boxes import Detections, nms
 
 
+@methods_raise_cv2_errors
 class Model:
     """Takes a `Net`, or the two files as `readNet` does."""
 
@@ -71,6 +73,7 @@ class Model:
         return outputs
 
 
+@methods_raise_cv2_errors
 class ClassificationModel(Model):
     _softmax = False
 
@@ -91,6 +94,7 @@ class ClassificationModel(Model):
         return best, float(1 / np.exp(scores - scores[best]).sum() if self._softmax else scores[best])
 
 
+@methods_raise_cv2_errors
 class DetectionModel(Model):
     """For nets that end in SSD's DetectionOutput or in YOLO's heads."""
 
@@ -123,7 +127,11 @@ class DetectionModel(Model):
             found = self._suppressed(found.take(found.scores > threshold), nmsThreshold)
         if not len(found.scores):
             return (), (), ()
-        return found.classes.astype(np.int32), found.scores, found.boxes.astype(np.int32)
+        return (
+            Indices.shaped(found.classes.astype(np.int32)),
+            Indices.shaped(found.scores),
+            found.boxes.astype(np.int32),
+        )
 
     def _suppressed(self, found: Detections, overlap: float) -> Detections:
         groups = np.zeros_like(found.classes) if self._across_classes else found.classes

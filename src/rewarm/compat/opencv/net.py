@@ -6,23 +6,43 @@ import time
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rewarm.compat.mode import Mode
+from rewarm.compat.opencv.accounting import Account, accounts, as_dot
 from rewarm.compat.opencv.custom import SCOPE
+from rewarm.compat.opencv.errors import methods_raise_cv2_errors
 from rewarm.compat.opencv.layer import INPUT_LAYER, Layer
 from rewarm.compat.opencv.listing import ListedLayer, Pass, at_least_a_matrix, entries_of
 from rewarm.engines.device import Placement
 from rewarm.errors import DeviceError, ModelError
+from rewarm.files.atomic import write_bytes
+from rewarm.files.paths import PathLike
 from rewarm.model import custom
 from rewarm.model.model import ModelData
+from rewarm.model.record import Shape
 from rewarm.model.weights import listed
 from rewarm.tasks.predictor import Predictor
 
 _DEVICES = {0: "cpu", 1: "opencl", 2: "opencl", 6: "cuda", 7: "cuda", 10: "cpu"}  # by DNN_TARGET_*
 
+MODE = Mode()
 
+
+class Indices:
+    """Before 4.5.4, OpenCV returned a list of numbers as a column."""
+
+    as_columns = False
+
+    @classmethod
+    def shaped(cls, numbers: Any) -> Any:
+        return np.reshape(numbers, (-1, 1)) if cls.as_columns and len(numbers) else numbers
+
+
+@methods_raise_cv2_errors
 class Net:
     """The readers make these. The device is opened by the first `forward`, and freed with the net."""
 
@@ -36,6 +56,8 @@ class Net:
         self._suppresses = True
         self._seconds = 0.0
         self._load()
+        self._input_names: dict[str, str] = {name: name for name in self._model.graph.inputs}
+        self._input_shapes: dict[str, Shape] = {}
 
     def _load(self) -> None:
         model, self._classes = self._read(), custom.registered(SCOPE)
@@ -79,14 +101,29 @@ class Net:
 
     def setInput(self, blob: Any, name: str = "", scalefactor: float = 1.0, mean: Any = ()) -> None:
         """The net takes (`blob` - `mean`) * `scalefactor`, with a mean for each channel."""
-        inputs = list(self._model.graph.inputs)
-        if name and name not in inputs:
-            raise ModelError(f"The net has no input {name!r}. It takes {listed(inputs)}.")
+        own_name = self._input(name)
         array = np.array(blob.get() if hasattr(blob, "get") else blob, np.float32)
         means = np.atleast_1d(np.asarray(mean, np.float32))
         if means.any() and array.ndim > 1:
             array -= np.pad(means, (0, array.shape[1]))[: array.shape[1]].reshape(-1, *[1] * (array.ndim - 2))
-        self._inputs[name or inputs[0]] = array if scalefactor == 1 else array * np.float32(scalefactor)
+        self._inputs[own_name] = array if scalefactor == 1 else array * np.float32(scalefactor)
+
+    def _input(self, name: str) -> str:
+        """Return the model's name for an input. An empty name stands for the first."""
+        if not self._input_names or (name and name not in self._input_names):
+            raise ModelError(f"The net has no input {name!r}. It takes {listed(self._input_names)}.")
+        return self._input_names[name or next(iter(self._input_names))]
+
+    def setInputsNames(self, inputBlobNames: Sequence[str]) -> None:
+        """Give the inputs, in their order, the names that `setInput` takes."""
+        inputs = self._model.graph.inputs
+        if not len(set(inputBlobNames)) == len(inputBlobNames) == len(inputs):
+            raise ModelError(f"The net has {len(inputs)} input(s), {listed(inputs)}. Give one name for each.")
+        self._input_names = dict(zip(inputBlobNames, inputs, strict=True))
+
+    def setInputShape(self, inputName: str, shape: Sequence[int]) -> None:
+        """State the shape that `dump` assumes until there is an input. `setInput` takes any that fits."""
+        self._input_shapes[self._input(inputName)] = tuple(map(int, shape))
 
     def forward(self, outputName: str | Sequence[str] | None = None, outBlobNames: Sequence[str] | None = None) -> Any:
         """Return the output of the last layer or of a named one, or a tuple for a list of names."""
@@ -141,7 +178,7 @@ class Net:
             try:
                 if self._target not in _DEVICES:
                     raise DeviceError("rewarm runs on CPU, OpenCL and CUDA targets.")
-                self._predictor = Predictor(model, _DEVICES[self._target], precision=self._precision)
+                self._predictor = Predictor(model, *MODE.request(_DEVICES[self._target]), precision=self._precision)
             except DeviceError as error:
                 # OpenCV would fall back on the CPU, which is how scripts come to run slowly unnoticed.
                 raise DeviceError(f"Target {self._target}: {error} For the CPU, set DNN_TARGET_CPU.") from error
@@ -169,7 +206,8 @@ class Net:
         return sum(entry.type == layerType for entry in self._entries)
 
     def getUnconnectedOutLayers(self) -> np.ndarray:
-        return np.array([at for at, entry in enumerate(self._entries, 1) if entry.unconnected], np.int32)
+        found = np.array([at for at, entry in enumerate(self._entries, 1) if entry.unconnected], np.int32)
+        return np.asarray(Indices.shaped(found))
 
     def getUnconnectedOutLayersNames(self) -> tuple[str, ...]:
         return tuple(entry.name for entry in self._entries if entry.unconnected)
@@ -181,6 +219,45 @@ class Net:
         blobs = list(self.getLayer(layer).blobs)
         blobs[numParam : numParam + 1] = [blob]
         self.getLayer(layer).blobs = blobs
+
+    def _accounts(self, arguments: Sequence[Any], named: dict[str, Any]) -> list[Account]:
+        """Take OpenCV's `[layerId, ]netInputShape`, where the last may be a list with a shape for each input."""
+        *layer, shapes = (*arguments, *(named[name] for name in sorted(named)))
+        shapes, inputs = shapes if np.ndim(shapes[0]) else [shapes], self._model.graph.inputs
+        if len(shapes) != len(inputs):
+            raise ModelError(
+                f"The net has {len(inputs)} input(s), {listed(inputs)}. Give a list with a shape for each."
+            )
+        given = {name: tuple(map(int, shape)) for name, shape in zip(inputs, shapes, strict=True)}
+        found = list(accounts(self._model.graph, self._entries, given))
+        return [found[self.getLayerId(self.getLayer(each).name)] for each in layer] or found
+
+    def getFLOPS(self, *arguments: Any, **named: Any) -> int:
+        """`getFLOPS([layerId, ]netInputShape)`: the arithmetic of a pass, or of one layer's part in it."""
+        return sum(each.flops for each in self._accounts(arguments, named))
+
+    def getMemoryConsumption(self, *arguments: Any, **named: Any) -> tuple[int, int]:
+        """`getMemoryConsumption([layerId, ]netInputShape)`: the bytes of the weights, and of all outputs if kept."""
+        found = self._accounts(arguments, named)
+        return sum(each.weights for each in found), sum(each.blobs for each in found)
+
+    def getLayersShapes(self, *arguments: Any, **named: Any) -> tuple[np.ndarray, tuple[Any, ...], tuple[Any, ...]]:
+        """`getLayersShapes(netInputShape)`: the layers' numbers, the shapes of each one's inputs, and its outputs'."""
+        found = self._accounts(arguments, named)
+        inputs, outputs = (
+            tuple(tuple(Indices.shaped(np.array(shape, np.int32)) for shape in getattr(each, side)) for each in found)
+            for side in ("inputs", "outputs")
+        )
+        return Indices.shaped(np.arange(len(found), dtype=np.int32)), inputs, outputs
+
+    def dump(self) -> str:
+        """Return the layers with their shapes, in Graphviz's DOT language."""
+        shapes = self._input_shapes | {name: array.shape for name, array in self._inputs.items()}
+        device = MODE.request(_DEVICES.get(self._target, "?"))[0]
+        return as_dot(list(accounts(self._model.graph, self._entries, shapes)), f"rewarm/{device}")
+
+    def dumpToFile(self, path: PathLike) -> None:
+        write_bytes(Path(path), self.dump().encode())
 
     def getPerfProfile(self) -> tuple[int, np.ndarray]:
         """Return the last pass's time in OpenCV's ticks. Layers are not timed apart, and read as zero."""

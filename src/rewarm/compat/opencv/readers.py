@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 
 from rewarm.compat.opencv.custom import SCOPE
+from rewarm.compat.opencv.errors import raises_cv2_errors
+from rewarm.compat.opencv.listing import at_least_a_matrix
 from rewarm.compat.opencv.net import Net
 from rewarm.errors import FormatError, warn
+from rewarm.files.compression import read_bytes
 from rewarm.files.content import Kind, recognise
 from rewarm.files.paths import existing
 from rewarm.formats import dispatch
@@ -26,18 +29,21 @@ _SUFFIXES = {"caffe": (".prototxt", ".caffemodel"), "darknet": (".cfg", ".weight
 _DARKNET_EPSILON = 1e-6  # what OpenCV adds to a variance; Darknet itself adds ten times as much
 
 
+@raises_cv2_errors
 def readNetFromCaffe(
     prototxt: Source = "", caffeModel: Source = "", *, bufferProto: Source = "", bufferModel: Source = ""
 ) -> Net:
     return _open("caffe", _held(prototxt) or _held(bufferProto), _held(caffeModel) or _held(bufferModel))
 
 
+@raises_cv2_errors
 def readNetFromDarknet(
     cfgFile: Source = "", darknetModel: Source = "", *, bufferCfg: Source = "", bufferModel: Source = ""
 ) -> Net:
     return _open("darknet", _held(cfgFile) or _held(bufferCfg), _held(darknetModel) or _held(bufferModel))
 
 
+@raises_cv2_errors
 def readNetFromTorch(model: Source, isBinary: bool = True, evaluate: bool = True) -> Net:
     """Binary and ascii files are told apart by their content."""
     if not evaluate:
@@ -45,6 +51,19 @@ def readNetFromTorch(model: Source, isBinary: bool = True, evaluate: bool = True
     return _open("torch7", _held(model), None)
 
 
+@raises_cv2_errors
+def readTorchBlob(filename: str | os.PathLike[str], isBinary: bool = True) -> np.ndarray:
+    """Return the tensor that a .t7 file holds, as float32."""
+    from rewarm.formats.torch7.objects import Tensor
+    from rewarm.formats.torch7.parser import parse
+
+    tensor = parse(read_bytes(existing(filename)), os.fspath(filename))
+    if not isinstance(tensor, Tensor):
+        raise FormatError(f"{filename} holds no single tensor. If it is a net, read it with readNetFromTorch.")
+    return at_least_a_matrix(np.array(tensor.array, np.float32))
+
+
+@raises_cv2_errors
 def readNet(
     model: Source = "",
     config: Source = "",

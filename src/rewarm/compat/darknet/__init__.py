@@ -1,0 +1,1 @@
+"""The stand-in for darknet.py, and for the library behind it."""
