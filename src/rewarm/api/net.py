@@ -169,8 +169,20 @@ class Net:
             classes = list(classes) if isinstance(classes, Iterable) and not isinstance(classes, str) else [classes]
         return Detector(self._predictor, threshold, nms, resize, clip, classes, as_size(size), tile)
 
-    def upscale(self, image: "ImageLike", tile: int | None = None, tta: int = 1) -> np.ndarray:
-        """Return the denoised or enlarged image, as an H x W [x C] integer array."""
-        from rewarm.tasks.upscale import upscale
+    def upscale(
+        self,
+        image: "ImageLike",
+        tile: int | None = None,
+        tta: int = 1,
+        *,
+        scale: float | None = None,
+        width: int | None = None,
+        height: int | None = None,
+    ) -> np.ndarray:
+        """Return the denoised or enlarged image, as an H x W [x C] integer array.
 
-        return upscale(self._predictor, image, tile, tta)
+        For any `scale`, `width` or `height`, the model runs until the size is covered, and the result is shrunk to it.
+        """
+        from rewarm.tasks.upscale import Size, upscale
+
+        return upscale(self._predictor, image, tile, tta, Size(scale, width, height))
