@@ -1,6 +1,8 @@
 """Arguments that several commands share."""
 
 import json
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,11 +24,28 @@ Labels = Annotated[Path | None, typer.Option(help="A file with a class name on e
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Give layers without weights random ones.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A family's own setting.")]
 Tolerance = Annotated[float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")]
+Shapes = Annotated[
+    list[str] | None,
+    typer.Option("--shape", help="Fix an input's size, as 1x3x416x416 or NAME=1x3x416x416; repeatable."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 MemoryLimit = Annotated[str | None, typer.Option(help="Such as 512M or 6G. By default what the device has free.")]
 Mean = Annotated[str | None, typer.Option(help="Subtracted from 0..255 pixels: 104,117,123, a .npy or a .binaryproto.")]
 Scale = Annotated[float | None, typer.Option(help="Multiplies the pixels after the mean.")]
 ChannelOrder = Annotated[str | None, typer.Option(help="rgb or bgr.")]
+
+
+def parse_shapes(texts: list[str], inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for text in texts:
+        name, _, sizes = text.rpartition("=")
+        if not re.fullmatch(r"[1-9]\d{0,9}([x,][1-9]\d{0,9})*", sizes, re.ASCII):
+            raise RewarmError(f"--shape {text}: write a shape as 1x3x416x416 or NAME=1x3x416x416.")
+        name = name or next(iter(inputs), "")
+        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
+        if len(shapes[name]) < len(inputs.get(name, ())) == 4:
+            raise RewarmError(f"--shape {text}: give every axis of {name!r}, as in {'x'.join(map(str, inputs[name]))}.")
+    return shapes
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """`rewarm convert`."""
 
-import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +11,6 @@ from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import RewarmError
 
 _INPUTS_HELP = "Images or arrays to compare on, instead of noise. Without --out, the last is the file to write."
-_SHAPE_HELP = "ONNX: fix an input's size, as 1x3x416x416 or NAME=1x3x416x416; repeatable."
 
 
 def register(app: typer.Typer) -> None:
@@ -28,7 +25,7 @@ def convert(
         Path | None, typer.Option(help="A .onnx, a .py, a .safetensors, or a file of the model's own family.")
     ] = None,
     labels: options.Labels = None,
-    shapes: Annotated[list[str] | None, typer.Option("--shape", help=_SHAPE_HELP)] = None,
+    shapes: options.Shapes = None,
     decode: Annotated[bool, typer.Option("--decode", help="ONNX: end a YOLO in boxes and scores.")] = False,
     nms: Annotated[
         float | None, typer.Option(help="ONNX: end a YOLO in detections, suppressed at this overlap.")
@@ -58,7 +55,7 @@ def convert(
         definition, weights, labels=labels, allow_missing=allow_missing, settings=options.parse_settings(settings)
     )
     form: dict[str, Any] = {
-        "shapes": shapes and _parse_shapes(shapes, model.describe().inputs),
+        "shapes": shapes and options.parse_shapes(shapes, model.describe().inputs),
         "decode": decode,
         "nms": nms,
     }
@@ -84,16 +81,3 @@ def _holds_weights(path: Path) -> bool:
     from rewarm.files.paths import existing
 
     return recognise(existing(path)) in (Kind.DARKNET_WEIGHTS, Kind.PROTOBUF, Kind.HDF5, Kind.JLD, Kind.SNAPSHOT)
-
-
-def _parse_shapes(texts: list[str], inputs: Mapping[str, tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
-    shapes = {}
-    for text in texts:
-        name, _, sizes = text.rpartition("=")
-        if not re.fullmatch(r"[1-9]\d{0,9}([x,][1-9]\d{0,9})*", sizes, re.ASCII):
-            raise RewarmError(f"--shape {text}: write a shape as 1x3x416x416 or NAME=1x3x416x416.")
-        name = name or next(iter(inputs), "")
-        shapes[name] = tuple(map(int, re.split("[x,]", sizes)))
-        if len(shapes[name]) < len(inputs.get(name, ())) == 4:
-            raise RewarmError(f"--shape {text}: give every axis of {name!r}, as in {'x'.join(map(str, inputs[name]))}.")
-    return shapes
