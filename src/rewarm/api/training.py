@@ -1,11 +1,13 @@
 """`rewarm.Trainer`, `rewarm.train` and `rewarm.evaluate`."""
 
 import contextlib
+import functools
 import os
 import sys
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,7 +22,8 @@ from rewarm.errors import DataError, TrainingError
 from rewarm.files.paths import PathLike, existing
 from rewarm.files.text import printable
 from rewarm.formats import dispatch, folders
-from rewarm.formats.request import Purpose, Request
+from rewarm.formats.request import NO_OVERRIDES, Overrides, Purpose, Request
+from rewarm.model.input_size import as_size
 from rewarm.model.model import ModelData
 from rewarm.report.console import console
 from rewarm.training.evaluation.evaluator import Evaluator, tests_of
@@ -28,6 +31,7 @@ from rewarm.training.evaluation.tester import merged
 from rewarm.training.folder import home_of
 from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import RunOptions
+from rewarm.training.overrides import overridden
 from rewarm.training.run import open_run
 from rewarm.training.substitution import with_arrays, with_data
 from rewarm.training.trainer import TrainingRun
@@ -61,6 +65,10 @@ class Trainer:
         weights: PathLike | None = None,
         resume: PathLike | None = None,
         data: Data = None,
+        epochs: float | None = None,
+        batch: int | None = None,
+        size: int | tuple[int, int] | str | None = None,
+        lr: float | None = None,
         seed: int | None = None,
         device: str = "auto",
         engine: str | None = None,
@@ -73,7 +81,10 @@ class Trainer:
         quiet: bool = False,
     ) -> None:
         require_whole(seed=seed)
-        model, options = prepare_training(source, weights=weights, resume=resume, data=data, out=out, settings=settings)
+        overrides = _overrides(epochs, batch, size, lr)
+        model, options = prepare_training(
+            source, weights=weights, resume=resume, data=data, out=out, settings=settings, overrides=overrides
+        )
         with contextlib.ExitStack() as stack:
             options = replace(
                 options,
@@ -88,6 +99,7 @@ class Trainer:
                 listeners=[] if quiet else [stack.enter_context(console())],
             )
             self._run = stack.enter_context(open_run(model, options))
+            _keep_darknet_files(self._run, model)
             self._close = weakref.finalize(self, stack.pop_all().close)
 
     @property
@@ -153,6 +165,10 @@ def train(
     resume: PathLike | None = None,
     data: Data = None,
     steps: int | None = None,
+    epochs: float | None = None,
+    batch: int | None = None,
+    size: int | tuple[int, int] | str | None = None,
+    lr: float | None = None,
     seed: int | None = None,
     device: str = "auto",
     engine: str | None = None,
@@ -170,9 +186,31 @@ def train(
     a native one needs no `source`. `steps` counts this call's steps and leaves the schedule alone. `data`
     is a path whose splits replace the definition's sources, or ready input arrays by name. Ctrl-C saves a
     snapshot before it raises KeyboardInterrupt.
+
+    `epochs`, `batch`, `size` and `lr` override the definition's. Its schedule keeps its shape.
     """
     with _WholeRun(**locals()) as trainer:
         return trainer.complete()
+
+
+def _overrides(epochs: Any, batch: Any, size: Any, lr: Any) -> Overrides:
+    require_whole(batch=batch)
+    for name, value in {"epochs": epochs, "batch": batch, "lr": lr}.items():
+        if value is not None and not (isinstance(value, Real) and 0 < float(value) < 2**31):
+            raise TrainingError(f"{name} is {value!r:.60}. Give a number above 0.")
+    return Overrides(epochs and float(epochs), batch and int(batch), as_size(size), lr and float(lr))
+
+
+def _keep_darknet_files(run: TrainingRun, model: ModelData) -> None:
+    checkpointer = run.checkpointer
+    if model.origin.family == "darknet" and "cfg" in model.origin.documents and checkpointer.folder:
+        from rewarm.formats.darknet.run_files import RunFiles
+
+        files = RunFiles(model, checkpointer.folder.path)
+        checkpointer.on_snapshot, checkpointer.on_best = (
+            functools.partial(files.write, each) for each in ("last", "best")
+        )
+        run.events.emit("note", text=files.note())
 
 
 def prepare_training(
@@ -183,6 +221,7 @@ def prepare_training(
     data: Data = None,
     out: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> tuple[ModelData, RunOptions]:
     """Read what a run starts from, and decide its folder."""
     if weights is not None and resume is not None:
@@ -193,9 +232,11 @@ def prepare_training(
     if source is None:
         if not (resumed and dispatch.is_native(resumed)):
             raise TrainingError(_why_nothing_to_train(resumed))
-        model, arrays = read_with_data(resumed, None, "resume", data, settings)
+        model, arrays = read_with_data(resumed, None, "resume", data, settings, overrides)
     else:
-        model, arrays = read_with_data(source, resumed or weights, "resume" if resumed else "fine-tune", data, settings)
+        model, arrays = read_with_data(
+            source, resumed or weights, "resume" if resumed else "fine-tune", data, settings, overrides
+        )
     if not resumed:
         model = replace(model, progress=None, slots={})
 
@@ -225,7 +266,12 @@ def _why_nothing_to_train(resumed: Path | None) -> str:
 
 
 def read_with_data(
-    source: Model | PathLike, weights: PathLike | None, purpose: Purpose, data: Data, settings: Mapping[str, Any] | None
+    source: Model | PathLike,
+    weights: PathLike | None,
+    purpose: Purpose,
+    data: Data,
+    settings: Mapping[str, Any] | None,
+    overrides: Overrides = NO_OVERRIDES,
 ) -> tuple[ModelData, dict[str, Any] | None]:
     """Return a model whose recipe reads `data`, and the arrays if that is what `data` is."""
     if not isinstance(data, str | os.PathLike | Mapping | None):
@@ -235,6 +281,7 @@ def read_with_data(
     asked: dict[str, Any] = {
         "weights": None if weights is None else as_path(weights),
         "purpose": purpose,
+        "overrides": overrides,
         "data": path,
         "arrays": arrays and {name: array.shape for name, array in arrays.items()},
     }
@@ -248,7 +295,8 @@ def read_with_data(
         model = with_data(model, path, replace_sources=native)
     if not arrays:
         model = with_classes(model, renaming=purpose == "fine-tune")
-    return (with_arrays(model, arrays, testing=purpose == "test") if arrays else model), arrays
+    model = with_arrays(model, arrays, testing=purpose == "test") if arrays else model
+    return overridden(model, overrides, arrays, native), arrays
 
 
 def evaluate(

@@ -7,14 +7,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from rewarm.data.darknet.image_sets import ImageSet
+from rewarm.data.detection.splits import open_set
 from rewarm.data.samples.finding import labelled, own_classes
 from rewarm.data.samples.images import Classes
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.model.model import ModelData
 from rewarm.model.sources.base import Source
-from rewarm.model.sources.images import ClassedImages, ListedImages
+from rewarm.model.sources.images import BoxedImages, ClassedImages
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
 from rewarm.model.tasks.base import Classification
 from rewarm.model.weights import listed
@@ -25,7 +27,7 @@ def with_classes(model: ModelData, renaming: bool) -> ModelData:
     if not model.recipe:
         return model
     sources = list(model.recipe.sources())
-    if images := next((each for each in sources if isinstance(each, ListedImages)), None):
+    if images := next((each for each in sources if isinstance(each, BoxedImages | ClassedImages)), None):
         return _with_darknet_names(model, images, renaming)
     found = {id(each): _classes_of(each) for each in sources}
     first = next((each for each in sources if found[id(each)].names), None)
@@ -122,26 +124,46 @@ def _class_count(model: ModelData) -> int:
     return math.prod(model.graph.shapes()[model.graph.value(model.task.output)][1:])
 
 
-def _with_darknet_names(model: ModelData, source: ListedImages, renaming: bool) -> ModelData:
-    """Its label files hold numbers, so the data's names can only be held against the model's."""
-    names: tuple[str, ...] = ()
-    with contextlib.suppress(RewarmError):
-        data = ImageSet.open(Path(source.path)) if source.path else None
-        names = data.names() or (data.class_keys() if isinstance(source, ClassedImages) else ()) if data else ()
-    names = names[: len(model.labels)]
-    pairs = list(itertools.zip_longest(model.labels, names, fillvalue=""))
-    changes = listed(
-        f"{at} is {new!r}, not {old!r}" for at, (old, new) in enumerate(pairs) if _plain(old) != _plain(new)
-    )
-    if not (names and changes):
-        return model
-    if renaming:
-        warn(f"This run takes the class names of {source.path}, where {changes}.")
-        return replace(model, labels=names)
-    if any(new != old and new in model.labels for old, new in pairs):
+def _with_darknet_names(model: ModelData, source: BoxedImages | ClassedImages, renaming: bool) -> ModelData:
+    assert model.recipe
+    labels, names = model.labels if len(model.labels) == source.classes else (), _darknet_names(source)
+    numbers = numbers_of(names, labels)
+    if labels and None in numbers:
+        names = names[: source.classes]
+        numbers = numbers_of(names, labels)
+    if names and None in numbers and (renaming or not labels):
+        if labels:
+            warn(f"The model's classes were {listed(labels)}. This run takes those of {source.path}: {listed(names)}.")
+        labels, numbers = names if len(names) == source.classes else (), list(range(len(names)))
+    if None in numbers and isinstance(source, ClassedImages):
+        numbers = _by_position(source, names, labels)
+    by_number = dict(zip(numbers, names, strict=True))
+
+    def bound(each: Source) -> Source:
+        if isinstance(each, BoxedImages):
+            return replace(each, names=tuple(by_number.get(at, label) for at, label in enumerate(labels)))
+        return replace(each, numbers=tuple(cast(list[int], numbers))) if isinstance(each, ClassedImages) else each
+
+    return replace(model, labels=labels, recipe=model.recipe.with_sources(bound))
+
+
+def _darknet_names(source: BoxedImages | ClassedImages) -> tuple[str, ...]:
+    with contextlib.suppress(RewarmError):  # what is wrong with the data is said when it is opened
+        if source.path and isinstance(source, BoxedImages):
+            return open_set(Path(source.path)).names()
+        if source.path:
+            data = ImageSet.open(Path(source.path))
+            return data.names() or data.class_keys()
+    return ()
+
+
+def _by_position(source: ClassedImages, names: Sequence[str], labels: Sequence[str]) -> list[int | None]:
+    pairs = list(itertools.zip_longest(labels, names, fillvalue=""))
+    changes = listed(f"{at} is {new!r}, not {old!r}" for at, (old, new) in enumerate(pairs) if old != new)
+    if len(names) < len(labels) or any(new != old and new in labels for old, new in pairs):
         raise DataError(
-            f"{source.path} numbers its classes otherwise than the model: {changes}. "
-            "Use the model's order, or start a new run on these classes with --weights."
+            f"{source.path} has other classes than the model: {changes}. "
+            "Name the classes alike, or start a new run on these classes with --weights."
         )
     warn(f"{source.path} names its classes otherwise than the model: {changes}. They keep their numbers.")
-    return model
+    return list(range(len(names)))

@@ -73,7 +73,7 @@ def _read_pair(request: Request) -> ModelData:
     donor = None
     if request.weights:
         donor, weights = _native_or_path(request.weights, request)
-        request = replace(request, weights=weights)
+        request = replace(request, weights=weights, donor=donor)
     if donor is None:
         return _read_definition(request)
     model = _read_definition(replace(request, purpose="fine-tune") if request.purpose == "resume" else request)

@@ -17,6 +17,25 @@ BUILT_IN = "waifu2x:"
 Document = TypeVar("Document")
 
 
+@dataclass(frozen=True)
+class Overrides:
+    """What the caller sets of a run. `batch` counts the samples of a step, and `size` is (height, width)."""
+
+    epochs: float | None = None
+    batch: int | None = None
+    size: tuple[int, ...] | None = None
+    lr: float | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in vars(self).items() if value)
+
+
+NO_OVERRIDES = Overrides()
+
+
 class ReadFiles:
     """What has been read of a definition and the files that it names, so that none of them is read twice."""
 
@@ -46,6 +65,9 @@ class Request:
 
     Other data makes other graphs, so a reader is asked again when a model that is `loaded` is trained or
     tested. It then works from that model and from `files`, as the definition may have changed or gone.
+
+    `donor` is a native snapshot whose weights will be adopted. Of `overrides`, a reader applies what shapes its
+    graphs; `rewarm.training.overrides` does the rest.
     """
 
     definition: Path
@@ -56,6 +78,12 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     files: ReadFiles = field(default_factory=ReadFiles, compare=False, repr=False)
     loaded: ModelData | None = field(default=None, compare=False, repr=False)
+    donor: ModelData | None = field(default=None, compare=False, repr=False)
+    overrides: Overrides = NO_OVERRIDES
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self.weights or self.donor or (self.loaded and self.loaded.weights))
 
     @property
     def trains(self) -> bool:

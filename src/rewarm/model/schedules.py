@@ -135,6 +135,19 @@ class Shifted(Schedule):
         return self.schedule.at(step + self.by)
 
 
+@record("rescaled")
+class Rescaled(Schedule):
+    """`schedule` times `factor`, stretched so that it reaches its step `old` at step `new`."""
+
+    schedule: Schedule
+    old: int = 1
+    new: int = 1
+    factor: float = 1.0
+
+    def at(self, step: int) -> float:
+        return self.factor * self.schedule.at(step * self.old // self.new)
+
+
 @record("ramp")
 class Ramp(Schedule):
     """base + slope * (step // every), and at most `high`."""
@@ -175,3 +188,12 @@ class CosineRestarts(Schedule):
         while step > cycle:
             step, cycle = step - cycle, cycle * self.growth
         return self.low + (self.base - self.low) * (1 + math.cos(math.pi * step / cycle)) / 2
+
+
+def base_rate(schedule: Schedule) -> float:
+    """Return the rate that a definition states, which warming up and decay are relative to."""
+    if isinstance(schedule, Rescaled | Shifted):
+        return getattr(schedule, "factor", 1.0) * base_rate(schedule.schedule)
+    if isinstance(schedule, Piecewise):
+        return base_rate(schedule.pieces[0])
+    return getattr(schedule, "base", schedule.at(0))

@@ -129,7 +129,8 @@ class BoxLoader(ImageLoader):
 
 class ClassLoader(ImageLoader):
     def __init__(self, source: ClassedImages, opening: Opening) -> None:
-        paths, self.classes = classed_images(ImageSet.open(_path(source)), source.split, source.classes)
+        paths, own = classed_images(ImageSet.open(_path(source)), source.split, len(source.numbers) or source.classes)
+        self.classes = np.take(source.numbers, own) if source.numbers else own
         super().__init__(source, paths, opening)
         self.source = source
 

@@ -3,15 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from rewarm.data.darknet.image_sets import ImageSet, read_names
+from rewarm.data.classes import numbers_of
 from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
 from rewarm.files.atomic import write_bytes
+from rewarm.files.names import read_names
 from rewarm.files.paths import existing, require_distinct
 from rewarm.files.text import decode_text, read_text
 from rewarm.formats.darknet import graphs, heads, options, weights
 from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
+from rewarm.formats.darknet.derivation import Derivation, derive
 from rewarm.formats.darknet.network import DarknetNetwork, batch_and_parts
 from rewarm.formats.darknet.recipe import class_count, recipe_of
+from rewarm.formats.darknet.training_data import DetectorData, TrainingData
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData, Origin
 from rewarm.model.recipe import Progress
@@ -19,19 +22,24 @@ from rewarm.model.tasks.base import Classification, ImageInput
 
 FAMILY = "darknet"
 _MAX_WARNINGS = 20
+_SETTINGS = (
+    *("derive", "hold_back", "letter_box", "statistics_momentum", "test_epochs", "test_every"),
+    *("map_iou", "map_points", "map_rule", "map_threshold"),
+)
 
 
 def read(request: Request) -> ModelData:
-    request.require_known_settings("letter_box", "map_iou", "map_points", "map_rule", "map_threshold", "test_every")
+    request.require_known_settings(*_SETTINGS)
     text = request.files.once("cfg", lambda: read_text(request.definition))
-    net = _network(text, str(request.definition))
-    cfg = net.cfg
+    cfg = _cfg(text, str(request.definition))
     options.remark_on_unknown_keys(cfg)
     for key, value in request.settings.items():
         cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
-    model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
-    data = ImageSet.open(request.data) if request.data else None
-    model = replace(model, labels=_labels(model, data, request))
+    data = (DetectorData if heads.grid_indices(cfg) else TrainingData)(request.data) if request.data else None
+    derived = derive(cfg, data, request) if request.trains else Derivation(cfg)
+    net = graphs.build(cfg)
+    model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": derived.patched(text).encode()}))
+    model = replace(model, labels=_labels(model, data, request), notes=tuple(dict.fromkeys(derived.notes)))
     model = _with_recipe(model, cfg, data, request)
     if request.weights:
         model = _with_weights(model, net, request.weights, request.purpose)
@@ -43,10 +51,14 @@ def read(request: Request) -> ModelData:
     return model
 
 
-def _network(text: str, file: str) -> DarknetNetwork:
+def _cfg(text: str, file: str) -> Cfg:
     cfg = parse(text, file)
     options.require_supported(cfg)
-    return graphs.build(cfg)
+    return cfg
+
+
+def _network(text: str, file: str) -> DarknetNetwork:
+    return graphs.build(_cfg(text, file))
 
 
 def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
@@ -60,32 +72,39 @@ def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
     return ModelData(graph, origin, picture=image)
 
 
-def _labels(model: ModelData, data: ImageSet | None, request: Request) -> tuple[str, ...]:
+def _own_labels(model: ModelData, request: Request) -> tuple[str, ...]:
+    """Return the names that the weights are known by, if there is one for each class."""
+    known, beside = request.donor or request.loaded, request.definition.with_suffix(".names")
+    names = known.labels if known else read_names(beside) if beside.is_file() else ()
+    return names if len(names) == class_count(model) else ()
+
+
+def _labels(model: ModelData, data: TrainingData | None, request: Request) -> tuple[str, ...]:
     if model.task is None:
         return ()
-    if data is None and request.loaded:
-        return request.loaded.labels
     if data is None:
-        beside = request.definition.with_suffix(".names")
-        names = read_names(beside) if beside.is_file() else ()
-        return names if names and len(names) == class_count(model) else ()
-    classes, stated = class_count(model), data.number("classes")
+        return _own_labels(model, request)
+    classes, stated, names = class_count(model), data.stated_classes(), data.names
+    own = _own_labels(model, request) if names and request.purpose != "fine-tune" else ()
+    if own and None not in numbers_of(names, own):
+        return own
     if stated not in (None, classes):
         raise DataError(
-            f"{data.place('classes')}: the data have {stated} classes, but {request.definition} has {classes}. "
-            "Set `classes` in each head of the cfg, and `filters` in the layer before it."
+            f"{data.lists.place('classes') if data.lists else data.path}: the data have {stated} classes, but "
+            f"{request.definition} has {classes}. Set `classes` in each head of the cfg, and `filters` in the layer "
+            "before it; `rewarm train` does so, and saves that cfg in the run's folder."
         )
-    names = data.names() or (data.class_keys() if isinstance(model.task, Classification) else ())
     if names and len(names) < classes:
         raise DataError(
-            f"{data.path} names {len(names)} classes, but {request.definition} has {classes}. Make them agree."
+            f"{data.path} names {len(names)} classes, but {request.definition} has {classes}. Make them agree, "
+            "or use the cfg that `rewarm train` saved in the run's folder."
         )
     if len(names) > classes:
         warn(f"{data.path} names {len(names)} classes, but {request.definition} has {classes}; the first are used.")
     return names[:classes]
 
 
-def _with_recipe(model: ModelData, cfg: Cfg, data: ImageSet | None, request: Request) -> ModelData:
+def _with_recipe(model: ModelData, cfg: Cfg, data: TrainingData | None, request: Request) -> ModelData:
     if request.purpose == "predict":
         said = dict(cfg.remarks)
         try:
@@ -119,7 +138,7 @@ def _with_weights(model: ModelData, net: DarknetNetwork, path: Path, purpose: st
         f"{path.name} holds the weights and the count of samples ({seen:,}), but neither the momentum nor the "
         "order of the data, so both start afresh. Resume from a run's folder to continue exactly."
     )
-    return replace(model, progress=Progress(step=seen // (batch * parts), samples=seen), notes=(note,))
+    return replace(model, progress=Progress(step=seen // (batch * parts), samples=seen), notes=(*model.notes, note))
 
 
 def write(model: ModelData, path: Path) -> None:

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from rewarm.errors import ModelError, RewarmError
 from rewarm.formats.darknet import heads, learned, plumbing
 from rewarm.formats.darknet.cfg import Cfg
 from rewarm.formats.darknet.network import DATA, DarknetNetwork, batch_and_parts, input_size
 from rewarm.model import custom
 from rewarm.model.graph import Graph
+from rewarm.model.input_size import PROBE_SIDE, size_remedy
 from rewarm.model.ops.pointwise import Identity, StopGradient
 from rewarm.model.record import Shape
 
@@ -38,6 +40,28 @@ _LAYERS: dict[str, Callable[[DarknetNetwork], str]] = {
 
 def build(cfg: Cfg, training: bool = False, size: Shape = ()) -> DarknetNetwork:
     """Add every layer, for one sample to predict or for one pass of a step to train."""
+    try:
+        return _build(cfg, training, size)
+    except ModelError as error:
+        if remedy := not (size or training) and _size_remedy(cfg):
+            height, width = input_size(cfg)[1:]
+            raise ModelError(
+                f"{cfg.net.place('width')}: width={width} and height={height} do not fit. {remedy}"
+            ) from error
+        raise
+
+
+def _size_remedy(cfg: Cfg) -> str:
+    """The input's size is to blame if the net can be built at another."""
+    try:
+        channels, *size = input_size(cfg)
+        probed = _build(cfg, False, (channels, PROBE_SIDE, PROBE_SIDE)).builder.shapes
+    except RewarmError:
+        return ""
+    return size_remedy(tuple(size), probed.values())
+
+
+def _build(cfg: Cfg, training: bool, size: Shape) -> DarknetNetwork:
     net = DarknetNetwork(cfg, training)
     batch, parts = batch_and_parts(cfg) if training else (1, 1)
     for index, section in enumerate(cfg.layers):

@@ -17,6 +17,7 @@ from rewarm.model.ops.yolo import Anchors, ObjectnessFiller, YoloHead, YoloV2Los
 from rewarm.model.tasks.yolo import YoloDetections, YoloOutput
 
 GRID_KINDS = ("yolo", "region")
+_TRANSPARENT_KINDS = ("avgpool", "dropout", "activation")
 _GREEDY_POWER = 0.6
 _NEW_HEAD_SCALE = 0.1
 _NEW_HEAD_OBJECTNESS = -4.5  # a logit: about one cell in a hundred
@@ -24,6 +25,17 @@ _NEW_HEAD_OBJECTNESS = -4.5  # a logit: about one cell in a hundred
 
 def grid_indices(cfg: Cfg) -> list[int]:
     return [index for index, section in enumerate(cfg.layers) if section.kind in GRID_KINDS]
+
+
+def class_layers(cfg: Cfg) -> dict[int, Section]:
+    """Return the layers whose width follows the number of classes, each with the head that it feeds."""
+    found = {}
+    for index, section in enumerate(cfg.layers):
+        if section.kind in (*GRID_KINDS, "softmax"):
+            while index > 0 and cfg.layers[index - 1].kind in _TRANSPARENT_KINDS:
+                index -= 1
+            found[index - 1] = section
+    return found
 
 
 def anchors_of(section: Section) -> Anchors:

@@ -91,7 +91,8 @@ def _weighted(net: DarknetNetwork, op: Op, owner: str, normalised: bool) -> str:
 
 def _normalised(net: DarknetNetwork, x: str, owner: str) -> str:
     learning = net.training and net.index > net.frozen_through
-    op = BatchNorm(statistics="batch", keep=0.99, unbiased=True) if learning else BatchNorm()
+    keep = net.cfg.net.number("statistics_momentum", 0.99, 0, 1)
+    op = BatchNorm(statistics="batch", keep=keep, unbiased=True) if learning else BatchNorm()
     mean, variance, scales, biases = (f"{owner}/{role}" for role in ("mean", "variance", "scales", "biases"))
     x = net.apply(op, x, parameters=(mean, variance, scales, biases))
     net.builder.configure(mean, role="statistic")

@@ -3,15 +3,13 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, cast
 
-from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.errors import DataError
-from rewarm.files.text import read_lines
 from rewarm.formats.darknet import graphs, heads
 from rewarm.formats.darknet.cfg import Cfg, Section
 from rewarm.formats.darknet.network import DATA, TRUTH, batch_and_parts, input_size
+from rewarm.formats.darknet.training_data import TrainingData
 from rewarm.model import schedules
 from rewarm.model.graph import Graph, Node
 from rewarm.model.model import ModelData
@@ -35,7 +33,7 @@ _MAX_POINTS = 10_001
 
 
 def recipe_of(
-    cfg: Cfg, model: ModelData, data: ImageSet | None, arrays: Mapping[str, Shape] | None, testing: bool
+    cfg: Cfg, model: ModelData, data: TrainingData | None, arrays: Mapping[str, Shape] | None, testing: bool
 ) -> Recipe:
     """`testing` asks for the test even where the data are not divided, and spares the train split."""
     net = cfg.net
@@ -44,11 +42,13 @@ def recipe_of(
         raise DataError(f"A Darknet net trains on the arrays 'data' and 'truth', not {', '.join(map(repr, arrays))}.")
     graph = graphs.training_graph(cfg, *((arrays[DATA][1:], arrays[TRUTH][1:]) if arrays else ()))
     source = _source(cfg, model, str(data.path) if data else "")
+    if isinstance(source, BoxedImages) and data:
+        source = replace(source, held_back=data.held_back)
     sources: tuple[Source, ...] = (Supplied((DATA, TRUTH), batch),) if arrays or source is None else (source,)
     # Without data the test is kept, for a snapshot of this model that is given some later.
     tested = testing or data is None or data.has_test_split()
     test, goal = _test(net, model, source, data) if source and tested and not arrays else (None, None)
-    interval = _test_interval(data, batch * parts) if data and test and not testing else 0
+    interval = _test_interval(net, data, batch * parts) if data and test and not testing else 0
     stage = Stage(
         name="train",
         graph=graph,
@@ -66,7 +66,7 @@ def recipe_of(
         snapshot_kept_every=1000 if net.whole("max_batches", 0) <= 10_000 else 10_000,
         goal=goal,
     )
-    return Recipe((stage,), folder=_backup_folder(data))
+    return Recipe((stage,), folder=data.backup_folder() if data else "")
 
 
 def _rule(net: Section, batch: int) -> Optimizer:
@@ -172,7 +172,7 @@ def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]
 
 
 def _test(
-    net: Section, model: ModelData, source: BoxedImages | ClassedImages, data: ImageSet | None
+    net: Section, model: ModelData, source: BoxedImages | ClassedImages, data: TrainingData | None
 ) -> tuple[Test, Goal]:
     batch = min(source.batch, _LARGEST_TEST_BATCH)
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
@@ -186,7 +186,7 @@ def _test(
             rule=cast(Any, net.choice("map_rule", "coco", ("coco", "darknet"))),
         )
         return Test(graph, sources, scoring=scoring), Goal(f"mAP@{scoring.overlap:g}", True)
-    tops = sorted({1, min((data and data.number("top")) or 1, source.classes)})
+    tops = sorted({1, min((data and data.lists and data.lists.number("top")) or 1, source.classes)})
     return Test(_with_accuracies(graph, tops), sources), Goal("accuracy", True)
 
 
@@ -207,13 +207,9 @@ def _with_accuracies(graph: Graph, tops: list[int]) -> Graph:
     return replace(graph, inputs=inputs, nodes=(*graph.nodes, *nodes), outputs=names)
 
 
-def _test_interval(data: ImageSet, batch: int) -> int:
-    listed = data.split("train")
-    images = len(read_lines(listed)) if listed.is_file() else 0
-    return _INTERVAL * max(round(_EPOCHS_BETWEEN_TESTS * images / batch / _INTERVAL), 1)
-
-
-def _backup_folder(data: ImageSet | None) -> str:
-    """`backup` counts from the working folder, as in Darknet."""
-    written = data.entries.get("backup", ("", 0))[0] if data else ""
-    return str(Path(written.replace("\\", "/")).absolute()) if written else ""
+def _test_interval(net: Section, data: TrainingData, batch: int) -> int:
+    """Unless the user names the epochs, tests fall on the steps that have snapshots."""
+    epochs = net.whole("test_epochs", _EPOCHS_BETWEEN_TESTS, least=1)
+    if "test_epochs" in net:
+        return max(epochs * data.image_count() // batch, _INTERVAL)
+    return _INTERVAL * max(round(epochs * data.listed_count() / batch / _INTERVAL), 1)

@@ -11,13 +11,12 @@ import numpy as np
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.compression import read_bytes
 from rewarm.files.content import Kind, mistaken, recognise
-from rewarm.formats.darknet.heads import GRID_KINDS
+from rewarm.formats.darknet.heads import class_layers
 from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 
 Layout = Sequence[StoredArray]
 
 _OLD_MARK = 1000  # a version past this marks a file whose connected weights are transposed
-_TRANSPARENT_KINDS = ("avgpool", "dropout", "activation")
 
 
 @dataclass(frozen=True)
@@ -143,20 +142,9 @@ def _checked(arrays: dict[str, np.ndarray], path: Path, net: DarknetNetwork) -> 
     return arrays
 
 
-def _head_layers(net: DarknetNetwork) -> set[int]:
-    """Return the layers whose width follows the number of classes."""
-    found = set()
-    for index, section in enumerate(net.cfg.layers):
-        if section.kind in (*GRID_KINDS, "softmax"):
-            while index > 0 and net.cfg.layers[index - 1].kind in _TRANSPARENT_KINDS:
-                index -= 1
-            found.add(index - 1)
-    return found
-
-
 def _readings(count: int, layout: Layout, net: DarknetNetwork) -> Iterator[list[StoredArray]]:
     """Yield each way in which `count` floats are the net's first layers, with heads of any one class count."""
-    heads = _head_layers(net)
+    heads = class_layers(net.cfg)
     widths = {layer.outputs for layer in layout if layer.index in heads}
     # Heads of one width may have had any other. Those of several change by their anchors for each class.
     unit = math.gcd(*widths) or 1
@@ -192,7 +180,7 @@ def _partly(
     unmatched = [f"layer{old.index} ({old.outputs} outputs in the file)" for old in changed]
     kept = [each for each in reading if each not in changed]
     if len(likely) != 1:
-        first_head = min(_head_layers(net), default=0)
+        first_head = min(class_layers(net.cfg), default=0)
         unmatched = [f"all from layer{first_head} on (where those layers lie in the file is not certain)"]
         kept = [each for each in reading if each.index < first_head]
     arrays = _arrays(floats, reading)

@@ -1,5 +1,6 @@
 """Deep belief networks, as the `dbn` package pickled them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from rewarm.errors import DataError, FormatError
@@ -26,6 +27,8 @@ def read(request: Request) -> ModelData:
             f"{request.definition} holds neither data nor the state of a run. Open it with rewarm.dbn.load, "
             f"or train it further on arrays named {graphs.DATA!r} and {graphs.TARGET!r}."
         )
+    if request.overrides.batch:
+        network = replace(network, settings={**network.settings, "batch_size": request.overrides.batch})
     stages = (graphs.fine_tuning(network, shape[0]),) if network.outputs else graphs.pre_training(network, shape[0])
     return graphs.model_of(network, stages)
 

@@ -85,7 +85,11 @@ class Settings:
 def settings_of(request: Request) -> Settings:
     defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
     request.require_known_settings(*defaults)
-    return Settings(**{name: checked(name, value, type(defaults[name])) for name, value in request.settings.items()})
+    batch, size = request.overrides.batch, request.overrides.size
+    if size and (size[0] != size[1] or request.arrays):
+        raise RewarmError("size is the side of the square patches that are cut from images. Give one number, or none.")
+    given = {**request.settings, **({"batch_size": batch} if batch else {}), **({"crop_size": size[0]} if size else {})}
+    return Settings(**{name: checked(name, value, type(defaults[name])) for name, value in given.items()})
 
 
 def checked(name: str, given: Any, kind: type) -> Any:

@@ -72,6 +72,7 @@ class ClassedImages(ListedImages):
     To train, the shorter side is scaled to a length within `crop_range`, stretched by up to `aspect`, turned
     by up to `angle` degrees, and cropped anywhere. Half the batches mix samples by one of `mixes`
     ("mixup", "cutmix" or "mosaic"). `smoothing` of the target is shared among the other classes.
+    `numbers` has the model's number for each class of the data.
     """
 
     path: str
@@ -85,3 +86,4 @@ class ClassedImages(ListedImages):
     angle: float = 0.0
     mixes: tuple[str, ...] = ()
     smoothing: float = 0.0
+    numbers: tuple[int, ...] = ()
