@@ -137,3 +137,31 @@ def test_whole_epochs_end_with_a_masked_batch():
     batches = open_sources([source], Opening(arrays={"x": scipy.sparse.identity(4, format="csr")}))
     assert [batches.at(index)["mask"].tolist() for index in range(3)] == [[1, 1, 1], [1, 0, 0], [1, 1, 1]]
     assert batches.at(1)["x"][0].tolist() == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"file","label"\n"a é.png","1"\n"b.png","0"',
+        "sep=;\nExported today\nnote;class_id;Image Name\nx;1;a é.png\ny;0.0;b.png",
+        ",path,target,score\n0,a é.png,1,7\n1,b.png,0,8",
+        "a e\u0301.png 1.000000e+00\nb.png\t0",
+        'image,label\na é.png,"dog, wild"\nb.png,cat',
+    ],
+)
+def test_a_list_reads_the_same_however_it_is_laid_out(tmp_path, text):
+    for name in ("a é.png", "b.png"):
+        Image.new("L", (2, 2)).save(tmp_path / name)
+    (tmp_path / "list.csv").write_text(text, "utf-8")
+    source = LabelledSamples(str(tmp_path / "list.csv"), ("x", "y"), 2)
+    assert open_sources([source], Opening()).at(0)["y"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("a.png,1,0\na.png,0,1", "cannot find 'a.png,1'"), ("a.png cat\na.png Cat", "'Cat' is 'cat'")]
+)
+def test_an_ambiguous_list_is_refused(tmp_path, text, cause):
+    Image.new("L", (2, 2)).save(tmp_path / "a.png")
+    (tmp_path / "list.csv").write_text(text)
+    with pytest.raises(rewarm.RewarmError, match=cause):
+        batches_of(tmp_path / "list.csv")

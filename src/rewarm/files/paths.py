@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import os
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -62,7 +63,8 @@ def not_found(name: str, referrer: Path | None = None, place: str = "", is_data:
 
 def locate_all(names: Sequence[str], *referrers: Path) -> list[Path | None]:
     """Locate the paths of one list. A missing file must not be swapped for a namesake, so they are found alike."""
-    paths, folders = list(map(_written, names)), _folders(*referrers)
+    folders = _folders(*referrers)
+    paths = [_as_stored(path, folders) if path else None for path in map(_written, names)]
     homes = [path and next((each for each in folders if _exists(each / path)), None) for path in paths]
     if referrers and not any(homes):
         return _moved(paths, referrers)
@@ -93,6 +95,14 @@ def _likewise(paths: Sequence[object]) -> str:
 def _written(name: str) -> Path | None:
     name = name.strip().strip("\"'").translate(_UNESCAPED).replace("\\", "/")
     return Path(os.path.expanduser(name)) if name else None  # noqa: PTH111 (unlike Path's, this never raises)
+
+
+def _as_stored(path: Path, folders: Sequence[Path]) -> Path:
+    """macOS stores accents as characters of their own, and other systems tell the two forms apart."""
+    if str(path).isascii():
+        return path
+    forms = (path, *(Path(unicodedata.normalize(form, str(path))) for form in ("NFC", "NFD")))
+    return next((each for each in forms if any(_exists(folder / each) for folder in folders)), path)
 
 
 def _folders(*referrers: Path) -> list[Path]:

@@ -1,6 +1,9 @@
 """Samples that lie in image files: a list of them, or a folder for each class."""
 
+import csv
+import itertools
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -16,8 +19,13 @@ from rewarm.files.paths import locate_all
 from rewarm.files.text import read_lines
 from rewarm.model.weights import listed
 
-_NUMBERED = re.compile(r"""(.*?[^\s,;])[\s,;]+["']?([+-]?\d+)(?:[.,]0*)?["']?""")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d*)?([eE]\+?\d{1,2})?")
+_NUMBERED = re.compile(r"""(.*?[^\s,;])[\s,;]+["']?([+-]?\d[\d.eE+]*)["']?""")
 _NAMED = re.compile(r"""(.*?\.\w{3,4})["']?[\s,;]+["']?([^\W\d][^"',;/\\.]*?)["']?""")
+_IMAGE_COLUMN = re.compile(r"(?i)((image|img|picture|file)[ _]?)+(name|path)?s?|paths?|fname")
+_CLASS_COLUMN = re.compile(r"(?i)(label|class|target|category)(e?s|[ _]?(id|index|name|number))?")
+_LINES_ABOVE_A_HEADER = 5
+_LONGEST_LINE = 8192
 
 
 class LabelledImage(NamedTuple):
@@ -63,20 +71,36 @@ class Row(NamedTuple):
 
 
 class ImageList:
-    """Lines of an image's path and its class: all by number, or all by name."""
+    """Lines of an image's path and its class, or a table whose header names those columns.
+
+    The classes are all numbers, or all names.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.rows: list[Row] = []
         self.problems: dict[int, str] = {}
-        lines = [(number, text) for number, line in read_lines(path) if (text := line.strip(" \t,;"))]
-        lines = [(number, line) for number, line in lines if not line.startswith("#") and line.strip(" \t,;\"'")]
-        named = sum(bool(_NAMED.fullmatch(line)) for _, line in lines[:100]) > len(lines[:100]) * 0.4
-        for at, (number, line) in enumerate(lines):
-            if match := (_NAMED if named else _NUMBERED).fullmatch(line):
-                self.rows.append(Row(number, match[1].strip("\"'"), match[2] if named else int(match[2])))
-            elif at or "." in line:  # otherwise a header
-                self.problems[number] = f"{path}:{number}: {line[:80]!r} is not an image's path and a class number."
+        lines = [(number, line) for number, line in read_lines(path) if line.strip(" \t,;\"'") and line[0] != "#"]
+        cells = _columns(lines) or _pairs(lines)
+        named = sum(_whole(label) is None for _, _, label in cells if label) * 2 > len(cells)
+        texts = dict(lines)
+        for number, image, text in cells:
+            label = unicodedata.normalize("NFC", text) or None if named else _whole(text)
+            if image and label is not None:
+                self.rows.append(Row(number, image, label))
+            else:
+                self.problems[number] = f"{path}:{number}: {texts[number][:80]!r} is not an image's path and its class."
+        self.problems |= self.misspelt() if named else {}
+
+    def misspelt(self) -> dict[int, str]:
+        """Two spellings of one name would be two classes."""
+        first: dict[str, Row] = {}
+        pairs = ((row, first.setdefault(plain_name(str(row.label)), row)) for row in self.rows)
+        return {
+            row.line: f"{self.path}:{row.line}: the class {row.label!r} is {other.label!r} on line {other.line}."
+            for row, other in pairs
+            if row.label != other.label
+        }
 
     def classes(self) -> Classes:
         """Numbered classes have names if each has a folder of its own."""
@@ -105,6 +129,49 @@ class ImageList:
         prefix = f"{root}/" if root and Path(root).is_dir() else root
         referrers = (self.path, *(each / self.path.name for each in folders))
         return locate_all([prefix + row.image for row in self.rows], *referrers)
+
+
+def _columns(lines: Sequence[tuple[int, str]]) -> list[tuple[int, str, str]]:
+    """Return each line's number, image and class, if a header names one column for each."""
+    for (at, (_, header)), delimiter in itertools.product(enumerate(lines[:_LINES_ABOVE_A_HEADER]), ",;\t"):
+        titles = _cells(header, delimiter)
+        images, labels = (
+            [column for column, title in enumerate(titles) if pattern.fullmatch(title)]
+            for pattern in (_IMAGE_COLUMN, _CLASS_COLUMN)
+        )
+        if len(images) == len(labels) == 1 and not any(_NUMBERED.fullmatch(line) for _, line in lines[:at]):
+            rows = [(number, _cells(line, delimiter)) for number, line in lines[at + 1 :]]
+            if any(len(row) > 1 for _, row in rows):
+                fit = ((number, row, len(row) > max(*images, *labels)) for number, row in rows)
+                return [(number, row[images[0]], row[labels[0]]) if ok else (number, "", "") for number, row, ok in fit]
+    return []
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [
+        cell.strip() for cell in next(csv.reader([line[:_LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True))
+    ]
+
+
+def _pairs(lines: Sequence[tuple[int, str]]) -> list[tuple[int, str, str]]:
+    cells = []
+    for at, (number, line) in enumerate(lines):
+        text = line[:_LONGEST_LINE].strip(" \t,;")
+        if match := _NUMBERED.fullmatch(text) or _NAMED.fullmatch(text):
+            cells.append((number, match[1].strip("\"'"), match[2]))
+        elif at or "." in line:  # otherwise a header
+            cells.append((number, "", ""))
+    return cells
+
+
+def _whole(text: str) -> int | None:
+    match = _NUMBER.fullmatch(text[:40])
+    return int(float(text[:40])) if match and float(text[:40]).is_integer() else None
+
+
+def plain_name(name: str) -> str:
+    """What is left of a class's name without its case, spacing and Unicode form."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).casefold().rstrip(".")
 
 
 def class_names(folder: Path) -> tuple[str, ...]:
