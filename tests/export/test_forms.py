@@ -23,6 +23,7 @@ TRAINING_ONLY = {
     "ContrastiveDivergence",
     "DistributionLoss",
     "Dropout",
+    "MultiBoxLoss",
     "YoloV3Loss",
     "YoloV2Loss",
     "StochasticPool",

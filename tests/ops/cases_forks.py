@@ -4,7 +4,7 @@ from rewarm.model.ops import regions
 from rewarm.model.ops.layout import Flip
 from rewarm.model.ops.pointwise import UniformNoise
 from rewarm.model.ops.sequences import CTCGreedyDecoding
-from rewarm.model.ops.ssd import PriorBoxes, SSDDetectionOutput
+from rewarm.model.ops.ssd import MultiBoxLoss, PriorBoxes, SSDDetectionOutput
 from tests.ops.table import Case
 
 SCALING = ((0.0, 0.0, 0.0, 0.0), (0.1, 0.1, 0.2, 0.2))
@@ -22,6 +22,10 @@ def cases(random):
     priors = doubled.table([(1, 2, 2, 3), (1, 3, 8, 12)])
     across = SSDDetectionOutput(3, "centre_size", threshold=0.2, across_classes=True)
     yield Case(across, [(2, 96), random.random((2, 72)), priors])
+    truth = np.concatenate([random.uniform(0.2, 0.6, (2, 3, 4)), random.integers(1, 3, (2, 3, 1))], 2)
+    truth[1, 1:] = 0
+    yield Case(MultiBoxLoss(3, overlap=0.4), [(2, 96), (2, 72), priors, truth])
+    yield Case(MultiBoxLoss(3, "corner_size", negative_ratio=None, logistic=True), [(2, 96), (2, 72), priors, truth])
     yield Case(regions.ROIAlignCorners((2, 3), 0.5, 0.1), [(2, 3, 6, 7), REGIONS])
     proposals = regions.CascadeProposals((((8, 8), (16, 8)),), (4,), *SCALING, (1, 1, 2, 2), 0.3, 2, 0.7, 20, 9)
     yield Case(proposals, [random.random((4, 2, 3, 3)), (4, 4, 3, 3)])

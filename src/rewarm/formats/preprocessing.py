@@ -16,6 +16,7 @@ from rewarm.files.paths import existing
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.record import Shape, Table
+from rewarm.model.sources.annotated import AnnotatedImages, MaskedImages
 from rewarm.model.sources.base import Source
 from rewarm.model.sources.images import ListedImages
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
@@ -39,6 +40,8 @@ def adjusted(model: ModelData, request: Request) -> ModelData:
                 f"{model.origin.name} is trained and tested on RGB in 0..1, and would be given other images "
                 f"to predict. Leave {' and '.join(given)} out."
             )
+        if isinstance(source, AnnotatedImages | MaskedImages):
+            return replace(source, image=replace(source.image, order=image.order, mean=image.mean, scale=image.scale))
         if "channel_order" in given and isinstance(source, LabelledSamples | Hdf5Rows):
             source = replace(source, order=image.order)
         if not isinstance(source, LabelledSamples | Hdf5Rows | Windows):

@@ -9,6 +9,7 @@ from rewarm.model.model import ModelData
 from rewarm.model.ops.ssd import SSDDetectionOutput
 from rewarm.model.record import Shape
 from rewarm.model.tasks.base import ListedDetections
+from rewarm.model.tasks.regions import RegionDetections
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.yolo_decoding import decode
 
@@ -26,12 +27,14 @@ def candidates(
     return Detections(rows[:, 3:].astype(np.float64), rows[:, 2], rows[:, 1].astype(np.intp))
 
 
-def distance_power(task: DetectionTask) -> float | None:
+def distance_power(task: DetectionTask | RegionDetections) -> float | None:
     return task.distance_power if isinstance(task, YoloDetections) else None
 
 
 def labels_by_number(model: ModelData) -> tuple[str, ...]:
-    """An SSD's classes include the background, which names files often leave out."""
+    """The classes of SSD and R-CNN include the background, which names files often leave out."""
+    if isinstance(model.task, RegionDetections) and len(model.labels) == model.task.classes - 1:
+        return ("background", *model.labels)
     for op in (node.op for node in model.graph.nodes):
         if isinstance(op, SSDDetectionOutput) and op.background >= 0 and len(model.labels) == op.classes - 1:
             return (*model.labels[: op.background], "background", *model.labels[op.background :])

@@ -19,9 +19,10 @@ from rewarm.api.upscaling import Upscaler
 from rewarm.errors import DataError, ModelError, RewarmError
 from rewarm.files.arrays import open_npz, read_npy
 from rewarm.files.images import DAMAGE, FORMATS, open_image
-from rewarm.model.tasks.base import Classification, ListedDetections
+from rewarm.model.detections import DetectionTask
+from rewarm.model.tasks.base import Classification
+from rewarm.model.tasks.regions import RegionDetections
 from rewarm.model.tasks.upscaling import ImageTranslation, geometry_of
-from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.tasks.images import input_from
 from rewarm.tasks.upscale import Size
 
@@ -65,7 +66,7 @@ class Service:
     def _tasks(self) -> tuple[str, ...]:
         if self._data is None:
             return ("upscale", "api")
-        if isinstance(self._data.task, YoloDetections | ListedDetections):
+        if isinstance(self._data.task, DetectionTask | RegionDetections):
             return ("detect", "predict")
         if isinstance(self._data.task, ImageTranslation) or geometry_of(self._data.graph):
             return ("upscale", "predict")

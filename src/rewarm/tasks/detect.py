@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -15,9 +15,10 @@ from rewarm.errors import ModelError
 from rewarm.files.images import DecodedImage, ImageLike
 from rewarm.model import input_size
 from rewarm.model.boxes import Detections, nms
-from rewarm.model.detections import candidates, distance_power, labels_by_number
+from rewarm.model.detections import DetectionTask, candidates, distance_power, labels_by_number
 from rewarm.model.record import Shape
 from rewarm.model.tasks.base import ListedDetections
+from rewarm.model.tasks.regions import RegionDetections
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.tasks import detection_tiles
 from rewarm.tasks.detection_results import Detection, DetectionResult, in_rgb
@@ -28,6 +29,21 @@ _FITS = ("stretch", "letterbox")
 _MAX_BATCH = 16
 _BATCH_PIXELS = 2**21
 _SMALLEST_TILE = 16
+_COARSEST_STRIDE = 32
+
+
+class Window(NamedTuple):
+    """An input, with the (height, width) of the pixels that it was made from and their zoom across and down."""
+
+    array: np.ndarray
+    size: Shape
+    zooms: np.ndarray
+
+
+def _outputs_of(task: DetectionTask | RegionDetections) -> list[str]:
+    if isinstance(task, RegionDetections):
+        return [task.regions, task.scores, task.offsets]
+    return [each.output for each in task.heads] if isinstance(task, YoloDetections) else [task.output]
 
 
 class Detector:
@@ -45,7 +61,7 @@ class Detector:
         tile: int | None = None,
     ) -> None:
         model, task = predictor.model, predictor.model.task
-        if not isinstance(task, YoloDetections | ListedDetections):
+        if not isinstance(task, YoloDetections | ListedDetections | RegionDetections):
             raise ModelError(f"{model.origin.name} is not a detector. Use classify, upscale or predict.")
         if not (0 <= threshold <= 1 and 0 <= nms <= 1):
             raise ModelError(f"threshold={threshold} and nms={nms} must lie between 0 and 1. For 25 % give 0.25.")
@@ -62,11 +78,13 @@ class Detector:
         self.threshold, self.clip, self.tile = threshold, clip, tile
         self.nms = nms or 1.0  # as in Darknet and OpenCV, 0 turns it off
         self.wanted = None if classes is None else [number for each in classes for number in self.numbers_of(each)]
+        if isinstance(task, RegionDetections) and resize == "letterbox":
+            raise ModelError(f"{model.origin.name} takes each image in its own proportions. Leave resize out.")
         own_fit = model.picture.fit if model.picture.fit in _FITS else "stretch"
         self.how = replace(model.picture, fit=cast(Any, resize or own_fit))
         self.input_name, shape = image_input(model)
         self.shape = (1, shape[1], *(size or shape[2:]))
-        self.outputs = [each.output for each in task.heads] if isinstance(task, YoloDetections) else [task.output]
+        self.outputs, self.zooms = _outputs_of(task), isinstance(task, RegionDetections) and not size
         if self.shape[2:] != shape[2:]:
             self.require_fitting_size()
 
@@ -106,24 +124,49 @@ class Detector:
         return 1 if self.misfit((batch, *self.shape[1:])) else batch
 
     def expect(self, images: int) -> None:
-        self.predictor.expect(images, {self.input_name: self.shape}, self.outputs)
+        if not isinstance(self.task, RegionDetections):
+            self.predictor.expect(images, {self.input_name: self.shape}, self.outputs)
 
-    def prepare(self, image: DecodedImage) -> Iterator[np.ndarray]:
+    def prepare(self, image: DecodedImage) -> Iterator[Window]:
         """Yield an input for each window of the image. Tiles are made as they are needed."""
         pixels = image.plain(self.shape[1])
         for x0, y0, x1, y1 in detection_tiles.windows(pixels.shape, self.tile):
-            yield normalised(fitted(pixels[y0:y1, x0:x1], self.shape[2:], self.how), self.how)
+            size, zooms = self.size_for((y1 - y0, x1 - x0))
+            yield Window(normalised(fitted(pixels[y0:y1, x0:x1], size, self.how), self.how), (y1 - y0, x1 - x0), zooms)
 
-    def run(self, prepared: Iterable[np.ndarray], batch: int = 1) -> Iterator[tuple[Detections, float]]:
+    def size_for(self, window: Shape) -> tuple[Shape, np.ndarray]:
+        """A region detector takes each image in its own proportions."""
+        size = self.shape[2:]
+        if self.zooms and isinstance(self.task, RegionDetections):
+            zoom = self.task.zoom(window)
+            size = tuple(max(round(side * zoom), 1) for side in window)
+            if not self.misfit((*self.shape[:2], *size)):
+                return size, np.array([zoom, zoom])
+            # PVANet joins maps of several strides.
+            size = tuple(max(side // _COARSEST_STRIDE, 1) * _COARSEST_STRIDE for side in size)
+        return size, np.divide(size, window)[::-1]
+
+    def run(self, prepared: Iterable[Window], batch: int = 1) -> Iterator[tuple[Detections, float]]:
         """Yield each input's candidates, with its part of the network's time."""
         prepared = iter(prepared)
         while inputs := list(itertools.islice(prepared, batch)):
-            start, array = time.perf_counter(), np.concatenate(inputs) if inputs[1:] else inputs[0]
+            if isinstance(self.task, RegionDetections):
+                yield from (self.run_regions(self.task, each) for each in inputs)
+                continue
+            start = time.perf_counter()
+            array = np.concatenate([each.array for each in inputs]) if inputs[1:] else inputs[0].array
             outputs = self.predictor.predict({self.input_name: array}, self.outputs, finite=True)
             seconds = (time.perf_counter() - start) / len(inputs)
             yield from (
                 (candidates(self.task, outputs, at, self.shape, self.threshold), seconds) for at in range(len(inputs))
             )
+
+    def run_regions(self, task: RegionDetections, window: Window) -> tuple[Detections, float]:
+        start, info = time.perf_counter(), np.full(self.predictor.model.graph.inputs[task.info], window.zooms[0], "f")
+        info.flat[:2] = window.array.shape[2:]
+        outputs = self.predictor.predict({self.input_name: window.array, task.info: info}, self.outputs, finite=True)
+        seconds = time.perf_counter() - start
+        return task.decode(outputs, window.size, window.zooms, self.threshold), seconds
 
     def boxes(self, ran: Iterator[tuple[Detections, float]], image: Shape) -> DetectionResult:
         """Take one image's windows from `ran`. `image` starts with its height and width."""
@@ -158,7 +201,7 @@ class Detector:
         """Images are decoded as their batch comes up, so a long list takes no more memory than a short one."""
         shapes: list[Shape] = []
 
-        def prepared() -> Iterator[np.ndarray]:
+        def prepared() -> Iterator[Window]:
             for image in images:
                 decoded = in_rgb(image, bgr)
                 shapes.append(decoded.pixels.shape)

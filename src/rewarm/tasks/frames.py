@@ -9,8 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from rewarm.data.prefetch import DEPTH, prefetched
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.animation import TimedImage
@@ -18,7 +16,7 @@ from rewarm.files.images import DecodedImage, open_image
 from rewarm.report.monitor import Monitor
 from rewarm.tasks import video
 from rewarm.tasks.annotated_files import AnnotatedFiles
-from rewarm.tasks.detect import Detector
+from rewarm.tasks.detect import Detector, Window
 from rewarm.tasks.detection_inputs import Input, inputs_of
 from rewarm.tasks.detection_results import DetectionResult, in_rgb
 
@@ -138,7 +136,7 @@ class DetectionStream:
                 self._on_error(error)
 
     def _searched(self, frames: Iterator[_Frame]) -> Generator[tuple[_Frame, DetectionResult], None, None]:
-        def prepare(_: int) -> tuple[_Frame, Iterator[np.ndarray], float, float] | None:
+        def prepare(_: int) -> tuple[_Frame, Iterator[Window], float, float] | None:
             start = time.perf_counter()
             frame = next(frames, None)
             decoded = time.perf_counter()

@@ -27,7 +27,9 @@ def predict(
     outputs: Annotated[
         list[str] | None, typer.Option("--outputs", help="An output or inner layer; repeatable.")
     ] = None,
-    out: Annotated[Path | None, typer.Option(help="Write the outputs to this .npz file.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write the outputs to this .npz file, or a segmentation's mask to this .png.")
+    ] = None,
     device: options.Device = "auto",
     engine: options.Engine = None,
     precision: options.Precision = "default",
@@ -48,11 +50,14 @@ def predict(
     from rewarm.files.atomic import replacing
     from rewarm.files.outputs import require_replaceable
 
+    as_mask = out is not None and out.suffix.lower() == ".png"
     if out:
-        require_replaceable(out, definition, weights, *inputs, written_as=".npz")
+        require_replaceable(out, definition, weights, *inputs, written_as=".png" if as_mask else ".npz")
     model = options.load_model(definition, weights, None, settings, mean, scale, channel_order, allow_missing)
     given = Inputs(model, inputs)
     runs, stacks = list(given.runs()), given.are_many and len(given.fed) == 1
+    if as_mask and len(runs) > 1:
+        raise DataError(f"{out} can hold the mask of one image, and there are {len(runs):,}. Pass one at a time.")
     with model.on(device, engine, precision=precision) as net:
         if stacks:
             results, done = _stacked(net, given, outputs)
@@ -60,7 +65,14 @@ def predict(
             results, done = net.predict(given.with_images(runs[0]), outputs), []
         say(f"Ran on {net.placement}")
     paths = {"images/paths" if "images" in results else "images": np.array(done)} if stacks else {}
-    if out:
+    if out and as_mask:
+        from rewarm.files.images import open_image
+        from rewarm.tasks.segment import mask_of
+
+        mask = mask_of(results, open_image(runs[0][0]).pixels.shape[:2] if runs[0] else ())
+        with replacing(out) as temporary:
+            mask.save(temporary, "PNG")
+    elif out:
         with replacing(out) as temporary, temporary.open("wb") as file:
             np.savez(file, **results, **paths)  # type: ignore[arg-type]
     if json:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterator
 
 from rewarm.errors import ModelError, RewarmError
+from rewarm.formats.caffe import segmentation, ssd
 from rewarm.formats.caffe.definition import Definition, Phase
 from rewarm.formats.caffe.deploy import as_document, with_joined_inputs, with_plain_inputs
 from rewarm.formats.caffe.documents import Documents
@@ -15,20 +16,24 @@ from rewarm.formats.caffe.layers.detection import DoubledPriors
 from rewarm.formats.caffe.matching import matched_weights
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.net import CaffeNet, build_net
-from rewarm.formats.caffe.selection import feeding_layers, is_fork_source, is_loss
+from rewarm.formats.caffe.pruning import without_scoring
+from rewarm.formats.caffe.selection import feeding_layers, is_fork_source, is_loss, with_borrowed_inputs
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.solver import momentum_of, schedule_of, snapshot_prefix, update_of
 from rewarm.formats.caffe.stored import StoredBlobs
-from rewarm.formats.caffe.tasks import labels_of, task_of
+from rewarm.formats.caffe.tasks import labels_of, task_of, with_usual_mean
 from rewarm.formats.caffe.text import render
 from rewarm.formats.request import Request
 from rewarm.model import optimizers, schedules
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.ops.losses import Accuracy
-from rewarm.model.recipe import Recipe, Stage, Test
+from rewarm.model.recipe import MEAN_OUTPUTS, Goal, Recipe, Scoring, Stage, Test
 from rewarm.model.record import Shape
+from rewarm.model.sources.annotated import AnnotatedImages, MaskedImages
 from rewarm.model.sources.base import Split
+from rewarm.model.tasks.segmentation import MeanIoU
+from rewarm.model.tasks.yolo import AveragePrecision
 
 _USUAL_CLIP = (3, 16, 112, 112)
 _USUAL_SIDES = (32, 224, 227, 256, 299, 300, 28, 64, 96, 112, 128, 48, 24, 12)
@@ -44,7 +49,9 @@ class Assembly:
         definition: Definition,
         predicting: list[Message],
         stored: StoredBlobs,
+        classes: ssd.Classes,
     ) -> None:
+        self.classes = classes
         self.request = request
         self.settings = settings
         self.definition = definition
@@ -81,7 +88,7 @@ class Assembly:
         """Digits come first, unless a crop or a mean file speaks of photographs."""
         transforms = [layer.transform_param for layer in self.predicting]
         if any(map(is_fork_source, self.predicting)):
-            yield 3, 224, 224
+            yield from ((3, 224, 224), (3, 360, 480))
         if not any(each.crop_size > 28 or each.mean_file for each in transforms):
             yield 1, 28, 28
         yield from ((channels, side, side) for side in _USUAL_SIDES for channels in (3, 1))
@@ -113,12 +120,14 @@ class Assembly:
         if self.settings.outputs:
             net = dataclasses.replace(net, graph=dataclasses.replace(net.graph, outputs=self.settings.outputs))
         source = next(iter(feeding_layers(self.predicting)), None)
+        task = task_of(net.graph)
         model = ModelData(
             net.graph,
             self.documents(layers).origin(phase.net.name or self.definition.path.stem),
-            task=task_of(net.graph),
-            picture=feeder.image_input(source),
-            labels=() if self.request.loaded else labels_of(layers, phase.file),
+            task=task,
+            picture=with_usual_mean(feeder.image_input(source), task),
+            labels=ssd.labels_of(self.classes, layers)
+            or (() if self.request.loaded else labels_of(self.predicting, phase.file)),
             recipe=recipe,
             notes=self.notes(recipe),
         )
@@ -136,23 +145,41 @@ class Assembly:
 
     def feeder(self, phase: Phase, split: Split, required: bool) -> Feeder:
         return Feeder(
-            phase.file, split, required, self.request.data, self.request.arrays, self.assumed, self.request.files
+            phase.file,
+            split,
+            required,
+            self.request.data,
+            self.request.arrays,
+            self.assumed,
+            self.request.files,
+            phase.layers,
+            self.classes,
         )
 
     def scored_net(self, phase: Phase, title: str, split: Split) -> tuple[CaffeNet, Feeder]:
         feeder = self.feeder(phase, split, required=self.request.purpose != "predict")
         context = NetContext(title, phase.file, phase.state.phase, self.shared)
-        layers = phase.layers if self.request.data is None else with_joined_inputs(phase.layers)
+        layers = with_borrowed_inputs(phase.net, phase.layers) if phase is self.definition.prediction else phase.layers
+        feeder.layers = layers = layers if self.request.data is None else with_joined_inputs(layers)
+        if split == "test" and ssd.is_ssd(layers) and self.request.arrays is None:
+            layers = without_scoring(layers)  # the scorer does that work
         return build_net(layers, context, feeder, scored=True), feeder
 
     def test(self, index: int, phase: Phase) -> Test:
         net, feeder = self.scored_net(phase, f"test{index}", "test")
-        scores = net.graph.losses or any(isinstance(node.op, Accuracy) for node in net.graph.nodes)
+        graph = net.graph
+        scoring: Scoring | None = None
+        for source in feeder.sources:
+            if isinstance(source, AnnotatedImages):
+                scoring = ssd.scoring_of([*phase.layers, *self.predicting], self.definition.solver)
+            elif isinstance(source, MaskedImages):
+                graph, scoring = segmentation.with_mean_iou(graph, source)
+        scores = scoring or net.graph.losses or any(isinstance(node.op, Accuracy) for node in net.graph.nodes)
         if self.request.data and not scores:
             raise ModelError(f"{phase.file} has no Accuracy or loss layer to test with. Pass the train_val net.")
         # A test_iter is meant for the definition's own data; other data gets one whole pass.
         replaced = self.request.data is not None or self.request.arrays is not None
-        return Test(net.graph, tuple(feeder.sources), 0 if replaced else phase.batches)
+        return Test(graph, tuple(feeder.sources), 0 if replaced else phase.batches, scoring or MEAN_OUTPUTS)
 
     def optional_recipe(self) -> Recipe | None:
         """Prediction needs none, but a profile or a later run can use it."""
@@ -177,6 +204,10 @@ class Assembly:
             )
         if solver is None:
             return Recipe((Stage("train", graph, sources, graph.trainable(), *idle),))
+        has_split = self.request.data and any(isinstance(each, AnnotatedImages | MaskedImages) for each in sources)
+        tests = tuple(
+            self.test(*each) for each in enumerate(definition.tests or [definition.prediction] * bool(has_split))
+        )
         stage = Stage(
             "train",
             graph,
@@ -187,11 +218,12 @@ class Assembly:
             solver.max_iter,
             momentum=momentum_of(solver),
             parts=solver.iter_size,
-            tests=tuple(self.test(*each) for each in enumerate(definition.tests)),
+            tests=tests,
             test_every=solver.test_interval,
             test_at_start=solver.test_initialization and solver.test_interval > 0,
             report_every=solver.display,
             snapshot_every=solver.snapshot,
+            goal=_goal(tests),
         )
         folder = f"{snapshot_prefix(solver, definition.path)}_run" if solver.snapshot_prefix else ""
         return Recipe(
@@ -208,6 +240,13 @@ class Assembly:
         if self.request.arrays is not None and recipe and recipe.stages[0].tests and self.request.purpose != "test":
             return ("The tests run on the arrays that are trained on, as data= has no others.",)
         return ()
+
+
+def _goal(tests: tuple[Test, ...]) -> Goal | None:
+    scoring = tests[0].scoring if tests else None
+    if isinstance(scoring, AveragePrecision):
+        return Goal(f"mAP@{scoring.overlap:g}", True)
+    return Goal("mean_iou", True) if isinstance(scoring, MeanIoU) else None
 
 
 def _graphs(recipe: Recipe | None) -> list[Graph]:

@@ -1,16 +1,19 @@
 """Data layers: the sources that they describe, and the shapes of their tops."""
 
 import contextlib
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from rewarm import limits
+from rewarm.data.segmentation.pairs import holds_masks
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.files.paths import find, locate
-from rewarm.formats.caffe.fork_feeds import fork_shapes, settings_of, stated_size, whole
+from rewarm.formats.caffe import segmentation, ssd
+from rewarm.formats.caffe.fork_feeds import fork_shapes, settings_of, stated_size, unapplied, whole, with_stated_mean
 from rewarm.formats.caffe.layer import filler_of, refusal
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.selection import DATA_SETTINGS, is_fork_source
@@ -24,6 +27,7 @@ from rewarm.model.sources.windows import Windows
 from rewarm.model.tasks.base import ImageInput
 
 _USUAL_FRAME, _USUAL_CROPS = 256, (224, 227)
+_FORK_AUGMENTATION = re.compile("resize|stretch|aspect_ratio|distort|expand|noise|rotat")
 
 
 class UnknownShapeError(DataError):
@@ -116,6 +120,8 @@ class Feeder:
     arrays: Mapping[str, Shape] | None = None
     assumed: Shape = ()
     files: ReadFiles = field(default_factory=ReadFiles)
+    layers: Sequence[Message] = ()
+    classes: ssd.Classes = field(default_factory=ssd.Classes)
     sources: list[Source] = field(default_factory=list)
 
     def __call__(self, layer: Message) -> dict[str, Shape]:
@@ -123,6 +129,10 @@ class Feeder:
             raise refusal(layer, "needs tops with names of their own, and no bottom.")
         if self.arrays is not None and (layer.type != "DummyData" or layer.top[0] in self.arrays):
             return self.supplied(layer, self.arrays)
+        if self.required and ssd.is_ssd(self.layers) and (self.data or layer.type == "AnnotatedData"):
+            return self.with_boxes(layer)
+        if self.required and (segmentation.reads_masks(layer) or (self.data and holds_masks(self.data))):
+            return self.with_masks(layer)
         if is_fork_source(layer):
             return self.of_fork(layer)
         declared = declared_shapes(layer)
@@ -146,6 +156,35 @@ class Feeder:
             return {top: tuple(shapes[top]) for top in layer.top}
         return declared or self.guessed(layer)
 
+    def with_boxes(self, layer: Message) -> dict[str, Shape]:
+        path = str(self.data.absolute()) if self.data else self.path(layer.data_param.source, layer.place)
+        declared = next(iter(declared_shapes(layer).values()), ())
+        if len(self.assumed) == 3:
+            declared = (_batch(layer), *self.assumed)
+        source = ssd.annotated_source(
+            layer, self.layers, path, self.split, self.whole_image(layer), declared, self.classes
+        )
+        self.sources.append(source)
+        # How many rows the ground truth has is left to the loader.
+        return dict(zip(layer.top, ((source.batch, *source.size), (source.batch, 1, 5)), strict=False))
+
+    def with_masks(self, layer: Message) -> dict[str, Shape]:
+        from rewarm.data.loader import input_shapes
+
+        if self.data:
+            path, root = str(self.data.absolute()), ""
+        else:
+            listing, root = segmentation.own_files(layer)
+            path, root = self.path(listing, layer.place), str(root and (locate(root, self.file) or root))
+        sample = self.assumed or next(iter(declared_shapes(layer).values()), ())[1:]
+        image = self.whole_image(with_stated_mean(layer))
+        source = segmentation.masked_source(layer, self.layers, path, root, self.split, _batch(layer), image, sample)
+        self.sources.append(source)
+        return input_shapes(source)
+
+    def whole_image(self, layer: Message) -> ImageInput:
+        return ImageInput("bgr", mean_of(layer, self.file, True, self.files), layer.transform_param.scale)
+
     def of_fork(self, layer: Message) -> dict[str, Shape]:
         if self.required:
             raise refusal(
@@ -156,7 +195,7 @@ class Feeder:
         if not self.assumed and not stated_size(layer):
             raise self.unknown_shape(layer)
         self.sources.append(Supplied(tuple(layer.top), 1))
-        return fork_shapes(layer, self.assumed or (3,))
+        return fork_shapes(layer, self.assumed or (3,), self.layers)
 
     def unknown_shape(self, layer: Message) -> UnknownShapeError:
         return UnknownShapeError(
@@ -191,6 +230,9 @@ class Feeder:
         settings = getattr(layer, DATA_SETTINGS.get(layer.type, "data_param"))
         path = "" if self.data else self.path(settings.source, settings.place)
         shuffle = bool(settings.stated("shuffle"))
+        odd = [name for name, _ in layer.transform_param.items()] + [name for name, *_ in layer.transform_param.unknown]
+        if self.required and (odd := list(filter(_FORK_AUGMENTATION.search, odd))):
+            raise unapplied(layer, odd)
         if len(tops) > 2 and (self.data or layer.type != "HDF5Data"):
             raise refusal(
                 layer, f"has {len(tops)} tops, but a data set gives only samples and labels. Remove the others."
@@ -248,7 +290,7 @@ class Feeder:
         settings, mean = layer.transform_param, mean_of(layer, self.file, False, self.files)
         reads_images = layer.type in ("Data", "ImageData") or (self.data is not None and layer.type != "WindowData")
         image = ImageInput("bgr", mean, settings.scale, rounded=reads_images)
-        if not settings.crop_size:
+        if not settings.crop_size or segmentation.reads_masks(layer):
             return image
         frame = self.stated_sample(layer, cropped=False)[1]
         if layer.type == "ImageData" and not (frame or self.data):

@@ -1,9 +1,11 @@
 """What can be told of a fork's data layer, known or not, without its data: enough for a net to predict."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from rewarm.errors import ModelError
+from rewarm.formats.caffe.layer import refusal
 from rewarm.formats.caffe.layers.custom import flat_settings
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.python_settings import python_settings
@@ -39,12 +41,14 @@ def stated_size(layer: Message) -> Shape:
     return next(filter(all, sizes), ())
 
 
-def fork_shapes(layer: Message, assumed: Shape) -> dict[str, Shape]:
+def fork_shapes(layer: Message, assumed: Shape, layers: Sequence[Message]) -> dict[str, Shape]:
     """Return a shape for each top. `assumed` is that of a sample, where the layer does not say better."""
     settings = settings_of(layer)
     grey = settings.get("is_color") is False or settings.get("force_gray") or layer.top[0] == "depth"
+    slices = [each.slice_param for each in layers if each.bottom == layer.top[:1] and each.slice_param.axis == 1]
+    cuts = [0, *(point + 1 for each in slices for point in each.slice_point)]
     frames = (whole(settings, "new_length") or assumed[1],) if len(assumed) == 4 else ()
-    sample = (1, 1 if grey else assumed[0], *frames, *(stated_size(layer) or assumed[-2:]))
+    sample = (1, 1 if grey else max(assumed[0], *cuts), *frames, *(stated_size(layer) or assumed[-2:]))
     others = {**_ROWS, "depth": (1, 1, *sample[2:])}
     return {top: others.get(top, sample) for top in layer.top}
 
@@ -55,3 +59,7 @@ def with_stated_mean(layer: Message) -> Message:
     if isinstance(mean, list | tuple) and mean and all(isinstance(each, int | float) for each in mean):
         return layer.changed(transform_param=layer.transform_param.changed(mean_value=list(map(float, mean))))
     return layer
+
+
+def unapplied(layer: Message, fields: list[str]) -> ModelError:
+    return refusal(layer, f"has {', '.join(fields)} in its transform_param, which rewarm does not apply. Remove that.")

@@ -18,9 +18,9 @@ _DETECTION_DEFAULTS = {"keep_top_k": 200, "confidence_threshold": 0.01}
 def is_scoring(layer: Message) -> bool:
     """An unknown layer gives itself away by its name or its loss_weight."""
     if not is_known(layer):
-        return bool(_SCORING_NAME.search(kind_of(layer))) or any(layer.loss_weight)
+        return bool(layer.bottom and (_SCORING_NAME.search(kind_of(layer)) or any(layer.loss_weight)))
     compares = layer.type == "CTCGreedyDecoder" and len(layer.bottom) == 2
-    return is_loss(layer) or layer.type in ("Accuracy", "DetectionEvaluate") or compares
+    return is_loss(layer) or layer.type in ("Accuracy", "EltwiseAccuracy", "DetectionEvaluate") or compares
 
 
 def truth_tops(layer: Message) -> set[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.paths import existing, find
+from rewarm.formats.caffe import ssd
 from rewarm.formats.caffe.assembly import Assembly
 from rewarm.formats.caffe.definition import Definition, open_definition
 from rewarm.formats.caffe.deploy import prediction_layers
@@ -15,6 +16,7 @@ from rewarm.formats.caffe.matching import history_order, matched_history
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.net import require_known
 from rewarm.formats.caffe.schema import fields_of
+from rewarm.formats.caffe.segmentation import reads_masks
 from rewarm.formats.caffe.selection import is_known, kind_of
 from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
@@ -56,7 +58,11 @@ def read(request: Request) -> ModelData:
         state_file = _solver_state(request.weights)
         request, state = dataclasses.replace(request, weights=state_file), read_solver_state(state_file)
     stored = _stored_blobs(request, definition, settings, state.weights if state else request.weights)
-    assembly = Assembly(request, settings, definition, predicting, stored)
+    classes = ssd.classes_in(request.data) if request.data and ssd.is_ssd(predicting) else ssd.Classes()
+    if classes.count:
+        definition = ssd.for_classes(definition, classes.count, stored, request.purpose == "fine-tune")
+        predicting = prediction_layers(definition, settings.outputs)
+    assembly = Assembly(request, settings, definition, predicting, stored, classes)
     model = assembly.model()
     for text in dict.fromkeys(assembly.shared.warnings):
         warn(text)
@@ -79,7 +85,9 @@ def read(request: Request) -> ModelData:
 def _left_out(definition: Definition, predicting: list[Message]) -> list[Message]:
     kept = {layer.name for layer in predicting if is_known(layer)}
     unknown = (layer for layer in (*definition.prediction.layers, *predicting) if not is_known(layer))
-    return [layer for layer in unknown if layer.name not in kept]
+    return [
+        each for each in unknown if each.name not in kept and not reads_masks(each) and each.type != "AnnotatedData"
+    ]
 
 
 def _warn_of_unknown_fields(definition: Definition) -> None:

@@ -1,5 +1,7 @@
 """Which of a net's layers take part: in a phase, and in plain prediction."""
 
+from collections.abc import Sequence
+
 from rewarm.discovery import import_all
 from rewarm.formats.caffe.layer import TRANSLATORS, Translator
 from rewarm.formats.caffe.layers.custom import custom_translator
@@ -33,6 +35,11 @@ def is_known(layer: Message) -> bool:
 def is_fork_source(layer: Message) -> bool:
     """A layer without bottoms that Caffe itself lacks can only be a source of data."""
     return bool(layer.top) and not layer.bottom and not is_known(layer)
+
+
+def is_edge_net(layers: Sequence[Message]) -> bool:
+    """This data layer marks the forks of HED and RCF, which changed a loss of Caffe's without renaming it."""
+    return any(layer.type == "ImageLabelmapData" for layer in layers)
 
 
 def is_loss(layer: Message) -> bool:

@@ -8,7 +8,7 @@ from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.schema import ENUMS, FORK_SETTINGS, fields_of
 
-_V1_FORK_TYPES = ("Crop", "PReLU", "BN", "Unpooling", "Deconvolution3D", "VoxelSoftmax")
+_V1_FORK_TYPES = ("Crop", "PReLU", "BN", "Unpooling", "Deconvolution3D", "VoxelSoftmax", "EltwiseAccuracy")
 _SPELLINGS = {name.lower(): name for name in (*ENUMS["v1_type"], *FORK_SETTINGS, *_V1_FORK_TYPES)} | {
     "softmaxloss": "SoftmaxWithLoss",
     "conv": "Convolution",

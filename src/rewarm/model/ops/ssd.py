@@ -1,4 +1,4 @@
-"""The layers of SSD: prior boxes and detections."""
+"""The layers of SSD: prior boxes, detections and the loss."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 
 from rewarm.model.boxes import Detections, nms
 from rewarm.model.op import HostOp, Op, Shapes, require
+from rewarm.model.ops.losses import Divisor
 from rewarm.model.record import Shape, record
 
 
@@ -128,3 +129,35 @@ class SSDDetectionOutput(HostOp):
                 rows.append(np.column_stack([np.full(len(found), label), scores[found, label], own[found]]))
         table = np.concatenate(rows)
         return table[np.sort(np.argsort(-table[:, 1], kind="stable")[: self.kept])]
+
+
+@record("multibox_loss")
+class MultiBoxLoss(Op):
+    """SSD's loss, of (offsets, class scores, prior boxes, ground truth).
+
+    The ground truth is N x T x (x, y, w, h, class) with zeros as padding, or Caffe's rows of (image, class, instance,
+    x0, y0, x1, y1, difficult). Each box takes its best free prior, best pairs first, and each other prior the box
+    that it overlaps most, if by `overlap` or more. Matched priors pay for their offsets and their class. Of those
+    that overlap no box by `negative_overlap`, the worst `negative_ratio` for each match pay for not saying
+    `background`; without a ratio all others do. "valid" divides by the number of matches.
+    """
+
+    classes: int
+    coding: Literal["corner", "centre_size", "corner_size"] = "centre_size"
+    background: int = 0
+    overlap: float | None = 0.5
+    negative_ratio: float | None = 3.0
+    negative_overlap: float = 0.5
+    box_weight: float = 1.0
+    smooth: bool = True
+    logistic: bool = False
+    scaled_offsets: bool = False
+    uses_difficult: bool = True
+    divisor: Divisor = "valid"
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        offsets, scores, priors, truth = inputs
+        SSDDetectionOutput(self.classes).infer([offsets, scores, priors])
+        fits = truth[-1:] == (8,) or (len(truth) == 3 and truth[::2] == (offsets[0], 5))
+        require(fits, "the ground truth must be N x T x (x, y, w, h, class), or Caffe's rows of eight numbers")
+        return [()]

@@ -53,6 +53,7 @@ class AveragePrecision(Scoring):
     It is given at the IoU threshold `overlap`, by class and as a mean, and as a mean over 0.5 to 0.95 too, over
     `points` of recall (0: the area under the curve). Precision, recall and counts are of what scores above
     `confidence`. Darknet's `rule` matches as VOC does, neither clips nor caps boxes, and averages over all classes.
+    "voc" changes the matching alone.
     """
 
     task: YoloDetections | ListedDetections
@@ -61,4 +62,4 @@ class AveragePrecision(Scoring):
     overlap: float = 0.5
     confidence: float = 0.25
     points: int = 101
-    rule: Literal["coco", "darknet"] = "coco"
+    rule: Literal["coco", "darknet", "voc"] = "coco"

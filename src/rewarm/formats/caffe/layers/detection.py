@@ -1,4 +1,4 @@
-"""The prior boxes and detections of SSD, and those of YOLO's ports."""
+"""The prior boxes, loss and detections of SSD, and those of YOLO's ports."""
 
 import math
 from collections.abc import Sequence
@@ -9,12 +9,13 @@ import numpy as np
 from rewarm import limits
 from rewarm.errors import ModelError
 from rewarm.formats.caffe.layer import MANY, Layer, translates
+from rewarm.formats.caffe.layers.losses import counting
 from rewarm.formats.caffe.message import Message
 from rewarm.model.ops.layout import Concat, Pad, Permute, Reshape, Slice
 from rewarm.model.ops.normalisation import Softmax
 from rewarm.model.ops.pointwise import Activation, Affine
 from rewarm.model.ops.pooling import Reduce
-from rewarm.model.ops.ssd import PriorBoxes, SSDDetectionOutput
+from rewarm.model.ops.ssd import MultiBoxLoss, PriorBoxes, SSDDetectionOutput
 
 _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER": "corner",
@@ -22,6 +23,13 @@ _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER_SIZE": "corner_size",
 }
 _MAX_SIZES = 100
+_USUAL_MATCHING = {
+    "share_location": True,
+    "use_prior_for_matching": True,
+    "map_object_to_agnostic": False,
+    "ignore_cross_boundary_bbox": False,
+    "bp_inside": False,
+}
 
 
 class DoubledPriors(ModelError):
@@ -93,6 +101,37 @@ def detection_output(layer: Layer) -> None:
     )
     _require_plain_priors(layer, 4 if op.shared_boxes else 4 * op.classes)
     layer.top(op, *layer.inputs[:3])
+
+
+@translates("MultiBoxLoss", bottoms=(4, 4), loss=True)
+def multibox_loss(layer: Layer) -> None:
+    settings = layer.spec.multibox_loss_param
+    mining = ("NONE", "MAX_NEGATIVE")[settings.do_neg_mining] if "do_neg_mining" in settings else settings.mining_type
+    odd = [name for name, usual in _USUAL_MATCHING.items() if getattr(settings, name) != usual]
+    odd += ["mining_type"] * (mining == "HARD_EXAMPLE") + ["conf_loss_type"] * (settings.conf_loss_type == "FocalLoss")
+    odd += ["nms_param"] * ("nms_param" in settings) + [name for name, _, _ in settings.unknown_fields()]
+    layer.require(not odd, f"sets {', '.join(odd)} in a way that rewarm does not implement. Use SSD's usual settings.")
+    op = MultiBoxLoss(
+        settings.num_classes,
+        _CODINGS[settings.code_type],
+        settings.background_label_id,
+        settings.overlap_threshold if settings.match_type == "PER_PREDICTION" else None,
+        settings.neg_pos_ratio if mining == "MAX_NEGATIVE" else None,
+        settings.neg_overlap,
+        settings.loc_weight,
+        settings.loc_loss_type == "SMOOTH_L1",
+        settings.conf_loss_type == "LOGISTIC",
+        settings.encode_variance_in_target,
+        settings.use_difficult_gt,
+        counting(layer, "valid")[1],
+    )
+    _require_plain_priors(layer, 4)
+    layer.top(op, *layer.inputs)
+
+
+@translates("DetectionEvaluate", bottoms=(2, 3))
+def detection_evaluate(layer: Layer) -> None:
+    raise layer.error("is worked out by `rewarm train` and `rewarm test`, after a DetectionOutput. Remove it here.")
 
 
 @translates("YoloDetectionOutput", bottoms=(1, 2))

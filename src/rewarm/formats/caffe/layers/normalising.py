@@ -17,6 +17,8 @@ def batch_norm(layer: Layer) -> None:
     settings, stored = layer.spec.batch_norm_param, layer.stored_shapes
     frozen = settings.use_global_stats if "use_global_stats" in settings else not layer.training
     keep = settings.moving_average_fraction
+    whole = frozen or settings.bn_stats_batch_size in (0, *layer.shape[:1])
+    layer.require(whole, "has a bn_stats_batch_size, but rewarm takes the statistics of the whole batch. Remove it.")
     affine = settings.scale_bias or "scale_filler" in settings or "bias_filler" in settings or len(stored) == 5
     if not affine:
         op = BatchNorm(settings.eps, False, "stored" if frozen else "batch", keep, "sums")

@@ -23,7 +23,7 @@ class DetectionScorer(Scorer):
     def __init__(self, scoring: AveragePrecision, model: ModelData) -> None:
         self.scoring, self.labels = scoring, labels_by_number(model)
         self.as_darknet = scoring.rule == "darknet"
-        self.tally = MeanAP(np.array([scoring.overlap, *COCO_IOUS]), voc_rule=self.as_darknet)
+        self.tally = MeanAP(np.array([scoring.overlap, *COCO_IOUS]), voc_rule=scoring.rule != "coco")
 
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
         for image, found in self.detections(batch, outputs, count):
