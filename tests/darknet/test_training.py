@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,30 @@ def test_resuming_from_the_last_weights_is_exact_beside_their_snapshot(cli, squa
     unbroken, broken = squares.parent / "backup", squares.parent / "backup-2"
     train(12, broken / "net_last.weights")
     assert (broken / "net_final.weights").read_bytes() == (unbroken / "net_final.weights").read_bytes()
+
+
+@pytest.mark.parametrize("start", ["darknet's", "darknet's, by a link", "an earlier step"])
+def test_the_resume_line_goes_on_in_its_own_backup_and_keeps_what_it_replaces(cli, squares, tmp_path, start):
+    def train(steps, *weights):
+        (tmp_path / "net.cfg").write_text(two_heads(batch=2, max_batches=steps))
+        assert cli("darknet", "detector", "train", squares, "net.cfg", *weights, *FLAGS)[0] == 0
+
+    backup = squares.parent / "backup"
+    train(1)
+    first = (backup / "net_last.weights").read_bytes()
+    if start == "an earlier step":
+        train(4, backup / "net_last.weights")
+    else:
+        shutil.rmtree(backup)
+        (tmp_path / "drive").mkdir()
+        backup.symlink_to(tmp_path / "drive") if "link" in start else backup.mkdir()
+    (backup / "net_last.weights").write_bytes(first)
+    before = {each.read_bytes() for each in backup.glob("*.[ws]*") if each.name != "last.safetensors"}
+    train(3, backup / "net_last.weights")
+    assert int.from_bytes((backup / "net_last.weights").read_bytes()[12:20], "little") == 6
+    assert rewarm.load(backup).describe().step == 3
+    assert before <= {each.read_bytes() for each in backup.iterdir()}
+    assert not list(squares.parent.glob("backup?*"))
 
 
 def test_a_step_is_the_same_in_one_pass_or_two(tmp_path):

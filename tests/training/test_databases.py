@@ -1,3 +1,4 @@
+import contextlib
 import os
 import struct
 from pathlib import Path
@@ -54,6 +55,18 @@ def write_idx(count):
         images, labels = samples(count)
         Path(f"idx/{split}-images").write_bytes(struct.pack(">4I", 0x803, count, 8, 8) + images.tobytes())
         Path(f"idx/{split}-labels").write_bytes(struct.pack(">2I", 0x801, count) + bytes(labels.tolist()))
+
+
+@pytest.mark.parametrize("held", [2**20, 0], ids=["in memory", "on disk"])
+def test_an_idx_file_that_is_cut_short_never_kills_the_run(solver, monkeypatch, held):
+    write_idx(400)
+    whole = rewarm.train(solver, data="idx", out="whole", **TORCH)
+    monkeypatch.setattr("rewarm.data.samples.arrays._HELD_BYTES", held)
+    with rewarm.Trainer(solver, data="idx", out="run", **TORCH) as trainer:
+        assert trainer.step(12) == whole.losses[:12]
+        os.truncate("idx/train-images", 0)
+        with contextlib.nullcontext() if held else pytest.raises(DataError, match="was changed while"):
+            assert trainer.step(18) == whole.losses[12:]
 
 
 @pytest.mark.parametrize("change", ["cut", "appended"])

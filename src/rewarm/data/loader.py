@@ -56,10 +56,14 @@ class Opening:
 
 
 class DataLoader:
-    """`size` is the number of samples, or 0 if they never run out. `batch` of them make a batch."""
+    """`size` is the number of samples, or 0 if they never run out. `batch` of them make a batch.
+
+    One that `varies` is the caller's own: it gives whatever comes next, of any shape, and may end.
+    """
 
     size: int = 0
     batch: int = 1
+    varies = False
 
     def specs(self) -> list[Specs]:
         """Return every set of shapes that batches can have, so that all can be planned before step 1."""
@@ -90,7 +94,7 @@ class MergedLoader(DataLoader):
     """Several sources side by side."""
 
     def __init__(self, members: Sequence[DataLoader]) -> None:
-        self.members = members
+        self.members, self.varies = members, any(each.varies for each in members)
         self.size, self.batch = next(((each.size, each.batch) for each in members if each.size), (0, 1))
 
     def specs(self) -> list[Specs]:

@@ -23,12 +23,16 @@ def fed_specs(graph: Graph, batches: DataLoader) -> list[Specs]:
                 "Pass a data set (--data), or arrays for every input (data={name: array})."
             )
         variants.append({name: specs[name] for name in graph.inputs})
-        try:
-            graph.shapes({name: spec.shape for name, spec in variants[-1].items()})
-        except ModelError as error:
-            shapes = ", ".join(f"{name} {spec.shape}" for name, spec in variants[-1].items())
-            raise DataError(f"The data ({shapes}) does not fit the network. {error}") from error
+        require_fit(graph, variants[-1])
     return variants
+
+
+def require_fit(graph: Graph, specs: Specs) -> None:
+    try:
+        graph.shapes({name: spec.shape for name, spec in specs.items()})
+    except ModelError as error:
+        shapes = ", ".join(f"{name} {spec.shape}" for name, spec in specs.items())
+        raise DataError(f"The data ({shapes}) does not fit the network. {error}") from error
 
 
 class LabelCheck:

@@ -13,6 +13,7 @@ from rewarm.engines.workspace import Arrays
 from rewarm.errors import NonFiniteError, TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job
 from rewarm.model.ops.normalisation import BatchNorm
+from rewarm.model.recipe import Progress
 from rewarm.report.monitor import memory_in_use
 from rewarm.training.evaluation.validation import Validator
 from rewarm.training.restore_point import RestorePoint
@@ -116,9 +117,21 @@ class StageLoop:
         progress, rates, self.rates = self.state.progress, self.rates, []
         steps = range(progress.step - len(rates), progress.step)
         losses = self.losses_of(steps)
-        for step, loss in zip(steps, losses, strict=True):
+        for at, loss in enumerate(losses):
             if not math.isfinite(loss):
-                raise self.divergence(step, f"The loss of step {step} is {loss}", bad_step=step)
+                if at:
+                    samples = progress.samples - (len(losses) - at) * self.stepper.samples
+                    self.tell(replace(progress, step=steps[at], samples=samples), losses[:at], rates[:at], {})
+                raise self.divergence(steps[at], f"The loss of step {steps[at]} is {loss}", bad_step=steps[at])
+        self.tell(progress, losses, rates, outputs)
+        self.validator.collect()
+        if self.group.agree(self.reported_at - self.restore_point.time > _RESTORE_POINT_SECONDS)[0]:
+            with self.timed("snapshot"):
+                self.require_finite_weights()
+                self.renew_restore_point()
+        return losses
+
+    def tell(self, progress: Progress, losses: list[float], rates: list[float], outputs: Arrays) -> None:
         seconds = self.seconds | {"copy": self.workspace.copy_seconds - self.copy_seconds}
         seconds["compute"] = max(time.perf_counter() - self.reported_at - sum(seconds.values()), 0.0)
         self.start_clock()
@@ -133,12 +146,6 @@ class StageLoop:
             memory=memory_in_use(),
             outputs={name: array.tolist() for name, array in outputs.items()},
         )
-        self.validator.collect()
-        if self.group.agree(self.reported_at - self.restore_point.time > _RESTORE_POINT_SECONDS)[0]:
-            with self.timed("snapshot"):
-                self.require_finite_weights()
-                self.renew_restore_point()
-        return losses
 
     @contextlib.contextmanager
     def timed(self, activity: str) -> Iterator[None]:

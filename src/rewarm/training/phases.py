@@ -60,6 +60,8 @@ class Phases:
                 f"Of the snapshots made every {stepper.stage.snapshot_every:,} steps, the newest two are kept, "
                 f"and one every {stepper.stage.snapshot_kept_every:,} steps."
             )
+        if stepper.batches.varies:
+            notes.append("Snapshots do not hold the place in data=: a resumed run takes the batches that it is given.")
         if stepper.resident:
             notes.append("The data stays on the device.")
         for tester in self.evaluator.testers if self.evaluator else self.testers:

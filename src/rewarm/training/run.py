@@ -5,8 +5,10 @@ import secrets
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rewarm.data.sources.iterables import BatchStream
 from rewarm.engines import cost_model
-from rewarm.engines.choice import EngineChoice
+from rewarm.engines.choice import EngineChoice, Preference
+from rewarm.engines.runner import host_layers
 from rewarm.errors import TrainingError
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress, Recipe
@@ -19,6 +21,8 @@ from rewarm.training.folder import claim
 from rewarm.training.options import Outcome, RunOptions
 from rewarm.training.signals import exiting_on_signals
 from rewarm.training.trainer import TrainingRun
+
+FOR_ANY_SHAPES = Preference(False, "shapes may change from step to step, and each would be compiled")
 
 
 def run_training(model: ModelData, options: RunOptions) -> Outcome:
@@ -39,7 +43,11 @@ def open_run(model: ModelData, options: RunOptions) -> Iterator[TrainingRun]:
     if options.steps is not None and options.steps < 0:
         raise TrainingError(f"steps={options.steps} is negative. Give the number of steps to make in this call.")
     launcher = Launcher(options.device)
-    preference = cost_model.for_training(recipe, options.steps)
+    is_stream = isinstance(options.arrays, BatchStream)
+    if is_stream and launcher.size > 1:
+        raise TrainingError("Workers cannot share an iterable. Train on one device, or give data= as arrays or a path.")
+    varies = is_stream or any(host_layers(stage.graph) for stage in recipe.stages)
+    preference = FOR_ANY_SHAPES if varies else cost_model.for_training(recipe, options.steps)
     choices = launcher.choices(options.engine, preference)
     with contextlib.ExitStack() as stack:
         stack.enter_context(exiting_on_signals())

@@ -2,11 +2,12 @@
 
 import math
 import zlib
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Generator, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache
 
 from rewarm import host
 from rewarm.data.loader import Batch, Opening, Specs, dense, open_sources
@@ -15,13 +16,13 @@ from rewarm.data.sources.arrays import SuppliedLoader
 from rewarm.engines.choice import EngineChoice, numerics_of
 from rewarm.engines.host_steps import Hearer
 from rewarm.engines.runner import host_layers
-from rewarm.engines.workspace import Arrays, Workspace
+from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Workspace
 from rewarm.errors import OutOfMemoryError, warn
 from rewarm.model.job import COUNTERS, LOSS_RING, SETTINGS, WEIGHING, Job, Spec, resident_name
 from rewarm.model.op import HostOp
 from rewarm.model.recipe import Progress, Stage
 from rewarm.training.distributed.group import Group
-from rewarm.training.feeds import LabelCheck, fed_specs
+from rewarm.training.feeds import LabelCheck, fed_specs, require_fit
 from rewarm.training.memory.planner import (
     Piece,
     StepPlan,
@@ -36,14 +37,10 @@ from rewarm.training.options import RunOptions
 _RESIDENT_SHARE = 4  # arrays stay on the device if they take at most this fraction (1 / n) of its memory
 _RESIDENT_ON_HOST = 2**28  # the CPU holds them already, so a second copy only pays while it is small
 _AFTER_FAILURE = 0.7
+_PLAINLY_FITS = 4  # times the need that is estimated for a new shape
 
 
-@dataclass(frozen=True)
-class Loaded:
-    """This worker's batches of one step, by part, each with the number of its shape variant."""
-
-    batches: dict[int, Batch]
-    variants: dict[int, int]
+Loaded = dict[int, Batch]  # this worker's batches of one step, by part
 
 
 class Stepper:
@@ -68,6 +65,8 @@ class Stepper:
         need = measuring(workspace, bool(options.memory_limit))
         self.planner = StepPlanner(stage, numerics_of(options.precision, choice), need, group.rank, group.size, rows)
         self.plans: list[StepPlan] = []
+        self.other_plans: LRUCache[tuple[Spec, ...], StepPlan] = LRUCache(CACHED_PROGRAMS)
+        self.samples = 0  # in the step at hand
         self.reserved = self.data_bytes = self.depth = self.last = 0
         self.stream: Generator[Loaded, None, None] | None = None
         self.ahead = range(0)  # the steps that the stream has still to give
@@ -90,12 +89,13 @@ class Stepper:
         state = self.update.state() | {key: Spec(each.shape) for key, each in self.stage.graph.parameters.items()}
         state_bytes = bytes_of(state.values()) + bytes_of(Spec(array.shape) for array in self.resident.values())
         roomy = not self.on_host or batches_in_flight(largest) * self.stage.parts < self.limit // 8
-        self.depth = DEPTH if roomy and not self.resident else 0
+        self.depth = DEPTH if roomy and not (self.resident or self.batches.varies) else 0
         self.data_bytes = batches_in_flight(largest, self.depth) * self.stage.parts if self.on_host else 0
         self.reserved = state_bytes + other_state + self.data_bytes
         self.plans = self.fitted_plans()
 
     def fitted_plans(self) -> list[StepPlan]:
+        self.other_plans.clear()
         return [self.planner.fitted(specs, self.limit - self.reserved, self.reserved) for specs in self.variants]
 
     @property
@@ -108,7 +108,7 @@ class Stepper:
 
     @property
     def is_repeatable(self) -> bool:
-        return not self.stateful
+        return not (self.stateful or self.batches.varies)
 
     @property
     def spare_host_memory(self) -> int:
@@ -143,23 +143,40 @@ class Stepper:
         batches = {part: make(step * self.stage.parts + part) for part in parts}
         for batch in batches.values():
             self.check(batch)
-        return Loaded(batches, {part: self.variant_of(batch) for part, batch in batches.items()})
+        return batches
 
-    def variant_of(self, batch: Batch) -> int:
-        def fits(specs: Specs) -> bool:
-            return all(batch[name].shape == spec.shape for name, spec in specs.items())
+    def plan_for(self, batch: Batch) -> StepPlan:
+        if len(self.plans) == 1 and not self.batches.varies:
+            return self.plans[0]
+        specs = {name: replace(spec, shape=batch[name].shape) for name, spec in self.variants[0].items()}
+        if specs in self.variants:
+            return self.plans[self.variants.index(specs)]
+        if (key := tuple(specs.values())) not in self.other_plans:
+            self.other_plans[key] = self.new_plan(specs)
+        return self.other_plans[key]
 
-        return 0 if len(self.variants) == 1 else next(at for at, specs in enumerate(self.variants) if fits(specs))
+    def new_plan(self, specs: Specs) -> StepPlan:
+        """Measuring takes longer than a step, so shapes that will plainly fit are spared it."""
+        require_fit(self.stage.graph, specs)
+        first, room, planner = self.plans[0], self.limit - self.reserved, self.planner
+        estimate = first.need * len(first.pieces) * bytes_of(specs.values()) // bytes_of(self.variants[0].values())
+        if max(estimate, first.need) * _PLAINLY_FITS < room:
+            planner = replace(planner, need=lambda _: estimate)
+        return planner.fitted(specs, room, self.reserved)
 
-    def pieces(self, loaded: Loaded) -> Sequence[Piece]:
-        if len(self.plans) == 1:
-            return self.plans[0].pieces
-        return [piece for part, at in loaded.variants.items() for piece in self.plans[at].pieces if piece.part == part]
+    def pieces(self, loaded: Loaded) -> list[Piece]:
+        return [piece for part, batch in loaded.items() for piece in self.plan_for(batch).pieces if piece.part == part]
+
+    def samples_in(self, loaded: Loaded, parts: int) -> int:
+        """Count the samples of a step's first `parts` batches, on all workers."""
+        if not self.batches.varies:
+            return parts * self.rows
+        return sum(self.plan_for(loaded[part]).splitting.rows for part in range(parts))
 
     def feeds(self, progress: Progress, loaded: Loaded) -> Iterator[tuple[Piece, Arrays]]:
         key = zlib.crc32(f"{self.seed} {progress.stage} {progress.step}".encode()) - 2**31
         for number, piece in enumerate(self.pieces(loaded)):
-            batch, seen = loaded.batches[piece.part], progress.samples + (piece.part + 1) * self.rows
+            batch, seen = loaded[piece.part], progress.samples + self.samples_in(loaded, piece.part + 1)
             feed = {name: batch[name] if piece.rows is None else batch[name][piece.rows] for name in piece.fed}
             feed[COUNTERS] = np.array([key, piece.first_sample, progress.step % LOSS_RING], np.int32)
             feed[WEIGHING] = np.array([number > 0, 1 / self.stage.parts, seen], np.float32)
@@ -167,25 +184,27 @@ class Stepper:
 
     def take_gradients(self, progress: Progress, loaded: Loaded, report: bool) -> dict[str, np.ndarray]:
         """Run the step's pieces. If asked to `report`, return the outputs of its last batch."""
-        done = 0
+        done, self.samples = 0, self.samples_in(loaded, self.stage.parts)
         while True:
             outputs: dict[str, np.ndarray] = {}
             try:
                 for number, (piece, feed) in enumerate(self.feeds(progress, loaded)):
                     if number >= done:
-                        wanted = report and piece.part == max(loaded.batches)
+                        wanted = report and piece.part == max(loaded)
                         fetched = self.run_piece(piece, feed, wanted)
                         # Slices are cut anew after a failure, but a batch that moved statistics must not run twice.
                         done += not self.plans[0].splitting.exact
                         if wanted:
-                            self.add_outputs(outputs, piece, fetched)
+                            self.add_outputs(outputs, piece, self.plan_for(loaded[piece.part]), fetched)
                 return outputs
             except OutOfMemoryError:
                 if host_layers(self.stage.graph):
                     raise
             # Leaving the handler first frees what the traceback holds.
             self.planner = replace(self.planner, need=self.workspace.need)
-            self.limit = self.reserved + int(max(map(self.workspace.need, self.largest.jobs)) * _AFTER_FAILURE)
+            tried = [self.largest, *map(self.plan_for, loaded.values())]
+            need = max(self.workspace.need(job) for plan in tried for job in plan.jobs)
+            self.limit = self.reserved + int(need * _AFTER_FAILURE)
             self.plans = self.fitted_plans()
             warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
 
@@ -199,8 +218,8 @@ class Stepper:
         self.workspace.run(program, feed)
         return self.workspace.fetch(program) if fetch else {}
 
-    def add_outputs(self, outputs: dict[str, np.ndarray], piece: Piece, fetched: Arrays) -> None:
-        splitting = self.plans[0].splitting
+    def add_outputs(self, outputs: dict[str, np.ndarray], piece: Piece, plan: StepPlan, fetched: Arrays) -> None:
+        splitting = plan.splitting
         for name, array in fetched.items():
             value = piece.job.outputs[name]
             if piece.rows is None:
@@ -223,7 +242,7 @@ class Stepper:
         self.is_updating = True
         self.run(self.update, self.update_feed(progress))
         self.is_updating = False
-        return replace(progress, step=progress.step + 1, samples=progress.samples + self.rows * self.stage.parts)
+        return replace(progress, step=progress.step + 1, samples=progress.samples + self.samples)
 
     def close(self) -> None:
         self.stop_loading()

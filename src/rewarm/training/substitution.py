@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from rewarm.data.sources.iterables import BatchStream
 from rewarm.errors import DataError
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
@@ -39,8 +40,8 @@ def with_data(model: ModelData, path: Path, replace_sources: bool) -> ModelData:
 def with_arrays(model: ModelData, arrays: Mapping[str, Any], testing: bool) -> ModelData:
     """Feed `arrays` in order, in batches of the declared size.
 
-    Arrays have no test split, so a run on them keeps only tests that take arrays of their own. When
-    `testing`, they are the test data.
+    Arrays have no test split, so a run on them keeps only tests that take arrays of their own, and on
+    an iterable none. When `testing`, they are the test data.
     """
     if not model.recipe:
         return model
@@ -60,10 +61,15 @@ def with_arrays(model: ModelData, arrays: Mapping[str, Any], testing: bool) -> M
                     replace(test, sources=supplied(test.graph, test.sources), batches=0) for test in stage.tests
                 ),
             )
-        tests = tuple(test for test in stage.tests if _takes_arrays(test.sources))
+        tests = tuple(
+            test for test in stage.tests if _takes_arrays(test.sources) and not isinstance(arrays, BatchStream)
+        )
         return replace(stage, sources=supplied(stage.graph, stage.sources), tests=tests)
 
-    return replace(model, recipe=replace(model.recipe, stages=tuple(map(fed, model.recipe.stages))))
+    stages = tuple(map(fed, model.recipe.stages))
+    noted = stages[-1].tests and not testing
+    notes = ["The tests run on the arrays that are trained on, as data= has no others."] if noted else []
+    return replace(model, recipe=replace(model.recipe, stages=stages), notes=(*model.notes, *notes))
 
 
 def _takes_arrays(sources: tuple[Source, ...]) -> bool:

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from rewarm.data.sources.iterables import DataEndedError
 from rewarm.engines.choice import EngineChoice, Preference, choose
 from rewarm.engines.workspace import Workspace
-from rewarm.errors import NonFiniteError, RewarmWarning, TrainingError
+from rewarm.errors import NonFiniteError, RewarmWarning, TrainingError, warn
 from rewarm.model.job import resident_name
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Progress
@@ -177,7 +178,13 @@ class TrainingRun:
                 self.announce(last)
             if stage.test_at_start and step == 0 < last:
                 self.validator.test()
-            finished = self.loop.run(last, losses, saves_last=ends and not final)
+            try:
+                finished = self.loop.run(last, losses, saves_last=ends and not final)
+            except DataEndedError as error:
+                if not losses:
+                    raise
+                warn(f"{error} Training ends at step {state.progress.step:,}.")
+                finished = ends = True
             concludes = finished and (final or not ends)
             # Reading all the weights would slow a caller who steps one at a time. But workers must check together.
             if concludes or not finished or self.group.size > 1:

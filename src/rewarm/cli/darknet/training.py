@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,27 +12,36 @@ from rewarm.api.training import prepare_training
 from rewarm.cli.darknet.arguments import Arguments
 from rewarm.cli.output import say
 from rewarm.errors import RewarmError, TrainingError
+from rewarm.files.atomic import set_aside
 from rewarm.formats import darknet, folders, native
 from rewarm.model.model import ModelData
 from rewarm.report.console import console
 from rewarm.report.events import Event
+from rewarm.training.folder import alternatives, is_live
 from rewarm.training.options import RunOptions
-from rewarm.training.run import recipe_of, run_training
+from rewarm.training.run import open_run, recipe_of
 
 
 class WeightsFiles:
-    """Keeps NAME_last, NAME_best, NAME_final and numbered .weights files beside a run's own snapshots."""
+    """Keeps NAME_last, NAME_best, NAME_final and numbered .weights files beside a run's own snapshots.
+
+    A file that was there before is kept under another name, unless its mark is in `continued`.
+    """
 
     def __init__(self, model: ModelData) -> None:
         self.name, self.stage = model.origin.name, recipe_of(model).stages[0]
         self.folder = Path()
+        self.continued: set[object] = set()
 
     def hear(self, event: Event) -> None:
-        if event.kind == "start":
-            self.folder = Path(event["folder"])
+        if event.kind in ("start", "snapshot"):
+            self.folder = Path(event["folder"]) if event.kind == "start" else Path(event["path"]).parent
 
     def write(self, model: ModelData, mark: object) -> Path:
         path = self.folder / f"{self.name}_{mark}.weights"
+        if mark not in self.continued:
+            _keep(path)
+            self.continued.add(mark)
         darknet.write(model, path)
         return path
 
@@ -47,6 +55,11 @@ class WeightsFiles:
         self.write(model, "best")
 
 
+def _keep(*paths: Path) -> None:
+    for path, kept in set_aside(*paths).items():
+        say(f"The earlier {path} is kept as {kept.name}.")
+
+
 def train(arguments: Arguments) -> None:
     arguments.expect("DATA CFG [WEIGHTS]", "map topk clear seed")
     model, options = _starting_point(arguments)
@@ -55,6 +68,10 @@ def train(arguments: Arguments) -> None:
         raise TrainingError(
             f"{arguments.path(0)} has no `valid` list that exists, so there is nothing to score. Add one."
         )
+    if model.step and options.folder and _lies_in(arguments.path(2), options.folder):
+        is_last = arguments.path(2).name == f"{files.name}_last.weights"
+        if not _make_way(options.folder, model) and is_last:
+            files.continued = {"last", "best"}
     with console() as listener:
         options = replace(
             options,
@@ -65,7 +82,10 @@ def train(arguments: Arguments) -> None:
             on_snapshot=files.on_snapshot,
             on_best=files.on_best,
         )
-        outcome = run_training(model, options)
+        opening = open_run(model, options)
+        del model  # the run frees its arrays as the device takes them
+        with opening as run:
+            outcome = run.complete()
     say(f"The final weights are in {files.write(outcome.model, 'final')}")
 
 
@@ -94,8 +114,26 @@ def _starting_point(arguments: Arguments) -> tuple[ModelData, RunOptions]:
             return prepare_training(definition, resume=snapshot, **given)
         if step:
             model, options = resumed, resuming
+            if options.folder and _lies_in(weights, options.folder):
+                return model, options
     assert options.folder
     return model, replace(options, folder=_without_weights(options.folder, model.origin.name))
+
+
+def _lies_in(weights: Path, folder: Path) -> bool:
+    return folder.is_dir() and weights.parent.samefile(folder)
+
+
+def _make_way(folder: Path, model: ModelData) -> bool:
+    """Set aside the snapshots that going on from `model` would overtake. Say whether the folder's history forks."""
+    is_exact = bool(model.slots)
+    later = [
+        each for each in folders.native_snapshots(folder) if (folders.step_in_name(each) or 0) >= model.step + is_exact
+    ]
+    forks = bool(later) or not is_exact
+    if forks and not is_live(folder):
+        _keep(*later, folder / folders.BEST, folder / folders.LAST)
+    return forks
 
 
 def _snapshot_beside(weights: Path, model: ModelData, step: int) -> Path | None:
@@ -110,5 +148,4 @@ def _snapshot_beside(weights: Path, model: ModelData, step: int) -> Path | None:
 
 def _without_weights(folder: Path, name: str) -> Path:
     """Darknet's own runs leave no snapshots that would keep a new run out of their folder."""
-    siblings = itertools.chain([folder], (folder.with_name(f"{folder.name}-{each}") for each in itertools.count(2)))
-    return next(each for each in siblings if not any(each.glob(f"{glob.escape(name)}_*.weights")))
+    return next(each for each in alternatives(folder) if not any(each.glob(f"{glob.escape(name)}_*.weights")))

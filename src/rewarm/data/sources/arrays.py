@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from rewarm.data.loader import Batch, DataLoader, Labels, Opening, Sampler, Specs, dense, labels_in, opener, random_for
+from rewarm.data.sources.iterables import BatchStream, StreamLoader
 from rewarm.errors import DataError
 from rewarm.model.job import ROWS, Spec
 from rewarm.model.sources.base import Generated, Supplied
@@ -81,5 +82,11 @@ class GeneratedLoader(DataLoader):
         }
 
 
-opener.register(Supplied, SuppliedLoader)
+@opener.register
+def open_supplied(source: Supplied, opening: Opening) -> DataLoader:
+    if isinstance(opening.arrays, BatchStream):
+        return StreamLoader(source, opening.arrays)
+    return SuppliedLoader(source, opening)
+
+
 opener.register(Generated, GeneratedLoader)

@@ -7,6 +7,7 @@ import numpy as np
 
 from rewarm.data.loader import Batch
 from rewarm.discovery import import_all
+from rewarm.errors import DataError
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Goal, MeanOutputs, Scoring
 
@@ -41,6 +42,11 @@ class MeanScorer(Scorer):
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
         self.count += count
         for name, output in outputs.items():
+            if name in self.sums and self.sums[name].shape != output.shape:
+                raise DataError(
+                    f"The output {name!r} changes its shape from batch to batch, so it has no mean. "
+                    "Give batches of one shape, or take it out of the test net."
+                )
             self.sums[name] = self.sums.get(name, 0.0) + output.astype(np.float64) * count
 
     def result(self) -> Metrics:

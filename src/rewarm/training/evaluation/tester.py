@@ -1,16 +1,18 @@
 """Run a recipe's tests on whatever weights a workspace holds."""
 
 import contextlib
+import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rewarm.data.loader import Batch, Opening, open_sources
 from rewarm.data.prefetch import DEPTH, prefetched
-from rewarm.engines.runner import GraphRunner
+from rewarm.data.sources.iterables import DataEndedError, rows_of
+from rewarm.engines.runner import GraphRunner, specs_of
 from rewarm.engines.workspace import Arrays, Workspace
 from rewarm.errors import OutOfMemoryError
 from rewarm.model.job import Job, Numerics
@@ -19,7 +21,7 @@ from rewarm.model.recipe import Test
 from rewarm.model.weights import filled
 from rewarm.report.units import size_text
 from rewarm.training.evaluation.scores import Metrics, scorer_for
-from rewarm.training.feeds import LabelCheck, fed_specs
+from rewarm.training.feeds import LabelCheck, fed_specs, require_fit
 from rewarm.training.memory.microbatch import analyse, sliced, slices
 from rewarm.training.memory.planner import PAST_THE_CAP, Need, batches_in_flight, need_or_more, next_count
 
@@ -85,32 +87,48 @@ class Tester:
             )
 
     def run(self, workspace: Workspace[Any], on_batch: Callable[[Arrays], None] | None = None) -> TestResult:
-        started, size, batch = time.perf_counter(), self.batches.size, self.batches.batch
+        started, samples = time.perf_counter(), 0
         carried = {key: each for key, each in self.test.graph.parameters.items() if each.role == "carried"}
         workspace.write(filled(carried, {}))
-        samples = self.test.batches * batch or size or batch
         scorer = scorer_for(self.test.scoring, self.model)
-        with contextlib.closing(prefetched(self.batches.at, range(-(-samples // batch)), self.depth)) as stream:
-            for first in range(0, samples, batch):
-                taken, count = next(stream), min(batch, samples - first)
-                self.check(taken)
-                outputs = self.outputs(workspace, taken, count if count < batch else None)
-                scorer.add(taken, outputs, count)
+        with contextlib.closing(self.given() if self.batches.varies else self.loaded()) as stream:
+            for batch, count in stream:
+                self.check(batch)
+                outputs = self.outputs(workspace, batch, count if count < self.batches.batch else None)
+                scorer.add(batch, outputs, count)
+                samples += count
                 if on_batch:
                     on_batch(outputs)
-                del taken
-        return TestResult(scorer.result(), samples, size, time.perf_counter() - started)
+                del batch
+        return TestResult(scorer.result(), samples, self.batches.size, time.perf_counter() - started)
+
+    def loaded(self) -> Generator[tuple[Batch, int], None, None]:
+        """Yield each batch with its number of new samples."""
+        batch = self.batches.batch
+        samples = self.test.batches * batch or self.batches.size or batch
+        with contextlib.closing(prefetched(self.batches.at, range(-(-samples // batch)), self.depth)) as stream:
+            for first in range(0, samples, batch):
+                yield next(stream), min(batch, samples - first)
+
+    def given(self) -> Generator[tuple[Batch, int], None, None]:
+        with contextlib.suppress(DataEndedError):
+            for index in range(self.test.batches) or itertools.count():
+                batch = self.batches.at(index)
+                require_fit(self.runner.graph, specs_of(batch))
+                yield batch, rows_of(batch)
 
     def outputs(self, workspace: Workspace[Any], batch: Batch, count: int | None) -> dict[str, np.ndarray]:
         """`count` is given for a last batch that wraps around: its other rows must stay out of any mean."""
         splitting, values = self.splitting, self.runner.wanted
+        if self.batches.varies and splitting.exact:
+            splitting, count = replace(splitting, rows=rows_of(batch)), None
         reduced = any(splitting.rules.get(value) != "apart" for value in values.values())
         rows = (
             count if count and reduced and splitting.exact and splitting.rows == self.batches.batch else splitting.rows
         )
         if self.slices == 1 and rows == splitting.rows:
             return self.runner.run(workspace, batch, finite=True)
-        cuts = slices(rows, -(-rows * self.slices // splitting.rows))
+        cuts = slices(rows, -(-rows * self.slices // self.splitting.rows))
         results = [
             self.runner.run(workspace, {name: batch[name][cut] for name in self.specs}, finite=True) for cut in cuts
         ]
