@@ -18,7 +18,7 @@ from rewarm.discovery import import_all
 from rewarm.errors import RewarmError, RewarmWarning
 
 _COMMANDS = "rewarm.cli.commands"
-_BRIEF_COMMANDS = ("classify", "detect", "predict", "upscale")
+_BRIEF_COMMANDS = ("classify", "detect", "predict")
 _INTERRUPTED = 130
 
 

@@ -1,6 +1,7 @@
 """A job's executable, from the disk cache if it is there. Only a miss imports torch and the compiler's passes."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from rewarm.compiler.executable import Executable
@@ -9,6 +10,10 @@ from rewarm.files import cache
 from rewarm.model.job import Job
 
 _SECTION = "executables"
+
+
+def target_for(job: Job, device: Target) -> Target:
+    return replace(device, winograd=not job.numerics.strict, mixed=job.numerics.mixed)
 
 
 def _key(job: Job, target: Target) -> str:

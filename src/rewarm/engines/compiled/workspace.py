@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from rewarm.compiler.target import Target
 from rewarm.engines.compiled import tiles
-from rewarm.engines.compiled.executables import executable_of
+from rewarm.engines.compiled.executables import executable_of, target_for
 from rewarm.engines.compiled.runtime import GroupTooLargeError, Runtime
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
 from rewarm.errors import ModelError
@@ -50,9 +50,7 @@ class CompiledWorkspace(Workspace[Prepared]):
         return executable_of(job, self.target(job)).need
 
     def target(self, job: Job, fused: bool = True) -> Target:
-        tuned = tiles.load(self.runtime.identity)
-        strict, mixed = job.numerics.strict, job.numerics.mixed
-        return replace(self.runtime.target, winograd=not strict, mixed=mixed, tiles=tuned, fused=fused)
+        return replace(target_for(job, self.runtime.target), tiles=tiles.load(self.runtime.identity), fused=fused)
 
     def is_prepared(self, job: Job) -> bool:
         return (job.digest, True) in self._prepared

@@ -21,14 +21,14 @@ def own_file(name: str, package: str = "rewarm.engines.native") -> str:
 def kernel_files(kernels: Mapping[str, Kernel], processes: int) -> list[dict[str, Kernel]]:
     """Deal kernels into files of about equal size: a few for each process, as size says little of the time."""
     text = sum(len(each.source) for each in kernels.values())
-    count = max(min(text // _FILE_TEXT, 3 * processes, len(kernels)), 1)
+    count = max(min(text // _FILE_TEXT, 3 * processes, len(kernels)), bool(kernels))
     by_size = sorted(kernels, key=lambda digest: -len(kernels[digest].source))
     return [{digest: kernels[digest] for digest in by_size[first::count]} for first in range(count)]
 
 
-def source_of(kernels: Mapping[str, Kernel], exported: bool = True) -> str:
+def source_of(kernels: Mapping[str, Kernel], exported: bool = True, more: str = "") -> str:
     named = {entry_name(digest): kernel for digest, kernel in kernels.items()}
-    bodies = assemble({name: kernel.source for name, kernel in named.items()})
+    bodies = assemble({name: kernel.source for name, kernel in named.items()}) + more
     visible = "#ifdef _WIN32\n#define LINKAGE __attribute__((dllexport))\n#else\n#define LINKAGE\n#endif"
     parts = [own_file("opencl.h"), visible if exported else '#define LINKAGE __attribute__((visibility("hidden")))']
     parts += [*_types(), _math() if _MATH.search(bodies) else ""]

@@ -19,8 +19,10 @@ _LANGUAGES = {
     ".c": ("-std=gnu11", "-ffreestanding", "-nostdinc", "-fvisibility=hidden", f"-I{Path(__file__).parent}"),
     ".cl": ("-cl-std=CL1.2", "-cl-no-stdinc", "-Xclang", "-cl-ext=+cl_khr_fp64"),
 }
+# Zig would otherwise spend many seconds building its own runtime.
+_BARE_DYLIB = ("-dynamic", "-fno-compiler-rt", "-fno-ubsan-rt", "-OReleaseFast", "-fstrip")
 _WINDOWS_IMPORTS = {
-    "msvcrt": "calloc free memcpy memmove memset fopen fread fclose",
+    "msvcrt": "calloc free memcpy memmove memset fopen fread fclose qsort",
     "kernel32": "AcquireSRWLockExclusive ReleaseSRWLockExclusive WakeConditionVariable SleepConditionVariableSRW "
     "CreateThread WaitForSingleObject CloseHandle SwitchToThread QueryPerformanceCounter QueryPerformanceFrequency "
     "IsProcessorFeaturePresent GetActiveProcessorCount",
@@ -42,17 +44,9 @@ def build(
 
         def compiled(file: str) -> str:
             (folder / file).write_text(sources[file], encoding="utf-8")
-            flags = (*platform.flags, *_COMMON, *_LANGUAGES[Path(file).suffix])
-            _run(
-                folder,
-                "clang",
-                *flags,
-                *["-mno-outline-atomics"] * (platform.machine == "aarch64"),
-                "-c",
-                file,
-                "-o",
-                f"{file}.o",
-            )
+            # C holds the check of the instruction sets, and so must run without them.
+            own = platform.flags if file.endswith(".cl") else platform._replace(instructions=frozenset()).flags
+            _run(folder, "clang", *own, *_COMMON, *_LANGUAGES[Path(file).suffix], "-c", file, "-o", f"{file}.o")
             return file
 
         try:
@@ -81,16 +75,8 @@ def _link(folder: Path, objects: Sequence[str], platform: Platform, library: str
             folder, "lld-link", "-lldmingw", "-dll", "-noentry", "-nodefaultlib", *objects, *imports, f"-out:{library}"
         )
     elif platform.system == "macos":
-        flags = (
-            "-dynamic",
-            "-fno-compiler-rt",
-            "-fno-ubsan-rt",
-            "-OReleaseFast",
-            "-fstrip",
-            "-target",
-            f"{platform.machine}-macos.11.0",
-        )
-        _run(folder, "build-lib", *flags, *objects, "-install_name", f"@rpath/{library}", f"-femit-bin={library}")
+        output = ("-install_name", f"@rpath/{library}", f"-femit-bin={library}")
+        _run(folder, "build-lib", *_BARE_DYLIB, "-target", f"{platform.machine}-macos.11.0", *objects, *output)
     else:
         _run(folder, "ld.lld", "-shared", "-z", "noexecstack", "-soname", library, *objects, "-o", library)
 

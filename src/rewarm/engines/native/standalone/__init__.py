@@ -1,0 +1,1 @@
+"""A model as a shared library that needs no rewarm."""
