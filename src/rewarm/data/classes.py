@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import cast
 from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.data.detection.splits import open_set
 from rewarm.data.samples.finding import labelled, own_classes
-from rewarm.data.samples.images import Classes
+from rewarm.data.samples.images import Classes, plain_name
 from rewarm.errors import DataError, RewarmError, warn
 from rewarm.model.model import ModelData
 from rewarm.model.sources.base import Source
@@ -105,17 +104,13 @@ def _in_order(
 
 def numbers_of(names: Sequence[str], labels: Sequence[str]) -> list[int | None]:
     """A name is a label, perhaps in other case or spacing, or its first word, as in "n01440764 tench"."""
-    for spelling in (str, _plain, lambda text: next(iter(text.split()), "")):
+    for spelling in (str, plain_name, lambda text: next(iter(text.split()), "")):
         numbers = {spelling(label): number for number, label in enumerate(labels)}
         found = [numbers.get(spelling(name)) for name in names]
         if None not in found and len(set(found)) == len(found):
             return found
     exact = {label: number for number, label in enumerate(labels)}
     return [exact.get(name) for name in names]
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name).casefold()
 
 
 def _class_count(model: ModelData) -> int:

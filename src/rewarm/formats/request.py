@@ -91,7 +91,7 @@ class Request:
 
     def require_known_settings(self, *known: str) -> None:
         """`settings` are a family's own options. From the command line their values are JSON or text."""
-        unknown = sorted(set(self.settings) - set(known))
+        unknown = sorted(set(self.settings) - set(known), key=str)
         if unknown:
             raise RewarmError(
                 f"{self.definition}: this kind of model has no setting {', '.join(map(repr, unknown))}. "
