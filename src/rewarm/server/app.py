@@ -4,6 +4,7 @@ import asyncio
 import io
 import json
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import PureWindowsPath
 from typing import Any
@@ -109,9 +110,10 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
     app.add_middleware(Guard, policy=policy)
     for kind in (RewarmError, MemoryError, ClientDisconnect, Exception):
         app.add_exception_handler(kind, _refused)
-    workers = asyncio.Semaphore(WORKERS)
+    # Threads of their own, as each that runs the model keeps memory of its own.
+    workers, pool = asyncio.Semaphore(WORKERS), ThreadPoolExecutor(WORKERS, "rewarm-request")
     for name in _ROUTES:
-        _add_task(app, service, name, workers)
+        _add_task(app, service, name, workers, pool)
     _add_pages(app)
 
     @app.get("/health")
@@ -127,7 +129,7 @@ def build_app(service: Service, policy: Policy) -> FastAPI:
     return app
 
 
-def _add_task(app: FastAPI, service: Service, name: str, workers: asyncio.Semaphore) -> None:
+def _add_task(app: FastAPI, service: Service, name: str, workers: asyncio.Semaphore, pool: ThreadPoolExecutor) -> None:
     handler, kind, answer = _ROUTES[name]
 
     async def endpoint(request: Request) -> Response:
@@ -135,11 +137,12 @@ def _add_task(app: FastAPI, service: Service, name: str, workers: asyncio.Semaph
             routes = " or ".join(f"/{each}" for each in service.tasks)
             return JSONResponse({"detail": f"{service.name} cannot serve /{name}. Use {routes}."}, 404)
         upload, given = await fields.read_request(request, kind)
+        await asyncio.to_thread(service.check, upload.content, name == "predict")  # a refusal need not wait its turn
         async with workers:
             # Enlarging takes long enough for a client to have left the queue.
             if service.upscaler and await request.is_disconnected():
                 raise ClientDisconnect
-            return await asyncio.to_thread(handler, service, upload, given)
+            return await asyncio.wrap_future(pool.submit(handler, service, upload, given))
 
     refusals = {status: {"description": text, "model": fields.Refusal} for status, text in _REFUSALS.items()}
     app.post(

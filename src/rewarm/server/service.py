@@ -46,7 +46,10 @@ class Header:
 
 
 class Service:
-    """`tasks` names the routes that the model can serve, its own first. Opening it warms it up."""
+    """`tasks` names the routes that the model can serve, its own first. Opening it warms it up.
+
+    Every upload must pass `check` first.
+    """
 
     def __init__(self, name: str, source: Model | Path, max_pixels: int, **where: Any) -> None:
         self.name, self.max_pixels = name, max_pixels
@@ -103,18 +106,23 @@ class Service:
             "max_pixels": self.max_pixels,
         }
 
+    def check(self, content: bytes, takes_arrays: bool) -> None:
+        """Refuse what a look at the header shows to be no image, or too large."""
+        if not (takes_arrays and content.startswith((_NPY, _NPZ))):
+            self._header(content)
+
     def detect(self, content: bytes, **options: Any) -> dict[str, Any]:
-        pixels = self._decoded(content)
+        pixels = open_image(content).pixels
         found = self.net.detect(pixels, **options)
         return {"width": pixels.shape[1], "height": pixels.shape[0], "detections": [vars(each) for each in found]}
 
     def classify(self, content: bytes, top: int) -> dict[str, Any]:
-        return {"classes": [vars(each) for each in self.net.classify(self._decoded(content), top)]}
+        return {"classes": [vars(each) for each in self.net.classify(content, top)]}
 
     def predict(self, content: bytes, outputs: Sequence[str]) -> dict[str, np.ndarray]:
         assert self._data
         is_array = content.startswith((_NPY, _NPZ))
-        inputs = self._arrays(content) if is_array else input_from(self._data, self._decoded(content))
+        inputs = self._arrays(content) if is_array else input_from(self._data, content)
         return self.net.predict(inputs, outputs or None)
 
     def upscale(self, content: bytes, kind: str | None, size: Size, **options: Any) -> tuple[bytes, str]:
@@ -144,10 +152,6 @@ class Service:
             raise TooLargeError(f"The image has over {self.max_pixels:,} pixels. Send a smaller one.") from error
         except DAMAGE as error:
             raise DataError("The upload is not a readable image. Send JPEG, PNG, BMP, GIF, TIFF or WebP.") from error
-
-    def _decoded(self, content: bytes) -> np.ndarray:
-        self._header(content)
-        return open_image(content).pixels
 
     def _require_pixels(self, count: float, subject: str) -> None:
         if count > self.max_pixels:
