@@ -129,7 +129,6 @@ class Assembly:
             labels=ssd.labels_of(self.classes, layers)
             or (() if self.request.loaded else labels_of(self.predicting, phase.file)),
             recipe=recipe,
-            notes=self.notes(recipe),
         )
         lacks_mean = (
             source and source.type != "HDF5Data" and source.transform_param.mean_file and not model.picture.mean
@@ -235,11 +234,6 @@ class Assembly:
         bare_solver = solver.changed(net_param=None, train_net_param=None, test_net_param=None)
         net = as_document(self.definition, layers, self.shared.crop_offsets)
         return Documents(net, render(bare_solver), self.shared.holders, self.trained)
-
-    def notes(self, recipe: Recipe | None) -> tuple[str, ...]:
-        if self.request.arrays is not None and recipe and recipe.stages[0].tests and self.request.purpose != "test":
-            return ("The tests run on the arrays that are trained on, as data= has no others.",)
-        return ()
 
 
 def _goal(tests: tuple[Test, ...]) -> Goal | None:
