@@ -157,6 +157,8 @@ class Writer:
             return self.applied(
                 "minimum", "int", [low._replace(text=f"{value.name}_low"), Term(str(value.detail - 1), "int")]
             )
+        if fused := self._multiply_add(value):
+            return fused
         if value.index is None:
             last = value.operands[-1]
             is_number = last.operation == "literal" and last.detail == last.detail
@@ -169,6 +171,19 @@ class Writer:
         lanes = self._lanes(index, value.needs)
         text = f"(int{self.width})({', '.join(map(str, lanes))})" if lanes else index.text
         return Term(f"{text} >= 0" if value.operation == "inside" else text, value.kind, bool(lanes))
+
+    def _multiply_add(self, value: Value) -> Term | None:
+        """Compilers fuse a product into a sum only within one expression."""
+        if value.kind != "float" or value.operation not in ("add", "subtract"):
+            return None
+        product = next((each for each in value.operands if each.operation == "multiply"), None)
+        if product is None:
+            return None
+        operands = [self.terms[each] for each in value.operands]
+        wide = any(each.wide for each in operands)
+        factors = (self.widened(self.terms[each]) if wide else self.terms[each].text for each in product.operands)
+        operands[value.operands.index(product)] = Term(" * ".join(factors), "float", wide)
+        return self.applied(value.operation, "float", operands)
 
     def _lanes(self, index: Index, needs: Iterable[Value]) -> list[Index]:
         """Return an index for each lane, or nothing if all lanes agree."""

@@ -12,6 +12,9 @@ from rewarm.compiler.target import Target
 
 _BFLOAT16 = DotProduct("bfloat16", "bfloat16")
 _MAX_INTEGER_DEPTH = 2**31 // (255 * 128)  # longer sums could overflow
+# Against float32. Sums of int16 products take a second instruction.
+_SPEEDS = {"int16": 1.4, "bfloat16": 2.0, "uint8": 4.0, "int8": 4.0}
+_WORTH_CONVERTING = 1.15
 _MIN_BFLOAT16_DEPTH = 16
 _FEW_ROWS = 6  # up to here, reading the weights takes longer than multiplying by them
 _ROWS_TO_REPAY_PACKING = 64
@@ -53,5 +56,5 @@ def _waits_for_weights(problem: MatMulProblem) -> bool:
 def _is_faster(walk: Walk, dot: DotProduct, target: Target) -> bool:
     if depthwise.suits(walk.problem) or (walk.problem.groups > 1 and walk.depth % dot.pack):
         return False
-    speed = walk.depth / blocks(walk.depth, dot.pack)
-    return speed > 1 and not (target.winograd and winograd.suits(walk, against=speed))
+    speed = _SPEEDS[dot.a] * walk.depth / (blocks(walk.depth, dot.pack) * dot.pack)
+    return speed > _WORTH_CONVERTING and not (target.winograd and winograd.suits(walk, against=speed))

@@ -119,7 +119,15 @@ def _as_int8(node: Node) -> Node | None:
 def _retyped(node: Node, operands: Sequence[Node]) -> Node:
     twin = copy.copy(node)
     twin.dtype, twin.operands = operands[0].dtype, tuple(operands)
+    for operand in operands:
+        operand.credit(node)
     return twin
+
+
+def _scaled(node: Node, factor: float) -> Node:
+    if isinstance(node, Reindex) and node.is_view:
+        return _retyped(node, [_scaled(node.operands[0], factor)])
+    return multiply(node, *_numbers(factor))
 
 
 def _is_gradient_of_weights(routine: Routine) -> bool:
@@ -131,6 +139,7 @@ class _Narrowing:
         self.formats: dict[Node, _Bfloat16 | _Codes] = {}  # the nodes that are to be held narrow
         self.narrow: dict[Node, Node] = {}
         self.replaced: dict[Node, Node] = {}
+        self.scales: dict[Node, float] = {}  # of the routines whose sums are integers
 
     def plan(self, routine: Routine, choose: Choice, fixed: bool) -> None:
         x, w = routine.operands
@@ -153,6 +162,9 @@ class _Narrowing:
         node.operands = tuple(self.replaced.get(operand, operand) for operand in before)
         if isinstance(node, Routine) and node.dot.a != "float32":
             result = self._product(node, *before)
+        elif isinstance(node, Pointwise) and node.function == "multiply" and before[0] in self.scales:
+            # The factor for each channel takes the input's scale in, once.
+            result = multiply(before[0], _scaled(node.operands[1], self.scales[before[0]]))
         held = self.formats.get(node)
         if held is None and isinstance(node, Quantization):
             held = _Codes(node.scale, node.zero_point, "float32")
@@ -178,7 +190,10 @@ class _Narrowing:
             return routine
         routine.operands = (self.narrow[x], second if isinstance(held, _Bfloat16) else _as_int8(w) or w)
         _fill_words(routine)
-        return routine if isinstance(held, _Bfloat16) else multiply(routine, *_numbers(held.scale))
+        if isinstance(held, _Bfloat16):
+            return routine
+        self.scales[routine] = held.scale
+        return _scaled(routine, held.scale)
 
 
 def _fill_words(routine: Routine) -> None:

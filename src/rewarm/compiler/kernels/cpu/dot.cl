@@ -19,9 +19,9 @@ INLINE floatN add_products(floatN sums, floatN a, floatN b) {
 #elif DOT == IN_UINT8 && defined(__AVXVNNI__) && LANES == 8
     __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
 #elif DOT == IN_INT16 && (defined(__AVX512BW__) || (defined(__AVX2__) && LANES == 8))
-    // Not vpmaddubsw, which saturates. In one statement, or LLVM regroups the additions and runs out of registers.
+    // Not vpmaddubsw, which saturates. One statement that keeps its place, or LLVM runs out of registers.
     floatN pairs;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(a), "v"(b));
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sums), "=&v"(pairs) : "v"(a), "v"(b));
 #elif DOT == IN_INT8 && defined(__ARM_FEATURE_DOTPROD) && LANES == 8
     float4 low = sums.lo, high = sums.hi;
     __asm__("sdot %0.4s, %1.16b, %2.16b" : "+w"(low) : "w"(a.lo), "w"(b.lo));
