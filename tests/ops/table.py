@@ -44,9 +44,16 @@ def prediction_graph(case, seed=0):
         f"layer/{at}": np.asarray(case.parameters.get(at, random.uniform(0.5, 1.5, shape)), np.float32).reshape(shape)
         for at, shape in enumerate(builder.parameter_shapes("layer", case.op, values))
     }
+    weights |= {f"layer/{at}": each for at, each in case.parameters.items() if getattr(each, "dtype", None) == np.int8}
     names = [f"output{at}" for at in range(len(case.op.infer([array.shape for array in inputs.values()])))]
     builder.add("layer", case.op, values, names, list(weights))
-    return builder.finish(names), inputs, weights
+    return _finished(builder, names, weights), inputs, weights
+
+
+def _finished(builder, outputs, weights):
+    for key in (key for key, array in weights.items() if array.dtype == np.int8):
+        builder.configure(key, role="statistic", dtype="int8")
+    return builder.finish(outputs)
 
 
 def training_graph(case, seed=0):
@@ -67,4 +74,4 @@ def training_graph(case, seed=0):
         feed[f"seed of {output}"] = np.asarray(random.standard_normal(builder.shapes[output]), np.float32)
         seed_value = builder.input(f"seed of {output}", builder.shapes[output])
         builder.losses.append(Loss.plain(builder.apply("loss", Elementwise("product"), output, seed_value)))
-    return builder.finish(graph.outputs), feed, weights
+    return _finished(builder, graph.outputs, weights), feed, weights

@@ -1,5 +1,15 @@
 """`Model.quantize`."""
 
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from rewarm.errors import RewarmError, RewarmWarning
+from rewarm.files.arrays import open_npz, read_npy
+from rewarm.files.content import Kind, recognise
+from rewarm.files.paths import PathLike, existing
+from rewarm.formats import dispatch
+from rewarm.model.recipe import Recipe
+from rewarm.model.tasks.upscaling import Upscaling
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,38 +27,92 @@ from rewarm.model.weights import for_prediction, listed
 from rewarm.tasks.images import input_from
 
 if TYPE_CHECKING:
+    from rewarm.api.model import Model
     from rewarm.compute.calibration import LayerError
 
 Arrays = Mapping[str, np.ndarray]
 
-TOLERANCE = 0.1
+_TOLERANCE = 0.05
+_TOLERANCE_OF_IMAGES = 0.02  # the eye sees what a ranking of scores would not
 _BATCHES_FOR_EXTENTS, _BATCHES_FOR_ERRORS = 256, 16
 
 
-def quantize(model: ModelData, images: Any, tolerance: float = TOLERANCE) -> tuple[ModelData, list["LayerError"]]:
-    """Return the model in int8, and what rounding costs in each of its convolutions and dense layers."""
-    require_numbers(tolerance=1 if tolerance == math.inf else tolerance)
-    if not tolerance > 0:
-        raise ModelError(f"tolerance is {tolerance}. Give the share by which outputs may move, such as {TOLERANCE}.")
-    if is_quantized(model.graph):
-        raise ModelError(f"{model.origin.name} is quantized already. Start from its float32 weights.")
+@dataclass(frozen=True)
+class Report:
+    """`error` is how far the outputs are estimated to move, as a share of their deviation."""
+
+    layers: Sequence["LayerError"]
+    error: float
+    bytes_before: int
+    bytes_after: int
+
+
+def quantize_and_report(
+    model: "Model", images: Any, tolerance: float | None = None, data: PathLike | None = None
+) -> tuple["Model", Report]:
+    """With `data`, the result keeps the tests for that data set; otherwise those that the definition states."""
+    whole, tolerance = model._frozen(), _checked(tolerance, model._data)
+    if is_quantized(whole.graph):
+        raise ModelError(f"{whole.origin.name} is quantized already. Start from its float32 weights.")
     from rewarm.compute.calibration import Calibration
 
-    calibration = Calibration(model.graph, for_prediction(model))
+    weights = for_prediction(whole)
+    calibration = Calibration(whole.graph, weights)
     samples = _samples(images, calibration.graph.inputs)
-    for batch in _batches(model, samples, _BATCHES_FOR_EXTENTS):
+    for batch in _batches(whole, samples, _BATCHES_FOR_EXTENTS):
         calibration.see_extents(batch)
-    for batch in _batches(model, samples, _BATCHES_FOR_ERRORS):
+    for batch in _batches(whole, samples, _BATCHES_FOR_ERRORS):
         calibration.see_errors(batch)
-    layers, errors = calibration.choose(tolerance)
+    layers, errors, error = calibration.choose(tolerance)
     if not layers:
-        reasons = listed(dict.fromkeys(each.reason for each in errors)) or "it has no convolution or dense layer"
-        warn(f"No layer of {model.origin.name} was quantized ({reasons}). A greater tolerance may allow some.")
-        return model, errors
-    return quantized(model, layers), errors
+        raise ModelError(_why_no_layer(whole, errors, tolerance))
+    small = quantized(replace(whole, recipe=_recipe_with_tests(model, data)), layers)
+    before, after = (sum(each.nbytes for each in arrays.values()) for arrays in (weights, small.weights))
+    return type(model)(small), Report(errors, error, before, after)
 
 
-def _samples(images: Any, inputs: Mapping[str, tuple[int, ...]]) -> Sequence[Any]:
+def _checked(tolerance: float | None, model: ModelData) -> float:
+    if tolerance is None:
+        return _TOLERANCE_OF_IMAGES if isinstance(model.task, Upscaling) else _TOLERANCE
+    require_numbers(tolerance=tolerance)
+    if not tolerance > 0:
+        raise ModelError(f"tolerance is {tolerance}. Give the share by which outputs may move, such as {_TOLERANCE}.")
+    return tolerance
+
+
+def _why_no_layer(model: ModelData, errors: Sequence["LayerError"], tolerance: float) -> str:
+    if known := [each.error for each in errors if each.error is not None]:
+        return (
+            f"Every layer of {model.origin.name} would move the outputs by more than the tolerance of {tolerance:g}; "
+            f"the least is {min(known):.2g}. Check the samples, or give a greater tolerance."
+        )
+    return f"{model.origin.name} has no convolution or dense layer that can be quantized. Use it as it is."
+
+
+def _recipe_with_tests(model: "Model", data: PathLike | None) -> Recipe | None:
+    """The result has no definition to read them from later."""
+    path = None if data is None else Path(data).absolute()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RewarmWarning)
+        try:
+            return dispatch.read_again(model._data, model._request, {}, purpose="test", data=path).recipe
+        except RewarmError:
+            if data:
+                raise
+            return None
+
+
+def _in_file(path: Path, inputs: Mapping[str, tuple[int, ...]]) -> list[Any]:
+    kind = recognise(existing(path)) if path.is_file() else None
+    if kind is Kind.NUMPY:
+        return _samples(read_npy(path), inputs)
+    if kind is Kind.ZIP:
+        with open_npz(path) as archive:
+            return _in_batches(archive, inputs)
+    return [each.path for each in images_named(path)]
+
+
+def _samples(images: Any, inputs: Mapping[str, tuple[int, ...]]) -> list[Any]:
     """Return images, or batches of inputs."""
     if isinstance(images, np.ndarray):
         if images.dtype == np.uint8 and images.ndim in (3, 4) and len(inputs) == 1:
@@ -63,7 +127,7 @@ def _samples(images: Any, inputs: Mapping[str, tuple[int, ...]]) -> Sequence[Any
         if isinstance(each, Mapping):
             found += _in_batches(each, inputs)
         else:
-            found += [named.path for named in images_named(each)] if isinstance(each, str | os.PathLike) else [each]
+            found += _in_file(Path(each), inputs) if isinstance(each, str | os.PathLike) else [each]
     if not found:
         raise DataError("There is nothing to calibrate on. Give images like those that the model will see.")
     if len(inputs) > 1 and not all(isinstance(each, Mapping) for each in found):
@@ -73,7 +137,7 @@ def _samples(images: Any, inputs: Mapping[str, tuple[int, ...]]) -> Sequence[Any
 
 def _in_batches(arrays: Mapping[str, Any], inputs: Mapping[str, tuple[int, ...]]) -> list[Arrays]:
     if missing := [name for name in inputs if name not in arrays]:
-        raise DataError(f"The model also takes {listed(missing)}. Give an array for each input, by name.")
+        raise DataError(f"There are no samples for the input {listed(missing)}. Give an array for each input, by name.")
     given = {name: np.asarray(arrays[name]) for name in inputs}
     for name, array in given.items():
         if array.dtype.kind not in "fiub" or array.ndim != len(inputs[name]) or not array.size:

@@ -158,14 +158,18 @@ class Calibration:
             gradients |= zip(names, map(torch.nan_to_num, found), strict=True)
         return gradients
 
-    def choose(self, tolerance: float) -> tuple[dict[Signature, Int8Layer], list[LayerError]]:
-        """Leave out the layers that suffer most, until the others' errors together are within `tolerance`."""
+    def choose(self, tolerance: float) -> tuple[dict[Signature, Int8Layer], list[LayerError], float]:
+        """Leave out the layers that suffer most, until the others' errors together are within `tolerance`.
+
+        Return the rest, every layer's error, and theirs together.
+        """
         chosen = set(self.layers)
         alone = {key: self._shares({key})[key] for key in chosen}
         while chosen and sum((shares := self._shares(chosen)).values()) > tolerance**2:
             chosen.remove(max(shares, key=shares.__getitem__))
-        errors = {key[0]: (alone[key] ** 0.5, "" if key in chosen else "its error") for key in self.layers}
-        return {key: layer.result() for key, layer in self.layers.items() if key in chosen}, list(self._report(errors))
+        errors = {key[0]: (alone[key] ** 0.5, "" if key in chosen else "too sensitive") for key in self.layers}
+        layers = {key: layer.result() for key, layer in self.layers.items() if key in chosen}
+        return layers, list(self._report(errors)), sum(self._shares(chosen).values()) ** 0.5
 
     def _shares(self, chosen: Collection[Signature]) -> dict[Signature, float]:
         """Return each layer's part of the squared error. Layers that read the same integers share their error."""
