@@ -32,8 +32,12 @@ class Prototxt:
     def relu(self, x):
         return self.add("ReLU", x, in_place=True)
 
-    def pool(self, x, size=2):
-        return self.add("Pooling", x, settings=f"pooling_param {{ pool: MAX kernel_size: {size} stride: 2 }}")
+    def pool(self, x, size=2, stride=2, pad=0):
+        shape = f"kernel_size: {size} stride: {stride} pad: {pad}"
+        return self.add("Pooling", x, settings=f"pooling_param {{ pool: MAX {shape} }}")
+
+    def lrn(self, x):
+        return self.add("LRN", x, settings="lrn_param { local_size: 5 alpha: 0.0001 beta: 0.75 }")
 
     def average(self, x):
         return self.add("Pooling", x, settings="pooling_param { pool: AVE global_pooling: true }")
@@ -49,8 +53,8 @@ class Prototxt:
         return "\n".join(self.lines) + "\n"
 
 
-def solver(net):
-    return f'net: "{net}" base_lr: 0.001 lr_policy: "fixed" momentum: 0.9 weight_decay: 0.0005 max_iter: 1000000\n'
+def solver(net, rate=1e-3):
+    return f'net: "{net}" base_lr: {rate} lr_policy: "fixed" momentum: 0.9 weight_decay: 0.0005 max_iter: 1000000\n'
 
 
 def lenet(database):
@@ -82,6 +86,39 @@ def resnet(batch=1, size=224, blocks=(3, 4, 6, 3), training=False):
             x = net.conv(net.conv(x, width, 1, stride, normalise=True), width, 3, normalise=True)
             x = net.relu(net.add("Eltwise", skip, net.conv(x, 4 * width, 1, relu=False, normalise=True)))
     return net.ending(net.dense(net.average(x), 1000), training)
+
+
+def alexnet():
+    net = Prototxt.taking(1, 3, 227, 227)
+    x = net.pool(net.lrn(net.conv("data", 96, 11, 4, pad=0)), 3)
+    x = net.pool(net.lrn(net.conv(x, 256, 5, groups=2)), 3)
+    x = net.pool(net.conv(net.conv(net.conv(x, 384, 3), 384, 3, groups=2), 256, 3, groups=2), 3)
+    return net.ending(net.dense(net.relu(net.dense(net.relu(net.dense(x, 4096)), 4096)), 1000), training=False)
+
+
+def googlenet():
+    # For each module, the filters of: 1 x 1; 3 x 3, reduced and whole; 5 x 5 likewise; the pool's projection.
+    stages = (
+        [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+        [
+            (192, 96, 208, 16, 48, 64),
+            (160, 112, 224, 24, 64, 64),
+            (128, 128, 256, 24, 64, 64),
+            (112, 144, 288, 32, 64, 64),
+            (256, 160, 320, 32, 128, 128),
+        ],
+        [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+    )
+    net = Prototxt.taking(1, 3, 224, 224)
+    x = net.lrn(net.pool(net.conv("data", 64, 7, 2), 3))
+    x = net.lrn(net.conv(net.conv(x, 64, 1), 192, 3))
+    for modules in stages:
+        x = net.pool(x, 3)
+        for one, into_three, three, into_five, five, pooled in modules:
+            parts = [net.conv(x, one, 1), net.conv(net.conv(x, into_three, 1), three, 3)]
+            parts += [net.conv(net.conv(x, into_five, 1), five, 5), net.conv(net.pool(x, 3, 1, 1), pooled, 1)]
+            x = net.add("Concat", *parts)
+    return net.ending(net.dense(net.average(x), 1000), training=False)
 
 
 def squeezenet():

@@ -1,5 +1,7 @@
 """Darknet architectures, written out as cfg text."""
 
+import functools
+
 
 class Cfg:
     """Methods add a section and return its index."""
@@ -95,6 +97,48 @@ def yolov4_tiny():
     net.route(net.add("upsample", stride=2), merged)
     net.conv(256, 3)
     net.yolo("0,1,2")
+    return str(net)
+
+
+def yolov4():
+    net = Cfg(416)
+    mish = functools.partial(net.conv, activation="mish")
+    mish(32, 3)
+    stages = []
+    for filters, blocks in ((64, 1), (128, 2), (256, 8), (512, 8), (1024, 4)):
+        width, shrunk = max(filters // 2, 64), mish(filters, 3, 2)
+        bypass = mish(width, 1)
+        net.route(shrunk)
+        mish(width, 1)
+        for _ in range(blocks):
+            mish(filters // 2, 1)
+            mish(width, 3)
+            net.add("shortcut", **{"from": -3}, activation="linear")
+        net.route(mish(width, 1), bypass)
+        stages.append(mish(filters, 1))
+
+    def alternate(filters, count):
+        return [net.conv(2 * filters, 3) if at % 2 else net.conv(filters, 1) for at in range(count)][-1]
+
+    pyramid = [alternate(512, 3)]
+    for size in (5, 9, 13):
+        net.route(pyramid[-1])
+        pyramid.insert(0, net.pool(size, 1))
+    net.route(*pyramid)
+    necks = {512: alternate(512, 3)}
+    for filters, stage in ((256, stages[3]), (128, stages[2])):
+        net.conv(filters, 1)
+        grown = net.add("upsample", stride=2)
+        net.route(stage)
+        net.route(net.conv(filters, 1), grown)
+        neck = necks[filters] = alternate(filters, 5)
+    for filters, mask in ((128, "0,1,2"), (256, "2,3,4"), (512, "3,4,5")):
+        if filters > 128:
+            net.route(neck)
+            net.route(net.conv(filters, 3, 2), necks[filters])
+            neck = alternate(filters, 5)
+        net.conv(2 * filters, 3)
+        net.yolo(mask)
     return str(net)
 
 

@@ -9,9 +9,10 @@ import itertools
 import torch
 import torch.nn.functional as F
 
-from benchmarks.harness import Contender
+from benchmarks.harness import FLOAT32, Contender
 from rewarm.compute.noise import Noise
 from rewarm.compute.registry import Call, Context, form_of
+from rewarm.engines.torch.workspace import multiplies_bfloat16
 from rewarm.model.ops.losses import SoftmaxLoss
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.model.ops.pointwise import Activation
@@ -29,6 +30,7 @@ class Eager:
         self.graph, self.layout, self.device = graph, layout, device
         self.parameters = {key: self.tensor(weights[key]) for key in graph.parameters}
         self.uses = collections.Counter(value for node in graph.nodes for value in node.inputs)
+        self.forms = [form_of(node.op) for node in graph.nodes]
         self.context = Context(device, Noise(device), torch.zeros((), device=device))
         torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
 
@@ -37,7 +39,7 @@ class Eager:
         return torch.empty_like(tensor, memory_format=self.layout).copy_(tensor) if tensor.ndim == 4 else tensor
 
     def __call__(self, inputs):
-        values, uses = dict(inputs), self.uses.copy()
+        values, uses = dict(inputs), dict(self.uses)
         for number, node in enumerate(self.graph.nodes):
             call = Call(
                 [values[each] for each in node.inputs],
@@ -47,8 +49,8 @@ class Eager:
             )
             result = self.apply(node, call)
             values.update(zip(node.outputs, [result] if isinstance(result, torch.Tensor) else result, strict=True))
-            uses.subtract(node.inputs)
             for value in node.inputs:
+                uses[value] -= 1
                 if not uses[value] and value not in self.graph.outputs:
                     values.pop(value, None)
         return values
@@ -64,7 +66,9 @@ class Eager:
             )
         if isinstance(op, SoftmaxLoss):
             return F.cross_entropy(x, call.inputs[1].long())
-        return form_of(op)(op, call)
+        if not (op.selects or op.pixelwise or call.parameters):  # a loss wants float32 under autocast
+            call.inputs = [each.float() for each in call.inputs]
+        return self.forms[call.identity](op, call)
 
 
 def predictors(data, inputs, device):
@@ -82,11 +86,15 @@ def predictors(data, inputs, device):
     return [contender(name) for name in LAYOUTS]
 
 
-def trainers(stage, weights, batches, device):
-    """The answer of each is its first three losses, which shows that gradients and updates agree too."""
+def trainers(stage, weights, batches, device, every_way=False):
+    """The answer of each is its first three losses, which shows that gradients and updates agree too.
 
-    def contender(name):
-        net = Eager(stage.graph, weights, LAYOUTS[name], torch_device(device))
+    `every_way` adds `torch.compile` and, where the device has the instructions, bfloat16 autocast.
+    """
+
+    def contender(name, layout, precision=FLOAT32, compiled=False):
+        net = Eager(stage.graph, weights, layout, torch_device(device))
+        forward = torch.compile(net) if compiled else net
         trained = [net.parameters[key].requires_grad_() for key in stage.trained]
         settings = {"lr": stage.rate.at(0), "weight_decay": stage.update.decay, "fused": True}
         if isinstance(stage.update.rule, Adam):
@@ -96,12 +104,18 @@ def trainers(stage, weights, batches, device):
         stream = itertools.cycle([{key: net.tensor(array) for key, array in batch.items()} for batch in batches])
 
         def call():
-            values = net(next(stream))
+            with torch.autocast(net.device.type, torch.bfloat16, enabled=precision == "mixed"):
+                values = forward(next(stream))
             optimiser.zero_grad()
             sum(values[loss.objective].sum() * loss.weight for loss in stage.graph.losses).backward()
             optimiser.step()
             return sum(values[loss.reported].detach().sum() * loss.reported_weight for loss in stage.graph.losses).cpu()
 
-        return Contender(name, call, [each.numpy() for each in (call(), call(), call())])
+        return Contender(name, call, [each.numpy() for each in (call(), call(), call())], precision=precision)
 
-    return [contender(name) for name in LAYOUTS]
+    found = [contender(*each) for each in LAYOUTS.items()]
+    if every_way:
+        found.append(contender("torch.compile", torch.channels_last, compiled=True))
+    if every_way and multiplies_bfloat16(str(torch_device(device))):
+        found.append(contender("PyTorch channels-last", torch.channels_last, "mixed"))
+    return found

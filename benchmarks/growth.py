@@ -15,7 +15,7 @@ from benchmarks.workloads.training import caffe_project, write_lmdb, yolo_batch
 
 # Each job is a `work()`. Its first call gives the memory, and the faster of the later two the time.
 CHILD = """
-import json, re, time, numpy as np, rewarm, rewarm.api.training, rewarm.tasks.upscale, pyopencl, torch
+import json, re, time, numpy as np, rewarm, rewarm.api.training, rewarm.tasks.upscale, torch
 def kib(name): return int(re.search(name + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 rewarm.devices()
 before = kib("VmRSS")
@@ -28,7 +28,7 @@ for _ in range({calls}):
     peaks.append(kib("VmHWM"))
 print(json.dumps([min(times), (peaks[0] - before) / 1024]))
 """
-TRAIN = "work = lambda: rewarm.train({source!r}, steps={steps}, device='cpu', engine='opencl', quiet=True, {more})"
+TRAIN = "work = lambda: rewarm.train({source!r}, steps={steps}, device='cpu', engine='native', quiet=True, {more})"
 
 
 def run(folder, job, calls=3, **environment):
@@ -47,7 +47,7 @@ def larger_batch(folder, times):
 def larger_image(folder, times):
     seeded("waifu2x:upconv_7", output_deviation=0.2).save(folder / "model.t7")
     image = f"np.random.default_rng(0).integers(0, 256, (480, {240 * times}, 3), 'u1')"
-    return f"net, image = rewarm.load('model.t7').on('cpu', 'opencl'), {image}; work = lambda: net.upscale(image)"
+    return f"net, image = rewarm.load('model.t7').on('cpu', 'native'), {image}; work = lambda: net.upscale(image)"
 
 
 def larger_data_set(folder, times):

@@ -63,7 +63,7 @@ def train(folder, net, engine, testing=False, **options):
     (folder / "solver.prototxt").write_text(caffe_nets.solver("net.prototxt") + f"display: 1 {tests}")
     command = [sys.executable, "-c", CHILD, "solver.prototxt", json.dumps({"engine": engine, "steps": 4, **options})]
     # The first launch fills the kernel cache, so that the compiler's memory is in no figure.
-    for _ in range(2 if engine == "opencl" else 1):
+    for _ in range(1 if engine == "torch" else 2):
         output = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout
     return json.loads(output)
 
@@ -92,7 +92,7 @@ def compare(folder, engine):
 def main():
     print("| Engine | Run | Above idle (MiB) | Planned (MiB) | Step (s) | Change in loss |")
     print("|---|---|---|---|---|---|")
-    for engine in sys.argv[1:] or ("torch", "opencl"):
+    for engine in sys.argv[1:] or ("torch", "native"):
         with tempfile.TemporaryDirectory() as folder:
             compare(Path(folder), engine)
 

@@ -91,7 +91,7 @@ def workloads(context):
         ]
         theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, image, threshold]
         first = run(*ours)
-        engine = next(name for name in ("onnxruntime", "opencl", "torch") if f"{name} engine" in first.stderr)
+        engine = next(name for name in ("onnxruntime", "native", "opencl", "torch") if f"{name} engine" in first.stderr)
         return [
             Contender(
                 OURS,

@@ -23,10 +23,10 @@ def yolo_batch(rows):
     return {"data": sample_input((rows, 3, 416, 416)), "truth": np.concatenate(boxes, 2).astype(np.float32)}
 
 
-def caffe_project(folder, net):
+def caffe_project(folder, net, rate=1e-3):
     """Return a solver for the net, and seeded weights."""
     definition, weights = seeded_files(folder, "net.prototxt", net)
-    (folder / "solver.prototxt").write_text(caffe_nets.solver(definition.as_posix()))
+    (folder / "solver.prototxt").write_text(caffe_nets.solver(definition.as_posix(), rate))
     return folder / "solver.prototxt", weights
 
 
@@ -38,12 +38,16 @@ def write_lmdb(path, images, labels):
 
 
 def workloads(context):
-    def against_eager(stack, source, batches, **start):
+    def against_eager(stack, source, batches, every_way=False, **start):
         ours = Training(source, context, stack, **start)
-        return [
-            ours.contender(),
-            *eager.trainers(ours.model.recipe.stages[0], ours.model.weights, batches, context.device),
-        ]
+        mixed = [Training(source, context, stack, precision="mixed", **start).contender()] if every_way else []
+        peers = eager.trainers(ours.model.recipe.stages[0], ours.model.weights, batches, context.device, every_way)
+        return [ours.contender(), *mixed, *peers]
+
+    def resnet(stack):
+        solver, weights = caffe_project(context.folder, caffe_nets.resnet(8, training=True), rate=1e-5)
+        batch = {"data": sample_input((8, 3, 224, 224)), "label": np.arange(8, dtype=np.float32)}
+        return against_eager(stack, solver, [batch], every_way=True, weights=weights, data=batch)
 
     def vgg(stack):
         solver, weights = caffe_project(context.folder, caffe_nets.vgg_like(8, training=True))
@@ -60,7 +64,7 @@ def workloads(context):
 
     def yolo(stack):
         definition, weights = seeded_files(context.folder, "net.cfg", darknet_nets.yolov2_tiny(4))
-        return against_eager(stack, definition, [yolo_batch(4)], weights=weights, data=yolo_batch(4))
+        return against_eager(stack, definition, [yolo_batch(4)], every_way=True, weights=weights, data=yolo_batch(4))
 
     def cunet(stack):
         seeded("waifu2x:cunet", output_deviation=0.2).save(context.folder / "cunet.t7")
@@ -70,5 +74,6 @@ def workloads(context):
 
     yield Workload("Train: VGG-like, 8 x 64 x 64", vgg, 1.2, TOLERANCE)
     yield Workload("Train: LeNet, batch 64, from LMDB", lenet, 1.3, TOLERANCE)
-    yield Workload("Train: YOLOv2-tiny, batch 4", yolo, 1.8, TOLERANCE)
+    yield Workload("Train: YOLOv2-tiny, batch 4", yolo, 3.3, TOLERANCE, narrow_target=2.0)
+    yield Workload("Train: ResNet-50, batch 8", resnet, 2.2, TOLERANCE, narrow_target=1.6)
     yield Workload("Train: cunet, 88 crop, batch 8", cunet, 1.6, TOLERANCE)

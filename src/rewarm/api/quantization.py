@@ -1,28 +1,26 @@
 """`Model.quantize`."""
 
+import os
 import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from rewarm.errors import RewarmError, RewarmWarning
-from rewarm.files.arrays import open_npz, read_npy
-from rewarm.files.content import Kind, recognise
-from rewarm.files.paths import PathLike, existing
-from rewarm.formats import dispatch
-from rewarm.model.recipe import Recipe
-from rewarm.model.tasks.upscaling import Upscaling
-import math
-import os
-from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rewarm.api.arguments import require_numbers
-from rewarm.errors import DataError, ModelError, warn
+from rewarm.errors import DataError, ModelError, RewarmError, RewarmWarning
+from rewarm.files.arrays import open_npz, read_npy
+from rewarm.files.content import Kind, recognise
 from rewarm.files.listing import images_named
+from rewarm.files.paths import PathLike, existing
+from rewarm.formats import dispatch
 from rewarm.model.model import ModelData
 from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.quantization import quantized
+from rewarm.model.recipe import Recipe
+from rewarm.model.tasks.upscaling import Upscaling
 from rewarm.model.weights import for_prediction, listed
 from rewarm.tasks.images import input_from
 

@@ -10,7 +10,9 @@ import numpy as np
 from rewarm.formats.onnx.tensors import ELEMENT_TYPES, OnnxGraph, OnnxNode, Tensor
 
 _PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm"})
-_FOLLOWERS = frozenset({"Add", "BatchNormalization", "Concat", "Flatten", "LeakyRelu", "MaxPool", "Mul", "PRelu", "Relu"})
+_FOLLOWERS = frozenset(
+    {"Add", "BatchNormalization", "Concat", "Flatten", "LeakyRelu", "MaxPool", "Mul", "PRelu", "Relu"}
+)
 _LARGEST = float(np.finfo(np.float16).max)
 
 
@@ -28,7 +30,9 @@ def to_float16(net: OnnxGraph) -> None:
         for each in filter(None, step.inputs):
             halves[each] = halves.get(each) or _halved(each)
         halves[result] = Tensor(net, "float16")
-        net.steps.append(replace(step, inputs=[each and halves[each] for each in step.inputs], outputs=[halves[result]]))
+        net.steps.append(
+            replace(step, inputs=[each and halves[each] for each in step.inputs], outputs=[halves[result]])
+        )
         net.steps.append(OnnxNode("Cast", [halves[result]], [result], {"to": ELEMENT_TYPES["float32"]}, step.layer))
         computed.add(result)
 
