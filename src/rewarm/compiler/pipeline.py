@@ -21,6 +21,7 @@ from rewarm.compiler.kernels.contract import Launch
 from rewarm.compiler.passes import memory
 from rewarm.compiler.passes.narrowing import Routine, narrowed
 from rewarm.compiler.passes.schedule import StepOrder, schedule
+from rewarm.compiler.passes.split_groups import split_groups
 from rewarm.compiler.passes.storage import FusionOptions
 from rewarm.compiler.target import Target
 from rewarm.errors import OutOfMemoryError
@@ -29,14 +30,19 @@ _PARCEL_BYTES = 2**15
 _MAX_WORK_TOGETHER = 400_000
 
 
-def narrowed_for(trace: Trace, target: Target) -> Trace:
+def fitted(trace: Trace, target: Target) -> Trace:
+    """Return the trace with the element types and the convolutions that suit the target."""
+
     def choose(routine: Routine, integers: bool, fixed_weights: bool) -> DotProduct:
         kind, problem = problem_of(routine, fixed_weights)
         if integers:
             return dots.for_integers(kind, problem, target)
         return dots.for_mixed(kind, problem, target) if target.mixed else FLOAT32
 
-    return narrowed(trace, choose)
+    def gains_winograd(routine: Routine) -> bool:
+        return routines.uses_winograd(*problem_of(routine, trace.predicts), target)
+
+    return split_groups(narrowed(trace, choose), gains_winograd)
 
 
 def scheduled(trace: Trace, target: Target) -> StepOrder:
@@ -48,7 +54,7 @@ def scheduled(trace: Trace, target: Target) -> StepOrder:
 
 def compile(trace: Trace, target: Target, dump: Path | None = None) -> Executable:
     """With `dump`, each stage is written into that folder as text."""
-    trace = narrowed_for(trace, target)
+    trace = fitted(trace, target)
     work = scheduled(trace, target)
     executable = _executable(work, trace, target)
     if dump:

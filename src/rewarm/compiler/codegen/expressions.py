@@ -205,6 +205,10 @@ class Writer:
     def _is_run(self, lanes: Sequence[Index]) -> bool:
         return self.unit.on_cpu and all(each == lanes[0] + at for at, each in enumerate(lanes))
 
+    def _run(self, array: Array, first: Index) -> str:
+        text = f"*(global const {self.unit.loose(array.dtype, self.width)} *)({self._pointer(array)} + ({first}))"
+        return _from_memory(text, array.dtype, self.width)
+
     def _load(self, value: Value, index: Index) -> Term:
         pointer, dtype = self._pointer(value.detail), value.detail.dtype
 
@@ -217,13 +221,17 @@ class Writer:
             parts = [
                 f"{guard.text}.s{at:x} ? {element(each)} : 0" for at, each in enumerate(lanes or [index] * self.width)
             ]
-            return Term(f"({self.type_of(value.kind, True)})({', '.join(parts)})", value.kind, True)
+            text = f"({self.type_of(value.kind, True)})({', '.join(parts)})"
+            if lanes and self._is_run(lanes) and value.detail.size >= self.width:
+                # The lanes that fail the guard are idle, and need only lie inside the array.
+                inside = f"(uint)({lanes[0]}) <= {value.detail.size - self.width}"
+                text = f"{inside} ? {self._run(value.detail, lanes[0])} : {text}"
+            return Term(text, value.kind, True)
         own_type = self.type_of(value.kind, bool(lanes))
         if not lanes:
             text = element(index)
         elif self._is_run(lanes):
-            text = f"*(global const {self.unit.loose(dtype, self.width)} *)({pointer} + ({lanes[0]}))"
-            text = _from_memory(text, dtype, self.width)
+            text = self._run(value.detail, lanes[0])
         else:
             text = f"({own_type})({', '.join(map(element, lanes))})"
         return Term(f"{guard.text} ? {text} : ({own_type})(0)" if guard else text, value.kind, bool(lanes))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -162,6 +162,19 @@ class Trace:
     outputs: Mapping[str, Node]
     changes: Mapping[str, Node]
     predicts: bool = False
+
+    def nodes(self) -> list[Node]:
+        return in_order([*self.outputs.values(), *self.changes.values()])
+
+    def rewritten(self, rewrite: Callable[[Node, tuple[Node, ...]], Node]) -> Trace:
+        """Put what `rewrite` returns in each node's place. It gets the node, changed to match, and its old operands."""
+        new: dict[Node, Node] = {}
+        for node in self.nodes():
+            before, node.operands = node.operands, tuple(new[operand] for operand in node.operands)
+            new[node] = rewrite(node, before)
+            new[node].credit(node)
+        outputs, changes = ({name: new[node] for name, node in roots.items()} for roots in (self.outputs, self.changes))
+        return replace(self, outputs=outputs, changes=changes)
 
 
 PICKED = "picked"

@@ -23,7 +23,7 @@ class Value:
 
     "literal": the number `detail`. "given": what a routine hands to its epilogue. "index": the value of
     `index`. "inside": whether `index` is not negative. "load": the element `index` of the array `detail`,
-    or zero unless `guard` holds. "position": its operand, held within range(`detail`), which indices can
+    or any number unless `guard` holds. "position": its operand, held within range(`detail`), which indices can
     then use under its `name`. "loop": its operand, folded by the function detail[0] over the Loop detail[1].
     """
 

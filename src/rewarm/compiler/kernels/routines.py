@@ -36,6 +36,12 @@ def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
     return direct
 
 
+def uses_winograd(kind: Kind, problem: Problem, target: Target) -> bool:
+    if isinstance(problem, MatMulProblem):
+        return False
+    return _family(Walk(problem, backward=kind == "input_gradient"), target, {}) is winograd
+
+
 def can_pool(problem: ConvolutionProblem, target: Target) -> bool:
     """Whether `convolution` takes an epilogue with `pool`."""
     return target.family == "cpu" and problem.groups == 1 and not any(size % 2 for size in problem.output)

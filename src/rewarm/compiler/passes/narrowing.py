@@ -138,7 +138,6 @@ class _Narrowing:
     def __init__(self) -> None:
         self.formats: dict[Node, _Bfloat16 | _Codes] = {}  # the nodes that are to be held narrow
         self.narrow: dict[Node, Node] = {}
-        self.replaced: dict[Node, Node] = {}
         self.scales: dict[Node, float] = {}  # of the routines whose sums are integers
 
     def plan(self, routine: Routine, choose: Choice, fixed: bool) -> None:
@@ -157,9 +156,8 @@ class _Narrowing:
             routine.dot = dot._replace(zero_point=codes.zero)
             self.formats |= dict.fromkeys(_upstream(x), codes)
 
-    def rewrite(self, node: Node) -> None:
-        before, result = node.operands, node
-        node.operands = tuple(self.replaced.get(operand, operand) for operand in before)
+    def rewrite(self, node: Node, before: tuple[Node, ...]) -> Node:
+        result = node
         if isinstance(node, Routine) and node.dot.a != "float32":
             result = self._product(node, *before)
         elif isinstance(node, Pointwise) and node.function == "multiply" and before[0] in self.scales:
@@ -179,9 +177,7 @@ class _Narrowing:
             result = held.decode(self.narrow[node])
             for each in in_order([result], lambda each: each.serial < 0):
                 each.transient = node.transient
-        if result is not node:
-            result.credit(node)
-            self.replaced[node] = result
+        return result
 
     def _product(self, routine: Routine, x: Node, w: Node) -> Node:
         held, second = self.formats[x], routine.operands[1]
@@ -215,15 +211,9 @@ def _fill_words(routine: Routine) -> None:
 
 def narrowed(trace: Trace, choose: Choice) -> Trace:
     """Return a trace without quantizations, whose routines know how they multiply. Nodes change on the way."""
-    nodes, narrowing = in_order([*trace.outputs.values(), *trace.changes.values()]), _Narrowing()
+    nodes, narrowing = trace.nodes(), _Narrowing()
     fixed = static_nodes(nodes, trace.changes) if trace.predicts else set()
     for node in nodes:
         if isinstance(node, Routine):
             narrowing.plan(node, choose, node.operands[1] in fixed)
-    for node in nodes:
-        narrowing.rewrite(node)
-    outputs, changes = (
-        {name: narrowing.replaced.get(node, node) for name, node in roots.items()}
-        for roots in (trace.outputs, trace.changes)
-    )
-    return replace(trace, outputs=outputs, changes=changes)
+    return trace.rewritten(narrowing.rewrite)

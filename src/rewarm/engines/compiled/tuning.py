@@ -16,7 +16,7 @@ from rewarm.compiler.codegen.calls import problem_of
 from rewarm.compiler.executable import Executable
 from rewarm.compiler.ir.steps import RoutineCall
 from rewarm.compiler.kernels.tuning import candidates
-from rewarm.compiler.pipeline import compile, narrowed_for, scheduled
+from rewarm.compiler.pipeline import compile, fitted, scheduled
 from rewarm.compiler.target import Settings, Target
 from rewarm.compute.tracing import trace
 from rewarm.engines.compiled import tiles
@@ -72,7 +72,7 @@ def tune(job: Job, workspace: CompiledWorkspace, on_round: Callable[[int, int], 
 
 def _searches(job: Job, target: Target) -> dict[str, _Search]:
     searches: dict[str, _Search] = {}
-    for step in scheduled(narrowed_for(trace(job), target), target).steps:
+    for step in scheduled(fitted(trace(job), target), target).steps:
         if isinstance(step, RoutineCall):
             kind, problem = problem_of(step.routine, step.fixed_weights, step.operands)
             key, settings = candidates(kind, problem, target)
