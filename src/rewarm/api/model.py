@@ -79,19 +79,29 @@ class Model:
         nms: float | None = None,
         threshold: float = 0.25,
         any_size: bool = False,
+        half: bool = False,
     ) -> None:
         """Write by suffix: .safetensors, .onnx, .py (PyTorch source), or a format of the model's own family.
 
-        The options are for ONNX: fixed input `shapes`, YOLO's decoding and suppression, and `any_size` for an
-        upscaler that takes and gives whole images.
+        The options are for ONNX: fixed input `shapes`, YOLO's decoding and suppression, `any_size` for an
+        upscaler that takes and gives whole images, and `half` for float16.
         """
-        if not (shapes or decode or any_size or nms is not None):
+        if not (shapes or decode or any_size or half or nms is not None):
             return _write(self._data, as_path(path))
         from rewarm.formats import onnx
 
         require_shapes(shapes or {})
         require_numbers(nms=nms or 0, threshold=threshold)
-        return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold, any_size))
+        return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold, any_size, half))
+
+    def quantize(self, images: Any, *, tolerance: float | None = None) -> "Model":
+        """Return the model in 8-bit integers, calibrated on a folder or list of images, or on arrays of inputs.
+
+        Layers stay in float32 where the outputs would else move by more than `tolerance` of their deviation.
+        """
+        from rewarm.api.quantization import quantize_and_report
+
+        return quantize_and_report(self, images, tolerance)[0]
 
     def to_torch(self) -> "torch.nn.Module":
         """Return an ordinary, trainable module with a copy of the weights."""

@@ -169,8 +169,14 @@ class Writer:
         if value.operation == "inside" and LANE in index.variables and LANE not in (index // self.width).variables:
             index //= self.width  # the bound falls between two vectors
         lanes = self._lanes(index, value.needs)
-        text = f"(int{self.width})({', '.join(map(str, lanes))})" if lanes else index.text
+        text = self._vector_of(lanes) if lanes else index.text
         return Term(f"{text} >= 0" if value.operation == "inside" else text, value.kind, bool(lanes))
+
+    def _vector_of(self, lanes: Sequence[Index]) -> str:
+        steps = [each - lanes[0] for each in lanes]
+        if any(each.terms for each in steps):
+            return f"(int{self.width})({', '.join(map(str, lanes))})"
+        return f"(int{self.width})({lanes[0]}) + (int{self.width})({', '.join(map(str, steps))})"
 
     def _multiply_add(self, value: Value) -> Term | None:
         """Compilers fuse a product into a sum only within one expression."""

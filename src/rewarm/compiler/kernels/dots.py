@@ -1,6 +1,7 @@
 """Which problems are multiplied in a narrow type, and in which."""
 
 import math
+from dataclasses import replace
 
 from rewarm.compiler.dtypes import FLOAT32, DotProduct
 from rewarm.compiler.kernels.contract import MatMulProblem
@@ -57,4 +58,7 @@ def _is_faster(walk: Walk, dot: DotProduct, target: Target) -> bool:
     if depthwise.suits(walk.problem) or (walk.problem.groups > 1 and walk.depth % dot.pack):
         return False
     speed = _SPEEDS[dot.a] * walk.depth / (blocks(walk.depth, dot.pack) * dot.pack)
+    if (groups := walk.problem.groups) <= winograd.MAX_GROUPS:
+        channels, filters = walk.problem.channels // groups, walk.problem.filters // groups
+        walk = replace(walk, problem=replace(walk.problem, channels=channels, filters=filters, groups=1))
     return speed > _WORTH_CONVERTING and not (target.winograd and winograd.suits(walk, against=speed))

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from rewarm.compiler.ir.movement import concatenate, replaced, take
 from rewarm.compiler.ir.nodes import Convolution, Node, Trace
+from rewarm.compiler.kernels.cpu.winograd import MAX_GROUPS
 
-_MAX_GROUPS = 4
 # For each result: the axes along which its operands, and it, are divided into groups.
 _AXES = {"y": (1, 0, 1), "dx": (1, 0, 1), "dw": (1, 1, 0)}
 
@@ -15,7 +15,7 @@ def split_groups(trace: Trace, pays: Callable[[Convolution], bool]) -> Trace:
     """`pays` is asked about the convolution of one group."""
 
     def rewrite(node: Node, _: tuple[Node, ...]) -> Node:
-        if not isinstance(node, Convolution) or not 1 < node.geometry.groups <= _MAX_GROUPS:
+        if not isinstance(node, Convolution) or not 1 < node.geometry.groups <= MAX_GROUPS:
             return node
         parts = [_group(node, number) for number in range(node.geometry.groups)]
         return concatenate(parts, _AXES[node.result][-1]) if pays(parts[0]) else node

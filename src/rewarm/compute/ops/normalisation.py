@@ -116,7 +116,7 @@ def local_response_norm(op: LocalResponseNorm, call: Call) -> Tensor:
     if op.across == "channels":
         squares = padded(x * x, (around, (0, 0), (0, 0)))
         shifted = [squares[:, first : first + x.shape[1]] for first in range(op.size)]
-        mean = sum(shifted[1:], shifted[0]) / op.size
+        mean = sum(shifted[1:], shifted[0]) * (1 / op.size)
     else:
         mean = F.avg_pool2d(padded(x * x, (around, around)), op.size, 1)
     return x * (mean * op.alpha + op.offset).pow(-op.beta)

@@ -8,10 +8,12 @@ from pathlib import Path
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.onnx.encoding import content, encode
+from rewarm.formats.onnx.half import to_float16
 from rewarm.formats.onnx.tensors import Body, OnnxGraph, Tensor
 from rewarm.formats.onnx.translation import GraphTranslation
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
+from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.record import Shape
 from rewarm.model.weights import for_prediction, layers_of, listed
 
@@ -23,6 +25,7 @@ _SMALL_BYTES = 1024
 class Options:
     """`shapes` fixes the inputs' sizes. `decode` replaces a grid detector's outputs by "boxes" and "scores";
     `nms` by "detections" that score above `threshold`. `any_size` makes an upscaler pad and crop by itself.
+    With `half`, weights and most arithmetic are float16.
     """
 
     shapes: Mapping[str, Shape] | None = None
@@ -30,6 +33,7 @@ class Options:
     nms: float | None = None
     threshold: float = 0.25
     any_size: bool = False
+    half: bool = False
 
     @property
     def decodes(self) -> bool:
@@ -43,7 +47,7 @@ def write(model: ModelData, path: Path, options: Options = AS_IT_IS) -> None:
     """Weights too large for one file go beside it, into `path` + ".data"."""
     if not path.name.lower().endswith(".onnx"):
         raise FormatError(
-            f"{path}: shapes, sizes, decoding and NMS are for ONNX. Leave them out, or write a .onnx file."
+            f"{path}: shapes, sizes, decoding, NMS and float16 are for ONNX. Leave them out, or write a .onnx file."
         )
     body = translate(model, options)
     arrays = {each: content(each.array) for each in body.constants() if each.array is not None}
@@ -90,6 +94,10 @@ def translate(model: ModelData, options: Options) -> Body:
             tensor.dimensions = interface.dimensions(graph.value(name), name, graph.value(name) in translation.counted)
     if options.decodes:
         outputs = _decoded(model, translation, options)
+    if options.half:
+        if is_quantized(graph):
+            raise ModelError(f"{model.origin.name} is in int8, which is smaller than float16. Export it as it is.")
+        to_float16(net)
     return translation.finish(outputs, graph.names)
 
 

@@ -67,7 +67,7 @@ def matmul(
 ) -> Routine:
     a, b, c = names
     dot, depth = problem.dot, problem.depth // problem.dot.pack
-    tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings, widest=8)
+    tile = register_tile(problem.rows, problem.columns, target.lanes_for(problem.columns), settings, 8, problem.dot)
     panels = blocks(problem.columns, tile.width)
     b_batch, b_depth, b_column = problem.b_strides
     loops, grid = divide(tile, blocks(problem.rows, tile.rows), panels, depth, problem.batch, target, settings)
@@ -164,7 +164,7 @@ def _arrange(
         options = {PanelOrder.CONSECUTIVE: options[PanelOrder.CONSECUTIVE]}
     ranked = []
     for order, (run, depth) in options.items():
-        tile, runs = register_tile(run, columns, lanes, settings), batch * height * width // run
+        tile, runs = register_tile(run, columns, lanes, settings, dot=walk.problem.dot), batch * height * width // run
         ranked.append((runs * depth * tile.cycles(run, columns), order, tile, runs * blocks(run, tile.rows)))
     return min(ranked)[1:]
 

@@ -15,7 +15,14 @@
     ROLLED for (long turn = 0; turn < TILES && sweep + turn < ALL_TILES; turn++)
 
 INLINE void multiply_once(floatN sums[ROWS][VECTORS], A_SPACE const float *a[ROWS], long at, B_SPACE const float *b) {
-    EACH_SUM sums[i][j] = add_products(sums[i][j], (floatN)(a[i][at]), LOAD_WEIGHTS(b + B_LANES * j));
+    floatN weights[VECTORS];
+    UNROLLED for (int i = 0; i < ROWS; i++) {
+        floatN word = a[i][at];
+        UNROLLED for (int j = 0; j < VECTORS; j++) {
+            if (i == 0) weights[j] = LOAD_WEIGHTS(b + B_LANES * j);
+            sums[i][j] = add_products(sums[i][j], word, weights[j]);
+        }
+    }
 }
 
 // Integer sums start from what their zero point takes away, which pack.cl leaves at `offsets`.

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from rewarm.compiler.dtypes import FLOAT32, DotProduct
 from rewarm.compiler.kernels.geometry import blocks, even_block
 from rewarm.compiler.target import Settings, Target
 
@@ -39,9 +40,13 @@ _ROWS = {8: {1: 8, 2: 6, 3: 4, 4: 2, 8: 1}, 16: {1: 10, 2: 8, 3: 8, 4: 6, 8: 2}}
 _WIDEST = {8: 3, 16: 4}
 
 
-def register_tile(rows: int, columns: int, lanes: int, settings: Settings, widest: int = 0) -> Tile:
+def register_tile(
+    rows: int, columns: int, lanes: int, settings: Settings, widest: int = 0, dot: DotProduct = FLOAT32
+) -> Tile:
     """The tile that covers the result in the fewest cycles."""
     most_rows = {vectors: min(most, settings.get("rows", most)) for vectors, most in _ROWS[lanes].items()}
+    if dot.a == "int16" and lanes == 8:
+        most_rows[3] = min(most_rows[3], 3)  # the products need a register before they are added
     widest = widest or _WIDEST[lanes]
     choices = [vectors for vectors in most_rows if vectors <= min(widest, blocks(columns, lanes))]
     if settings.get("vectors") in choices:

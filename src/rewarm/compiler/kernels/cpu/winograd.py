@@ -11,6 +11,7 @@ from rewarm.compiler.kernels.sources import Constants, launch
 from rewarm.compiler.target import Settings, Target
 
 POSITIONS = 36
+MAX_GROUPS = 4  # so many are worth splitting into convolutions of their own
 # Channels times filters up to which transformed weights, or their gradient's sums, stay in a shared cache.
 SMALL_WEIGHTS = 256 * 256
 SMALL_GRADIENT = 128 * 128
