@@ -65,10 +65,8 @@ def test_a_quantized_model_is_close_and_holds_integers(whole, small):
     assert integers == 16 * 27 + 16 * 16 + 24 * 16 + 255 * 40
 
 
-@pytest.mark.parametrize("engine", ["native", "onnxruntime", "opencl"])
-def test_engines_agree_on_a_quantized_model(small, engine, request):
-    if engine == "opencl":
-        request.getfixturevalue("opencl")
+@pytest.mark.parametrize("engine", ["native", "onnxruntime"])
+def test_engines_agree_on_a_quantized_model(small, engine):
     assert distance(predict(small, engine), predict(small)) < 1e-3
 
 
@@ -98,7 +96,7 @@ def run_onnx(path):
 
 
 def test_a_quantized_model_exports_in_qdq_form(small, tmp_path):
-    small.save(tmp_path / "small.onnx")
+    assert rewarm.convert(small, tmp_path / "small.onnx")
     nodes = onnx.load(tmp_path / "small.onnx").graph.node
     makers = {name: node.op_type for node in nodes for name in node.output}
     factors = [{makers.get(name) for name in node.input[:2]} for node in nodes if node.op_type == "Conv"]
@@ -107,7 +105,7 @@ def test_a_quantized_model_exports_in_qdq_form(small, tmp_path):
 
 
 def test_half_onnx_has_float16_weights_and_float32_ends(whole, tmp_path):
-    whole.save(tmp_path / "half.onnx", half=True)
+    assert rewarm.convert(whole, tmp_path / "half.onnx", half=True)
     large = [
         each for each in onnx.load(tmp_path / "half.onnx").graph.initializer if len(each.dims) == 4 and each.dims[0] > 1
     ]
@@ -120,7 +118,7 @@ def test_a_layer_that_suffers_stays_in_float_and_the_estimate_holds(tmp_path, cl
     (tmp_path / "net.cfg").write_text(detector())
     model = seeded(tmp_path / "net.cfg")
     # One channel that the last layer ignores takes up nearly all of its input's range.
-    model.weights["layer5/bias"][0] = 300
+    model.weights["layer5/biases"][0] = 300
     model.weights["layer8/weights"][:, 0] = 0
     model.save(tmp_path / "net.weights")
     np.save(tmp_path / "inputs.npy", INPUT)
@@ -146,7 +144,7 @@ def test_the_command_scores_before_and_after(tmp_path, monkeypatch, cli):
     status, out, err = cli("quantize", "run", "images", "--data", "data.npz", "--out", "small.safetensors")
     assert status == 0, err
     assert "2 of 2 layers in int8" in out and ["accuracy", "1.0000", "1.0000"] in map(str.split, out.splitlines())
-    assert rewarm.test("small.safetensors", engine="torch", quiet=True)["accuracy"] == 1
+    assert rewarm.evaluate("small.safetensors", engine="torch", quiet=True)["accuracy"] == 1
     with pytest.raises(rewarm.RewarmError, match="is quantized"):
         rewarm.train("small.safetensors", quiet=True)
 

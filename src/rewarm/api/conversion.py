@@ -30,6 +30,7 @@ from rewarm.model import boxes, yolo_decoding
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.op import HostOp
+from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.record import Shape
 from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.yolo_decoding import yolo_rows
@@ -37,28 +38,39 @@ from rewarm.model.yolo_decoding import yolo_rows
 _DEFINITION_SUFFIXES = {"caffe": ".prototxt", "darknet": ".cfg"}
 
 
+_HALF_TOLERANCE, _INT8_TOLERANCE = 0.03, 0.15
+
+
+def usual_tolerance(model: Model, half: bool) -> float:
+    """In int8, a number on the edge between two integers may round either way, and later layers spread that."""
+    return _INT8_TOLERANCE if is_quantized(model._data.graph) else _HALF_TOLERANCE if half else TOLERANCE
+
+
 def convert(
     model: Model,
     path: PathLike,
     inputs: Inputs = None,
     *,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
     verify: bool = True,
     shapes: Mapping[str, Shape] | None = None,
     decode: bool = False,
     nms: float | None = None,
     threshold: float = 0.25,
+    half: bool = False,
 ) -> list[Difference]:
     """Save as `Model.save` does, and return the difference between the copy and the model in each output.
 
     That is nothing without `verify`, or if the file alone makes no model. A copy that differs by more than
-    `tolerance` is refused, and `path` stays as it was. `inputs` are as for `compare`.
+    `tolerance` (2e-4, or more for float16 and int8) is refused, and `path` stays as it was. `inputs` are as for
+    `compare`.
     """
     if not isinstance(model, Model):
         raise ModelError(f"model is {model!r:.60}. Give what rewarm.load returns.")
+    tolerance = usual_tolerance(model, half) if tolerance is None else tolerance
     require_tolerance(tolerance)
     target, samples = as_path(path), given_inputs(model._data, inputs)
-    options = onnx.Options(shapes, decode, nms, threshold)
+    options = onnx.Options(shapes, decode, nms, threshold, half=half)
     sources = (model._request.definition, model._request.weights) if model._request else ()
     require_all_replaceable([target], sources)
     if target.suffix.lower() == ".py":

@@ -25,6 +25,7 @@ from rewarm.formats import dispatch, folders
 from rewarm.formats.request import NO_OVERRIDES, Overrides, Purpose, Request
 from rewarm.model.input_size import as_size
 from rewarm.model.model import ModelData
+from rewarm.model.ops.quantization import is_quantized
 from rewarm.report.console import console
 from rewarm.training.evaluation.evaluator import Evaluator, tests_of
 from rewarm.training.evaluation.tester import merged
@@ -237,6 +238,8 @@ def prepare_training(
         model, arrays = read_with_data(
             source, resumed or weights, "resume" if resumed else "fine-tune", data, settings, overrides
         )
+    if is_quantized(model.graph):
+        raise TrainingError(f"{model.origin.name} is quantized. Train its float32 weights, and then quantize again.")
     if not resumed:
         model = replace(model, progress=None, slots={})
 

@@ -10,6 +10,7 @@ from rewarm.cli import options
 from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import RewarmError
 
+_TOLERANCE_HELP = "The difference allowed, as a share of an output's range: 2e-4, and more for float16 and int8."
 _INPUTS_HELP = "Images or arrays to compare on, instead of noise. Without --out, the last is the file to write."
 
 
@@ -31,13 +32,15 @@ def convert(
         float | None, typer.Option(help="ONNX: end a YOLO in detections, suppressed at this overlap.")
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="The least score of a detection (0.25), with --nms.")] = None,
-    tolerance: options.Tolerance = 2e-4,
+    half: Annotated[bool, typer.Option("--half", help="ONNX: float16 weights and arithmetic.")] = False,
+    tolerance: Annotated[float | None, typer.Option(min=0, help=_TOLERANCE_HELP)] = None,
     verify: Annotated[bool, typer.Option(help="Run the original and the copy, and compare them.")] = True,
     allow_missing: options.AllowMissing = False,
     settings: options.Settings = None,
     json: options.Json = False,
 ) -> None:
     """Write ONNX, PyTorch source, a snapshot or the family's own format, and check that it computes the same."""
+    from rewarm.api.conversion import usual_tolerance
     from rewarm.files.outputs import require_replaceable
 
     paths = [*(inputs or ()), *([out] if out else ())]
@@ -58,8 +61,10 @@ def convert(
         "shapes": shapes and options.parse_shapes(shapes, model.describe().inputs),
         "decode": decode,
         "nms": nms,
+        "half": half,
     }
     form |= {} if threshold is None else {"threshold": threshold}
+    tolerance = usual_tolerance(model, half) if tolerance is None else tolerance
     found = rewarm.convert(model, target, sample_files, tolerance=tolerance, verify=verify, **form)
     if verify and not found:
         say(f"{target} holds no model that runs by itself, so there was nothing to compare.")

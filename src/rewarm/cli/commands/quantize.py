@@ -40,10 +40,10 @@ def quantize(
 
     require_replaceable(out, definition, weights, labels, *images, suffixes=(".safetensors", ".onnx"))
     model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
-    before = rewarm.test(model, data=data) if data else {}
+    before = rewarm.evaluate(model, data=data) if data else {}
     small, report = quantize_and_report(model, images, tolerance, data)
     small.save(out)
-    after = rewarm.test(small, data=data) if data else {}
+    after = rewarm.evaluate(small, data=data) if data else {}
     scores = {name: {"before": score, "after": after[name]} for name, score in before.items()}
     if json:
         return show_json({"path": out, **vars(report), "scores": scores})

@@ -19,7 +19,8 @@ def quantize(op: Quantize, call: ExportCall) -> Tensor:
 @exports(Int8)
 def int8(op: Int8, call: ExportCall) -> Tensor | Sequence[Tensor]:
     codes, scales, bias = call.parameters
-    zeros, axis = call.net.tensor(np.zeros(call.array(1).shape), "int8"), channel_axis_of_weights(op.op)
+    # Each layer has zero points of its own, since ONNX Runtime may rewrite them.
+    zeros, axis = Tensor(call.net, "int8", array=np.zeros_like(call.array(1), np.int8)), channel_axis_of_weights(op.op)
     weights = codes.then("DequantizeLinear", scales, zeros, dtype="float32", axis=axis)
     # Runtimes look for DequantizeLinear right before the layer. Rounding a second time changes nothing.
     is_direct = any(step.kind == "DequantizeLinear" and step.outputs[0] is call.x for step in call.net.steps)
