@@ -60,11 +60,12 @@ _HOMES = {
     "ClassScore": "tasks.classify",
     "Detection": "tasks.detect",
 }
+_MODULES = ("caffe", "darknet", "dbn", "dnn")
 __all__ = ["RewarmError", "RewarmWarning", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("dbn", "dnn"):
+    if name in _MODULES:
         return importlib.import_module(f"rewarm.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"rewarm.{_HOMES[name]}"), name)
@@ -72,4 +73,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "dbn", "dnn"]
+    return [*__all__, *_MODULES]

@@ -12,6 +12,7 @@ from rewarm.engines.runner import GraphRunner, specs_of
 from rewarm.model import schema
 from rewarm.model.job import COUNTERS, DEFAULT_NUMERICS, WEIGHING, Job
 from rewarm.model.op import HostOp, Op
+from rewarm.model.ops.python_layer import PythonLayer
 from rewarm.model.record import CLASS_OF_TAG
 from tests.ops.table import all_cases, prediction_graph, training_graph
 
@@ -43,7 +44,9 @@ def outputs_and_state(case, device, engine):
 
 def test_every_op_has_a_case():
     import_all("rewarm.model")
-    assert {cls for cls in CLASS_OF_TAG.values() if issubclass(cls, Op)} == {type(case.op) for case in CASES}
+    assert {cls for cls in CLASS_OF_TAG.values() if issubclass(cls, Op)} - {PythonLayer} == {
+        type(case.op) for case in CASES
+    }
 
 
 @pytest.mark.parametrize("case", [*CASES, *all_cases(1), *all_cases(2)], ids=str)

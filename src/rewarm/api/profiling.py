@@ -13,6 +13,7 @@ from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
 from rewarm.formats import dispatch
 from rewarm.model.model import ModelData
+from rewarm.model.ops.python_layer import with_permission
 from rewarm.profiling.comparison import DeviceDifference, largest_difference
 from rewarm.profiling.measuring import ProfiledTask, measure
 from rewarm.profiling.subjects import Resizing, has_loss
@@ -32,6 +33,7 @@ def profile(
     engine: str | None = None,
     precision: str = "default",
     settings: Mapping[str, Any] | None = None,
+    python_layers: bool = False,
 ) -> Profile:
     """Time a prediction, or with `train` a training step, layer by layer. It needs no data and no weights.
 
@@ -44,6 +46,7 @@ def profile(
     require_text(device=device, engine=engine, precision=precision)
     if isinstance(source, Model) and (weights is not None or not isinstance(settings, Mapping | None) or settings):
         raise ModelError("This Model is loaded already. Pass its definition's path to use other weights or settings.")
+    settings = with_permission(settings, python_layers)
     model = source if isinstance(source, Model) else load(source, weights, settings=settings)
     return profile_on([(device, engine)], model, train, Resizing(batch, sides), runs, fused, precision)[0][0]
 

@@ -1,5 +1,6 @@
 """The entry point. Each module in `rewarm.cli.commands` is named after its command, and has a `register(app)`."""
 
+import contextlib
 import gc
 import importlib.util
 import io
@@ -18,6 +19,7 @@ from rewarm.discovery import import_all
 from rewarm.errors import RewarmError, RewarmWarning
 
 _COMMANDS = "rewarm.cli.commands"
+_PYTHON_LAYERS = "--python-layers"
 _BRIEF_COMMANDS = ("classify", "detect", "predict")
 _INTERRUPTED = 130
 
@@ -31,6 +33,10 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show tracebacks. It may stand anywhere.")] = False,
+    python_layers: Annotated[
+        bool,
+        typer.Option(_PYTHON_LAYERS, help="Let a Caffe net's Python layers run their code. It may stand anywhere."),
+    ] = False,
 ) -> None:
     """Train, resume, test, run, profile and export Caffe, Darknet, Torch7, Mocha.jl and DBN models."""
 
@@ -61,13 +67,23 @@ def _run_quickly(words: Sequence[str]) -> bool:
     return arguments is not None
 
 
+def _permission(python_layers: bool) -> contextlib.AbstractContextManager[None]:
+    if not python_layers:
+        return contextlib.nullcontext()
+    from rewarm.model.ops.python_layer import allowing
+
+    return allowing(True)
+
+
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit status."""
+    if list(arguments[:1]) == ["run"]:  # a script's flags, warnings and errors are none of rewarm's business
+        return int(importlib.import_module(f"{_COMMANDS}.run").run_script(arguments[1:]))
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _permission(_PYTHON_LAYERS in arguments):
             warnings.simplefilter("default", RewarmWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            words = [each for each in arguments if each != "--debug"]
+            words = [each for each in arguments if each not in ("--debug", _PYTHON_LAYERS)]
             if not _run_quickly(words):
                 build_app(*words[:1])(words, prog_name="rewarm")
     except typer.Exit as leaving:

@@ -13,6 +13,7 @@ from rewarm.files.paths import existing
 from rewarm.formats import folders, native, preprocessing
 from rewarm.formats.request import BUILT_IN, Request
 from rewarm.model.model import ModelData
+from rewarm.model.ops.python_layer import ALLOWED, SETTING, allowing
 from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.weights import adopt, for_prediction, layers_of, listed
 
@@ -43,8 +44,17 @@ def read(request: Request) -> ModelData:
     if not isinstance(request.settings, Mapping):
         raise ModelError(f"settings is {request.settings!r:.60}. Give a dict, as in settings={{'mean': 127.5}}.")
     own = {key: value for key, value in request.settings.items() if key not in preprocessing.SETTINGS}
-    model = _read_pair(_in_order(replace(request, settings=own)))
+    with allowing(own.pop(SETTING, False)):
+        model = _with_python_layers(_read_pair(_in_order(replace(request, settings=own))))
     return preprocessing.adjusted(model, request)
+
+
+def _with_python_layers(model: ModelData) -> ModelData:
+    if ALLOWED.get():
+        from rewarm.formats.caffe.python_layers import revive
+
+        revive(model)
+    return model
 
 
 def has_definition(request: Request | None) -> bool:
@@ -65,8 +75,9 @@ def read_again(loaded: ModelData, request: Request | None, settings: Mapping[str
     if asked.get("weights"):
         raise ModelError("This Model has its weights already. Pass its definition's path to use other ones.")
     request = Request(Path(loaded.origin.name), settings=settings, **asked)
-    request.require_known_settings(*preprocessing.SETTINGS)
-    return preprocessing.adjusted(loaded, request)
+    request.require_known_settings(*preprocessing.SETTINGS, SETTING)
+    with allowing(settings.get(SETTING, False)):
+        return preprocessing.adjusted(_with_python_layers(loaded), request)
 
 
 def _read_pair(request: Request) -> ModelData:

@@ -107,6 +107,7 @@ def convert_imageset(
                 raise DataError(f"{entry.place}: the image is {planes.shape}, and the first {first}. Resize them all.")
             if encoding is None:
                 datum = array_to_datum(planes, int(entry.label))
+                datum.encoded = False
             else:
                 content = _encoded(path, planes, encoding, as_stored=decoding == Decoding(3))
                 datum = caffe_pb2.Datum(data=content, label=int(entry.label), encoded=True)

@@ -20,6 +20,7 @@ from rewarm.formats.caffe.selection import DATA_SETTINGS, is_fork_source
 from rewarm.formats.caffe.stored import read_blob
 from rewarm.formats.request import ReadFiles
 from rewarm.model.custom import HOW_TO_ADD
+from rewarm.model.ops.python_layer import HOW_TO_ALLOW
 from rewarm.model.record import Shape, Table
 from rewarm.model.sources.base import Generated, Source, Split, Supplied
 from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples, Transform
@@ -186,6 +187,10 @@ class Feeder:
         return ImageInput("bgr", mean_of(layer, self.file, True, self.files), layer.transform_param.scale)
 
     def of_fork(self, layer: Message) -> dict[str, Shape]:
+        if self.required and layer.type == "Python":
+            raise refusal(
+                layer, f"is a data layer. {HOW_TO_ALLOW} Or pass arrays named {', '.join(layer.top)} as data=."
+            )
         if self.required:
             raise refusal(
                 layer,

@@ -23,6 +23,7 @@ from rewarm.formats.caffe.selection import (
 from rewarm.model.custom import HOW_TO_ADD
 from rewarm.model.graph import Graph, Loss
 from rewarm.model.ops.pointwise import Constant, Identity, StopGradient
+from rewarm.model.ops.python_layer import HOW_TO_ALLOW
 from rewarm.model.ops.selection import Repeat
 from rewarm.model.record import Shape, Table
 
@@ -59,7 +60,7 @@ def require_known(layers: Sequence[Message], file: Path, predicting: bool = Fals
             + f", and {len(others)} more" * bool(others)
             + f" (did you mean {near}?)" * bool(near)
         )
-    python = "A file's Python layers are never run. " * any(title.startswith("Python (") for title in unknown)
+    python = f"{HOW_TO_ALLOW} " * any(title.startswith("Python (") for title in unknown)
     ends = ",".join(computable_ends(list(layers))) if predicting else ""
     cut = f" To stop before them, give the setting outputs={ends}." * bool(ends)
     raise ModelError(

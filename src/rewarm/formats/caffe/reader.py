@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.paths import existing, find
-from rewarm.formats.caffe import ssd
+from rewarm.formats.caffe import python_layers, ssd
 from rewarm.formats.caffe.assembly import Assembly
 from rewarm.formats.caffe.definition import Definition, open_definition
 from rewarm.formats.caffe.deploy import prediction_layers
@@ -22,6 +22,7 @@ from rewarm.formats.caffe.settings import Settings
 from rewarm.formats.caffe.stored import StoredBlobs, blobs_by_layer, is_solver_state, read_solver_state, read_weights
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
+from rewarm.model.ops.python_layer import ALLOWED
 from rewarm.model.recipe import Progress
 from rewarm.model.weights import listed
 
@@ -33,6 +34,13 @@ def read(request: Request) -> ModelData:
     if request.trains and not request.loaded and is_solver_state(request.definition):
         raise ModelError(f"{request.definition} is a solver state. Pass the solver first, and this file as --resume.")
     definition = open_definition(request.definition, settings.state, request.files)
+    if not ALLOWED.get():
+        return _read(request, settings, definition)
+    with python_layers.imported(definition, only_predicts=request.purpose == "predict") as definition:
+        return _read(request, settings, definition)
+
+
+def _read(request: Request, settings: Settings, definition: Definition) -> ModelData:
     predicting = prediction_layers(definition, settings.outputs)
     if request.trains and definition.solver is None:
         raise ModelError(f"{definition.path} is a net, which does not say how to train. Pass the solver that names it.")
