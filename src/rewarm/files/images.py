@@ -97,6 +97,7 @@ def open_image(source: ImageLike, place: str = "") -> DecodedImage:
 
 
 def _from_file(file: Path | bytes, place: str) -> DecodedImage:
+    file = file.read_bytes() if isinstance(file, Path) and file.is_fifo() else file
     with (
         io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream,
         Image.open(stream, formats=FORMATS) as image,

@@ -1,6 +1,5 @@
 """`rewarm devices`."""
 
-import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -30,25 +29,10 @@ def devices(
 
 def _tune(definition: Path, train: bool, device: str, json: bool) -> None:
     from rewarm.api.model import load
-    from rewarm.engines.choice import Preference, choose
-    from rewarm.engines.compiled.tuning import tune
-    from rewarm.engines.compiled.workspace import CompiledWorkspace
-    from rewarm.engines.runner import GraphRunner
-    from rewarm.errors import DeviceError
-    from rewarm.model.job import Spec
+    from rewarm.api.tuning import tune
     from rewarm.model.weights import listed
-    from rewarm.profiling.subjects import stage_of
-    from rewarm.training.memory.planner import gradients_job
 
-    model, choice = load(definition)._data, choose(device, None, Preference(True, "its kernels are tuned"))
-    say(f"Tuning on {choice.placement}")
-    graph = stage_of(model).graph if train else model.graph
-    specs = {name: Spec(shape) for name, shape in graph.inputs.items()}
-    job = gradients_job(stage_of(model), specs) if train else GraphRunner(graph, graph.outputs).job(specs)
-    with contextlib.closing(choice.open()) as workspace:
-        if not isinstance(workspace, CompiledWorkspace):
-            raise DeviceError(f"The {choice.placement.engine} engine has nothing to tune. Use --device cpu or opencl.")
-        found = tune(job, workspace, lambda done, total: say(f"{done} of {total} rounds compiled"))
+    found = tune(load(definition), train, device, say)
     if json:
         return show_json([each._asdict() for each in found])
     rows = [

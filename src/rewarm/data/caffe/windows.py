@@ -11,7 +11,7 @@ from rewarm.data.loader import Batch, DataLoader, Opening, Specs, opener, random
 from rewarm.data.samples.base import refuse_all
 from rewarm.errors import DataError
 from rewarm.files.images import open_image
-from rewarm.files.paths import locate
+from rewarm.files.paths import locate_all
 from rewarm.files.resampling import resize
 from rewarm.files.text import read_lines
 from rewarm.model.job import Spec
@@ -32,6 +32,7 @@ def _read_listing(source: Windows) -> list[Window]:
     listing = Path(source.path)
     words = ((number, word) for number, line in read_lines(listing) for word in _words(line))
     windows, problems, line = [], [], 0
+    lines: dict[Path, int] = {}
 
     def take(count: int) -> Iterator[str]:
         nonlocal line
@@ -42,12 +43,11 @@ def _read_listing(source: Windows) -> list[Window]:
     try:
         while (mark := next(take(1))) == "#":
             _, name, _, _, _, count = take(6)
-            image = locate(str(Path(source.root, name)), listing)
-            if image is None:
-                problems.append(f"{listing}:{line}: cannot find the image {name!r}.")
+            image = Path(source.root, name)
+            lines.setdefault(image, line)
             for _ in range(int(count)):
                 label, overlap, *corners = take(6)
-                windows.append(Window(image or listing, int(label), float(overlap), tuple(map(int, corners)), line))
+                windows.append(Window(image, int(label), float(overlap), tuple(map(int, corners)), line))
         if mark:
             raise ValueError(mark)
     except ValueError as error:
@@ -55,6 +55,9 @@ def _read_listing(source: Windows) -> list[Window]:
             f"{listing}:{line}: this is no window file. Each image needs '# index', its path, channels, height and "
             "width, the number of windows, and for each window 'class overlap x0 y0 x1 y1'."
         ) from error
+    found = dict(zip(lines, locate_all(list(map(str, lines)), listing), strict=True))
+    problems += [f"{listing}:{lines[each]}: cannot find the image {str(each)!r}." for each in lines if not found[each]]
+    windows = [each._replace(image=found[each.image] or listing) for each in windows]
     for window in windows:
         left, top, right, bottom = window.corners
         if not (0 <= left <= right < limits.IMAGE_PIXELS and 0 <= top <= bottom < limits.IMAGE_PIXELS):

@@ -17,6 +17,7 @@ from rewarm.model.sources.labelled import Hdf5Rows, LabelledSamples
 from rewarm.model.weights import listed
 
 HELD_BACK = 10  # where class folders come unsplit, every tenth image is for testing
+_SAMPLED = 100  # lines that tell what kind of list it is
 _LISTS = (".txt", ".csv", ".tsv", ".lst")
 _LAYOUTS = (
     "Give an .npz file, or a folder with a train and a test part (LMDB, LevelDB, IDX files, image lists or "
@@ -58,9 +59,9 @@ def own_classes(source: LabelledSamples) -> Classes:
         path = next(iter(_parts(path, source.split)), None) or _class_root(path)
     if path.is_dir():
         return Classes(class_names(path))
-    classes = ImageList(path).classes() if recognise(path) in KINDS_OF_LISTS else Classes()
+    rows = ImageList(path, _SAMPLED).rows if recognise(path) in KINDS_OF_LISTS else []
     # The folders in a definition's own list are no business of the model's: Caffe takes just the numbers.
-    return Classes() if classes.numbered and not source.split else classes
+    return ImageList(path).classes() if rows and (source.split or isinstance(rows[0].label, str)) else Classes()
 
 
 def _class_root(path: Path) -> Path:
@@ -77,7 +78,7 @@ def _parts(folder: Path, split: str) -> list[Path]:
     """Return what may be the split, best first. A list numbers the classes of the folders beside it."""
     members, has_test = split_members(folder, split), bool(split_members(folder, "test"))
     lists = [each for each in members if each.suffix in _LISTS and each.is_file()]
-    labelled_lists = [each for each in lists if recognise(each) in KINDS_OF_LISTS and ImageList(each).rows]
+    labelled_lists = [each for each in lists if recognise(each) in KINDS_OF_LISTS and ImageList(each, _SAMPLED).rows]
     found = (
         [*filter(_is_database, members)],
         labelled_lists,

@@ -5,7 +5,7 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -76,11 +76,14 @@ class ImageList:
     The classes are all numbers, or all names.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, most: int | None = None) -> None:
+        """With `most`, only so many lines are looked at."""
         self.path = path
         self.rows: list[Row] = []
         self.problems: dict[int, str] = {}
-        lines = [(number, line) for number, line in read_lines(path) if line.strip(" \t,;\"'") and line[0] != "#"]
+        lines = [
+            (number, line) for number, line in read_lines(path)[:most] if line.strip(" \t,;\"'") and line[0] != "#"
+        ]
         cells = _columns(lines) or _pairs(lines)
         named = sum(_whole(label) is None for _, _, label in cells if label) * 2 > len(cells)
         texts = dict(lines)
@@ -106,7 +109,9 @@ class ImageList:
         """Numbered classes have names if each has a folder of its own."""
         if self.rows and isinstance(self.rows[0].label, str):
             return Classes(_sorted({str(row.label) for row in self.rows}))
-        pairs = sorted({(row.label, PureWindowsPath(row.image).parent.name) for row in self.rows})
+        pairs = sorted(
+            {(row.label, row.image.replace("\\", "/").rpartition("/")[0].rpartition("/")[2]) for row in self.rows}
+        )
         names = tuple(name for _, name in pairs)
         one_each = [label for label, _ in pairs] == list(range(len(set(names)))) and len(names) > 1 and all(names)
         return Classes(names, numbered=True) if one_each else Classes()
