@@ -34,6 +34,7 @@ def machine(monkeypatch):
         monkeypatch.setattr(choice.OPENCL, "devices", lambda: list(opencl))
         monkeypatch.setattr(choice.OPENCL, "missing", lambda: {"opencl": "No OpenCL driver is installed."})
         monkeypatch.setattr(choice.OPENCL, "problem", lambda device: device.problem)
+        monkeypatch.setattr(choice.TORCH, "problem", lambda device: device.problem)
         monkeypatch.setattr(opencl_engine, "_has_system_driver", lambda: True)
         monkeypatch.setattr(torch_engine, "_has_nvidia_driver", lambda: True)
 

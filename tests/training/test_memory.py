@@ -8,6 +8,7 @@ import pytest
 
 import rewarm
 from benchmarks import caffe_nets
+from rewarm.engines.native.runtime import NativeRuntime
 from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import OutOfMemoryError
 from rewarm.training.memory.planner import parse_size
@@ -76,6 +77,28 @@ def test_running_out_of_memory_replans_and_retries(deep, monkeypatch):
     monkeypatch.setattr(TorchWorkspace, "run", run_if_small)
     with pytest.warns(rewarm.RewarmWarning, match="retried.*recomputed"):
         assert rewarm.train(**settings, out="retried").losses == free.losses
+
+
+@pytest.mark.parametrize("fails", ["loading", "running"])
+def test_a_device_with_less_free_than_it_says_gets_smaller_scratch(deep, fails, monkeypatch):
+    settings, sizes, reserve, run = deep(False), [], NativeRuntime._reserve, NativeRuntime.run
+    expected = rewarm.train(**settings, engine="torch", out="free").losses
+
+    def reserve_if_small(self, slabs):
+        sizes.append(slabs[0])
+        if fails == "loading" and slabs[0] == sizes[0]:
+            raise OutOfMemoryError("full")
+        reserve(self, slabs)
+
+    def run_if_small(self, program, feed):
+        if self.slabs and self.slabs[0].size >= sizes[0]:
+            raise OutOfMemoryError("full")
+        return run(self, program, feed)
+
+    monkeypatch.setattr(NativeRuntime, "_reserve", reserve_if_small)
+    monkeypatch.setattr(NativeRuntime, "run", run_if_small)
+    with pytest.warns(rewarm.RewarmWarning, match="retried.*slices"):
+        assert rewarm.train(**settings, engine="native", out="retried").losses == pytest.approx(expected, 1e-4)
 
 
 def test_an_array_past_the_drivers_cap_is_sliced_or_refused(deep, monkeypatch):

@@ -6,14 +6,22 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Device:
-    """`name` is what `device=` takes. `memory` is in bytes. A device with a `problem` is never used."""
+    """`name` is what `device=` takes. `memory` is in bytes. A device with a `problem` is never used.
+
+    An "accelerator", such as an FPGA or its emulator, is used only by name. An `integrated` GPU has the host's memory.
+    """
 
     name: str
-    kind: Literal["cpu", "gpu"]
+    kind: Literal["cpu", "gpu", "accelerator"]
     description: str
     memory: int
     engines: tuple[str, ...]
     problem: str = ""
+    integrated: bool = False
+
+    @property
+    def uses_host_memory(self) -> bool:
+        return self.kind == "cpu" or self.integrated
 
 
 @dataclass(frozen=True)

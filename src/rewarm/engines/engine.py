@@ -47,7 +47,9 @@ class Engine(Protocol):
 
     def free_memory(self, device: Device) -> int:
         # There is no portable way to ask a GPU what is free, so a tenth is left for others.
-        return host.free_memory() if device.kind == "cpu" else device.memory * 9 // 10
+        if device.kind == "cpu":
+            return host.free_memory()
+        return (min(device.memory, host.free_memory()) if device.integrated else device.memory) * 9 // 10
 
     def peak_trial(self, device: Device) -> AbstractContextManager[Trial] | None:
         """Return work at the device's highest rate of arithmetic, unless a large matmul is that."""

@@ -58,6 +58,9 @@ class Workspace(Generic[Program]):
         """Free state that no later program needs."""
         raise NotImplementedError
 
+    def free_scratch(self) -> None:
+        """Give back all memory but the state's. Scratch otherwise stays as large as any program has needed."""
+
     def need(self, job: Job) -> int:
         """Return the bytes that a run of `job` needs beside its state, without allocating them."""
         raise NotImplementedError

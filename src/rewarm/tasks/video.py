@@ -21,7 +21,6 @@ SUFFIXES = frozenset({".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", "
 CAMERA = "camera:"
 STALL_SECONDS = 15.0
 
-_CAMERAS = {"linux": ("v4l2", "/dev/video{}"), "darwin": ("avfoundation", "{}"), "win32": ("dshow", "video={}")}
 _USUAL_RATE = Fraction(25)
 
 Result = TypeVar("Result")
@@ -46,10 +45,29 @@ def open_container(source: str) -> Any:
         # A file may be a playlist, which must not lead onto the network.
         return pyav().open(f"file:{source}", options={"protocol_whitelist": "file"}, **options)
     if source.startswith(CAMERA):
-        options["format"], device = _CAMERAS.get(sys.platform, _CAMERAS["linux"])
-        source = device.format(source.removeprefix(CAMERA))
+        source, own = _camera(source.removeprefix(CAMERA))
+        options |= own
     # The wait for a frame ends first. This one only ends the thread that was left waiting.
     return pyav().open(source, timeout=2 * STALL_SECONDS, **options)
+
+
+def _camera(name: str) -> tuple[str, dict[str, Any]]:
+    """Return what FFmpeg calls the camera of this number or name, and how to open it."""
+    if sys.platform == "darwin":
+        # FFmpeg would ask for 29.97 frames a second, which a Mac's own camera refuses.
+        return name, {"format": "avfoundation", "options": {"framerate": "30"}}
+    if sys.platform != "win32":
+        return f"/dev/video{name}", {"format": "v4l2"}
+    if name.isdecimal():
+        # DirectShow knows cameras by name alone.
+        if not hasattr(pyav(), "enumerate_input_devices"):
+            raise DataError(f"This PyAV cannot number the cameras. Upgrade it, or give a name, as in {CAMERA}Webcam.")
+        cameras = [each for each in pyav().enumerate_input_devices("dshow") if "video" in each.media_types]
+        if int(name) >= len(cameras):
+            known = ", ".join(f"{CAMERA}{at} ({each.description})" for at, each in enumerate(cameras))
+            raise DataError(f"There is no {CAMERA}{name}. This machine has {known or 'no camera'}.")
+        name = cameras[int(name)].name.removeprefix("video=")
+    return f"video={name}", {"format": "dshow"}
 
 
 class Video:

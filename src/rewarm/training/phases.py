@@ -7,6 +7,7 @@ from typing import Any
 from rewarm.engines.choice import EngineChoice, numerics_of
 from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import Workspace
+from rewarm.errors import OutOfMemoryError
 from rewarm.model.job import Spec
 from rewarm.model.model import ModelData
 from rewarm.model.recipe import Stage
@@ -38,6 +39,25 @@ class Phases:
         state = stepper.reserved - stepper.data_bytes
         tests = {f"test {at}" if at else "test": state + each.need for at, each in enumerate(self.testers)}
         return {"train": stepper.reserved + stepper.largest.need, **tests}
+
+    def fit_tests(self) -> None:
+        stepper, room = self.stepper, self.stepper.limit - self.stepper.reserved
+        for tester in self.testers:
+            wanted = min(max(stepper.largest.need, NEGLIGIBLE), room)
+            tester.fit(stepper.planner.need, wanted, room + stepper.data_bytes, stepper.on_host)
+
+    def prepare(self, training: bool) -> None:
+        """Load the programs. A device may have less free than it says, and the plans then shrink until they fit."""
+        stepper = self.stepper
+        while True:
+            try:
+                tests = [job for tester in self.testers for job in tester.jobs()]
+                for job in [*(stepper.jobs() if training else ()), *tests]:
+                    stepper.workspace.prepare(job)
+                return
+            except OutOfMemoryError:
+                pass  # leaving the handler first frees what the traceback holds
+            stepper.shrink()
 
     def notes(self) -> list[str]:
         stepper, workers = self.stepper, self.stepper.group.size
@@ -93,9 +113,9 @@ def open_phases(
     if test_choice and tests:
         numerics = numerics_of("default" if options.precision == "mixed" else options.precision)
         return Phases(stepper, [], stack.enter_context(Evaluator(model, tests, test_choice, numerics, options.arrays)))
-    numerics, room = stepper.planner.numerics, stepper.limit - stepper.reserved
+    numerics = stepper.planner.numerics
     testers = [stack.enter_context(contextlib.closing(Tester(each, model, numerics, options.arrays))) for each in tests]
-    for tester in testers:
-        wanted = min(max(stepper.largest.need, NEGLIGIBLE), room)
-        tester.fit(stepper.planner.need, wanted, room + stepper.data_bytes, stepper.on_host)
-    return Phases(stepper, testers, None)
+    phases = Phases(stepper, testers, None)
+    phases.fit_tests()
+    stepper.after_shrinking = phases.fit_tests
+    return phases

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -54,7 +54,7 @@ class Stepper:
         options: RunOptions,
     ) -> None:
         self.stage, self.seed, self.workspace, self.group = stage, seed, workspace, group
-        self.on_host = choice.device.kind == "cpu"
+        self.on_host = choice.device.uses_host_memory
         self.limit = options.memory_limit or choice.free_memory() // (group.local_size if self.on_host else 1)
         self.batches = open_sources(stage.sources, Opening(seed, stage.parts, options.arrays))
         self.variants = fed_specs(stage.graph, self.batches)
@@ -70,6 +70,7 @@ class Stepper:
         self.reserved = self.data_bytes = self.depth = self.last = 0
         self.stream: Generator[Loaded, None, None] | None = None
         self.ahead = range(0)  # the steps that the stream has still to give
+        self.after_shrinking: Callable[[], None] = lambda: None
         self.is_updating = False
         self.hear: Hearer | None = None
         self.stateful = [node.layer for node in stage.graph.nodes if isinstance(node.op, HostOp) and node.op.stateful]
@@ -201,12 +202,16 @@ class Stepper:
                 if host_layers(self.stage.graph):
                     raise
             # Leaving the handler first frees what the traceback holds.
-            self.planner = replace(self.planner, need=self.workspace.need)
-            tried = [self.largest, *map(self.plan_for, loaded.values())]
-            need = max(self.workspace.need(job) for plan in tried for job in plan.jobs)
-            self.limit = self.reserved + int(need * _AFTER_FAILURE)
-            self.plans = self.fitted_plans()
-            warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
+            self.shrink()
+
+    def shrink(self) -> None:
+        """Plan for less, after the device has run out of memory."""
+        self.workspace.free_scratch()
+        self.planner = replace(self.planner, need=self.workspace.need)
+        self.limit = self.reserved + int(max(map(self.workspace.need, self.largest.jobs)) * _AFTER_FAILURE)
+        self.plans = self.fitted_plans()
+        self.after_shrinking()
+        warn(f"The device ran out of memory. The step is retried, and from now on {self.largest.method}.")
 
     def run_piece(self, piece: Piece, feed: Arrays, fetch: bool) -> Arrays:
         return piece.hosted.run(self.workspace, feed, self.hear) if piece.hosted else self.run(piece.job, feed, fetch)

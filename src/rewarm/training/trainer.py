@@ -247,8 +247,7 @@ class TrainingRun:
             self.workspace.write(
                 {name: slots.pop(name).reshape(spec.shape) if name in slots else np.zeros(spec.shape, np.float32)}
             )
-        for job in [*(stepper.jobs() if step < last else ()), *(job for each in phases.testers for job in each.jobs())]:
-            self.workspace.prepare(job)
+        phases.prepare(training=step < last)
         self.loop = StageLoop(stepper, self.validator, self.stop)
         self.resources.callback(self.loop.restore_point.close)
         self.announce(last)

@@ -89,17 +89,24 @@ Edges = tuple[Tensor, Tensor]  # where each bin starts and stops, as (regions, b
 
 def _bin_edges(op: ROIPool, first: Tensor, last: Tensor, bins: int, size: int) -> Edges:
     index = torch.arange(bins, device=first.device).float()
-    # CUDA divides by a plain number through its reciprocal, and an edge would then round the other way.
-    count = first.new_full((), bins)
     if op.kind == "max":
         start = _rounded(first * op.scale)
-        width = (_rounded(last * op.scale) - start + 1).clamp(min=1) / count
+        width = exact_quotient((_rounded(last * op.scale) - start + 1).clamp(min=1), bins)
         low, high = (index * width).floor() + start, ((index + 1) * width).ceil() + start
     else:
         start = _rounded(first) * op.scale
-        width = ((_rounded(last) + 1) * op.scale - start).clamp(min=0.1) / count
+        width = exact_quotient(((_rounded(last) + 1) * op.scale - start).clamp(min=0.1), bins)
         low, high = (index * width + start).floor(), ((index + 1) * width + start).ceil()
     return low.int().clamp(0, size), high.int().clamp(0, size)
+
+
+def exact_quotient(length: Tensor, bins: int) -> Tensor:
+    """Round `length / bins` correctly without dividing, which GPUs do only nearly: an edge would then move by a cell.
+
+    A first guess of few bits leaves an exact remainder, whose share is too small for its own error to matter.
+    """
+    guess = (length * (2**12 / bins)).floor() * 2**-12
+    return guess + (length - guess * bins) * (1 / bins)
 
 
 def _rounded(x: Tensor) -> Tensor:

@@ -46,6 +46,9 @@ class Runtime(Protocol[Loaded]):
     def load(self, executable: Executable, on_compile: CompileProgress | None = None) -> Loaded:
         """Build the kernels that are not cached, and make room in the scratch."""
 
+    def free_scratch(self) -> None:
+        """A program makes room again when it next runs."""
+
     def run(self, program: Loaded, feed: Arrays) -> float:
         """Start a run, and return the seconds spent handing over the feed."""
 

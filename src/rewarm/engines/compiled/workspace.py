@@ -46,6 +46,10 @@ class CompiledWorkspace(Workspace[Prepared]):
     def discard(self, names: Iterable[str]) -> None:
         self.runtime.discard(names)
 
+    def free_scratch(self) -> None:
+        self.runtime.free_scratch()
+        self._prepared.clear()
+
     def need(self, job: Job) -> int:
         return executable_of(job, self.target(job)).need
 

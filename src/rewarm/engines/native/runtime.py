@@ -100,6 +100,11 @@ class NativeRuntime(Runtime[Program]):
         self.slabs.clear()
         self.slabs += [_allocate(max(pair)) for pair in zip_longest(held, sizes, fillvalue=0)]
 
+    def free_scratch(self) -> None:
+        self.slabs.clear()
+        self._prepared = None
+        self.edition += 1
+
     def _address(self, buffer: Buffer, program: Program) -> int:
         space, key = buffer
         held = (

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from rewarm.compiler.executable import Executable, Kernel, entry_name
 from rewarm.compiler.kernels.sources import assemble
-from rewarm.engines.opencl.driver import BUILD_OPTIONS, Driver, Handle
+from rewarm.engines.opencl.driver import Driver, Handle
 from rewarm.engines.workspace import CompileProgress
 from rewarm.errors import DeviceError
 from rewarm.files import cache
@@ -32,8 +32,8 @@ class Binaries:
         # The GPU family reaches a CPU only to be checked, and PoCL takes over a second to optimise each of its kernels.
         slight = sum(launch.work for launch in executable.launches) < _SLIGHT
         grouped = any(max(launch.group) > 1 for launch in executable.launches)
-        options = BUILD_OPTIONS + b"-cl-opt-disable" * (self.driver.is_cpu and slight and grouped)
-        key_of = functools.partial(cache.key_of, self.driver.identity, options.decode())
+        options = b"-cl-opt-disable" * (self.driver.is_cpu and slight and grouped)
+        key_of = functools.partial(cache.key_of, self.driver.identity, (self.driver.options + options).decode())
         with self.driver.lock:
             found = {digest: each for digest in executable.kernels if (each := self._load(key_of(digest)))}
             missing = {digest: kernel for digest, kernel in executable.kernels.items() if digest not in found}

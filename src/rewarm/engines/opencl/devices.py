@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rewarm.engines import self_test
 from rewarm.engines.device import Device
 from rewarm.engines.opencl import processor
-from rewarm.engines.opencl.driver import Driver, identity_of, inherited, is_gpu, library, require_own, target_of
+from rewarm.engines.opencl.driver import Driver, identity_of, inherited, kind_of, library, require_own, target_of
 from rewarm.errors import DeviceError
 
 _NO_PLATFORM, _NO_DEVICE = -1001, -1
@@ -45,7 +45,7 @@ def _survey() -> _Survey:
                 failures.append(f"Listing the devices of the OpenCL platform {each.name!r} failed: {error}")
     for device in found:
         processor.correct(device)
-    found.sort(key=lambda device: not is_gpu(device))
+    found.sort(key=lambda device: ("gpu", "accelerator", "cpu").index(kind_of(device)))
     return _Survey({f"opencl:{number}": device for number, device in enumerate(found)}, names, failures)
 
 
@@ -54,7 +54,7 @@ def _obstacle(device: Any) -> str:
         return problem
     if not device.available or not device.compiler_available:
         return "its driver reports that it is not available, or has no compiler"
-    needs_linker = "Portable Computing Language" in device.platform.name and not is_gpu(device)
+    needs_linker = "Portable Computing Language" in device.platform.name and kind_of(device) == "cpu"
     if needs_linker and sys.platform == "linux" and not shutil.which("ld"):
         return "PoCL needs the system linker, ld, which is not on the PATH: install binutils"
     return ""
@@ -69,11 +69,12 @@ def list_devices() -> list[Device]:
     return [
         Device(
             name,
-            "gpu" if is_gpu(device) else "cpu",
-            f"{device.name.strip()}, {device.platform.name.strip()}",
+            kind_of(device),
+            f"{device.name.strip()}, {device.platform.name.strip()} {device.driver_version.strip()}",
             device.global_mem_size,
             ("opencl",),
             _obstacle(device) or self_test.recorded(tested_identity(device)) or "",
+            kind_of(device) != "cpu" and bool(device.host_unified_memory),
         )
         for name, device in _survey().devices.items()
     ]
@@ -87,7 +88,7 @@ def explain_missing() -> list[str]:
         bundled = sys.platform == "linux" and platform.machine() == "x86_64"
         remedy = "pip install 'pyopencl[pocl]'" if bundled else "PoCL (on Debian: apt install pocl-opencl-icd)"
         notes.append(f"No OpenCL driver (ICD) is installed. Install your GPU's, or for the CPU: {remedy}")
-    elif not any(map(is_gpu, devices.values())) and any(Path("/dev/dri").glob("renderD*")):
+    elif "gpu" not in map(kind_of, devices.values()) and any(Path("/dev/dri").glob("renderD*")):
         notes.append("This machine has a GPU that no OpenCL driver lists. Install its vendor's ICD, or Mesa's Rusticl.")
     listed = {device.platform.name for device in devices.values()}
     if "RUSTICL_ENABLE" not in os.environ and any("rusticl" in name.lower() for name in set(platforms) - listed):

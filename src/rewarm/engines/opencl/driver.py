@@ -7,7 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from rewarm.engines.opencl import pocl, processor
 from rewarm.errors import DeviceError, OutOfMemoryError
 
 # The velocity of an idle weight decays into denormals, on which CPUs slow down as a run goes on.
-BUILD_OPTIONS = b"-w -cl-denorms-are-zero "
+_BUILD_OPTIONS = b"-w -cl-denorms-are-zero "
+_COUNTING = "kernel void count(volatile global int *n, long turns) { for (int i = 0; i < turns; i++) *n += 1; }"
+_LONG_LOOP = 2**17
 _BUILD_FAILED = -11
 _OUT_OF_MEMORY = (-4, -5, -6, -61)  # allocation failure, out of resources, out of host memory, buffer size
 
@@ -78,12 +80,19 @@ def require_own() -> None:
         raise DeviceError(f"{problem}.")
 
 
-def is_gpu(device: Any) -> bool:
-    return not device.type & library().device_type.CPU
+def kind_of(device: Any) -> Literal["cpu", "gpu", "accelerator"]:
+    types = library().device_type
+    return "cpu" if device.type & types.CPU else "gpu" if device.type & types.GPU else "accelerator"
+
+
+def options_of(device: Any) -> bytes:
+    """By default a GPU's quotients may be 2.5 units off in the last place."""
+    exact = device.single_fp_config & library().device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return _BUILD_OPTIONS + b"-cl-fp32-correctly-rounded-divide-sqrt " * bool(exact)
 
 
 def target_of(device: Any) -> Target:
-    family: Any = os.environ.get("REWARM_OPENCL_KERNELS") or ("gpu" if is_gpu(device) else "cpu")
+    family: Any = os.environ.get("REWARM_OPENCL_KERNELS") or ("cpu" if kind_of(device) == "cpu" else "gpu")
     if family not in ("cpu", "gpu"):
         raise DeviceError(f"REWARM_OPENCL_KERNELS is {family!r}. Set it to cpu or gpu, or unset it.")
     limits = device.max_work_group_size, tuple(device.max_work_item_sizes), device.local_mem_size
@@ -106,9 +115,9 @@ class Driver:
     """One device's context. Workspaces share it, and have a queue each."""
 
     def __init__(self, name: str, device: Any) -> None:
-        self.name, self.is_cpu = name, not is_gpu(device)
+        self.name, self.is_cpu = name, kind_of(device) == "cpu"
         self.cl, self.device = library(), device
-        self.identity = identity_of(device)
+        self.identity, self.options = identity_of(device), options_of(device)
         self.description = device.name.strip()
         self.slab_limit: int = device.max_mem_alloc_size
         self.context = self.cl.Context([device])
@@ -130,12 +139,12 @@ class Driver:
         except self.cl.Error as error:
             raise self.failure(error, f"allocating {size:,} bytes") from error
 
-    def compile(self, source: str, options: bytes = BUILD_OPTIONS) -> Handle:
+    def compile(self, source: str, options: bytes = b"") -> Handle:
         """PyOpenCL's own cache is passed by: it is slow, and it pickles."""
-        return self._built(options, source)
+        return self._built(self.options + options, source)
 
     def load(self, binary: bytes) -> Handle:
-        return self._built(BUILD_OPTIONS, [self.device], [binary])
+        return self._built(self.options, [self.device], [binary])
 
     def _built(self, options: bytes, *content: Any) -> Handle:
         try:
@@ -177,6 +186,19 @@ class Driver:
     def download(self, queue: Any, buffer: Handle, offset: int, array: np.ndarray, blocking: bool = True) -> Any:
         TALLY.copies["to host"] += 1
         return self.cl._cl._enqueue_read_buffer(queue, buffer.raw, array, src_offset=offset, is_blocking=blocking)
+
+    def ends_loops_early(self) -> str:
+        """Mesa's llvmpipe leaves a kernel's loops after 65,535 turns in all, and reports nothing."""
+        kernel, counted = self.kernel(self.compile(_COUNTING), "count"), np.zeros(1, np.int32)
+        queue, buffer = self.queue(), self.buffer(4)
+        try:
+            self.bind(kernel, [buffer, _LONG_LOOP])
+            self.upload(queue, buffer, 0, counted)
+            self.cl.enqueue_nd_range_kernel(queue, kernel.raw, (1,), (1,))
+            self.download(queue, buffer, 0, counted)
+        except self.cl.Error as error:
+            raise self.failure(error, "running kernels") from error
+        return "" if counted[0] == _LONG_LOOP else f"a loop of {_LONG_LOOP:,} turns ends after {counted[0]:,}"
 
     def failure(self, error: Any, doing: str, log: str = "") -> DeviceError:
         if getattr(error, "code", None) in _OUT_OF_MEMORY:

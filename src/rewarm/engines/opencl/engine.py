@@ -39,11 +39,13 @@ class OpenCLEngine(Engine):
         from rewarm.engines.opencl.devices import driver_of, tested_identity
 
         try:
-            identity = tested_identity(driver_of(device.name).device)
+            driver = driver_of(device.name)
         except DeviceError as error:
             return device.problem or str(error)
-        known = None if fresh else self_test.recorded(identity)
-        return self_test.verdict(identity, lambda: self.open(device)) if known is None else known
+        identity = tested_identity(driver.device)
+        if fresh or (known := self_test.recorded(identity)) is None:
+            return self_test.verdict(identity, lambda: self.open(device), driver.ends_loops_early)
+        return known
 
     def open(self, device: Device) -> Workspace[Any]:
         return CompiledWorkspace(self._runtime(device))

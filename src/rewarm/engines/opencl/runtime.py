@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +16,7 @@ from rewarm.engines.opencl.binaries import binaries_of
 from rewarm.engines.opencl.driver import TALLY, Driver, Handle, inherited, require_own, target_of
 from rewarm.engines.opencl.programs import Command, Program
 from rewarm.engines.workspace import Arrays, CompileProgress, Timing
+from rewarm.errors import OutOfMemoryError
 
 _RUNS_AHEAD = 4  # the host may queue this many runs before it waits
 
@@ -88,11 +89,21 @@ class OpenCLRuntime(Runtime[Program]):
             self.wait()
             self.edition += 1
             self._prepared = None
-            if at == len(self.slabs):
-                self.slabs.append(self.driver.buffer(size))
-            else:
+            if at < len(self.slabs):
                 self.slabs[at] = self.driver.buffer(0)
-                self.slabs[at] = self.driver.buffer(size)
+            slab = self.driver.buffer(size)
+            with self._doing(f"allocating {size:,} bytes"):
+                # Most drivers allocate at the first use, and would fail in the middle of a step.
+                self.driver.upload(self.queue, slab, 0, np.zeros(1, np.float32))
+            self.slabs[at : at + 1] = [slab]
+
+    def free_scratch(self) -> None:
+        with suppress(OutOfMemoryError):  # the failure that this answers may be reported once more
+            self.wait()
+        self._pending.clear()
+        self.slabs.clear()
+        self._prepared = None
+        self.edition += 1
 
     def _buffer(self, place: BufferRef) -> Handle:
         return self.state[str(place.key)][0] if place.space == "state" else self.slabs[int(place.key)]

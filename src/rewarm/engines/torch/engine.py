@@ -27,10 +27,23 @@ class TorchEngine(Engine):
         import torch
 
         if torch.backends.mps.is_available():
-            return [Device("mps", "gpu", f"Apple {processor_name()}", torch.mps.recommended_max_memory(), engines)]
+            memory = torch.mps.recommended_max_memory()
+            return [Device("mps", "gpu", f"Apple {processor_name()}", memory, engines, integrated=True)]
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         cards = map(torch.cuda.get_device_properties, range(count))
-        return [Device(f"cuda:{at}", "gpu", card.name, card.total_memory, engines) for at, card in enumerate(cards)]
+        built_for = torch.cuda.get_arch_list() if count and build == "cuda" else []
+        return [
+            Device(
+                f"cuda:{at}",
+                "gpu",
+                card.name,
+                card.total_memory,
+                engines,
+                _lacking(card, built_for),
+                bool(card.is_integrated),
+            )
+            for at, card in enumerate(cards)
+        ]
 
     def missing(self) -> dict[str, str]:
         kinds = {each.name.partition(":")[0] for each in self.gpus()}
@@ -41,10 +54,15 @@ class TorchEngine(Engine):
         return _why_no_cuda() if _has_nvidia_driver() and not self.gpus() else ""
 
     def problem(self, device: Device, fresh: bool = False) -> str:
-        identity = f"{self.name} {device.name} {device.description}"
-        if fresh:
+        """A GPU is tested before its first use with each release of PyTorch."""
+        if device.problem or (device.kind == "cpu" and not fresh):
+            return device.problem
+        import torch
+
+        identity = f"{self.name} {torch.__version__} {device.name} {device.description}"
+        if fresh or (known := self_test.recorded(identity)) is None:
             return self_test.verdict(identity, lambda: self.open(device))
-        return device.problem or self_test.recorded(identity) or ""
+        return known
 
     def open(self, device: Device) -> Workspace[Any]:
         from rewarm.engines.torch.workspace import TorchWorkspace
@@ -57,11 +75,24 @@ class TorchEngine(Engine):
         return multiplies_bfloat16(device.name)
 
     def free_memory(self, device: Device) -> int:
-        if not device.name.startswith("cuda"):
+        if device.uses_host_memory:
             return super().free_memory(device)
         import torch
 
         return int(torch.cuda.mem_get_info(device.name)[0])
+
+
+def _lacking(card: Any, built_for: list[str]) -> str:
+    """A binary (sm_70) runs on later cards of its generation, and PTX (compute_70) on all later ones."""
+    for kind, major, minor in re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(built_for)):
+        if (int(major), int(minor)) <= (card.major, card.minor) and (kind == "compute" or int(major) == card.major):
+            return ""
+    if not built_for:
+        return ""
+    return (
+        f"this PyTorch has no kernels for its compute capability of {card.major}.{card.minor}, only for "
+        f"{', '.join(built_for)}; install a build of torch that has, or use the card through OpenCL"
+    )
 
 
 def _why_no_cuda() -> str:

@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import os
+import re
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -22,6 +24,12 @@ from rewarm.model.job import Job
 
 _UPDATED_AT_ONCE, _UPDATED_AT_ONCE_ON_GPU = 2**18, 2**24  # elements
 _FIRST_WITH_BFLOAT16 = (8, 0)
+# The CPU's allocator on Linux and on Windows, C++ on both, CUDA with its libraries, and Metal.
+_OUT_OF_MEMORY = (
+    r"can't allocate memory|not enough memory|bad.alloc|out.?of.?memory|STATUS_\w*ALLOC\w*_FAILED|Invalid buffer size"
+)
+# cuDNN's flags are the whole process's, so threads take turns to queue their work. The devices still overlap.
+_CUDNN_FLAGS = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
     # OpenMP would wait for the parent's threads. PyTorch's own data workers do the same.
@@ -66,7 +74,8 @@ class TorchWorkspace(Workspace[TorchProgram]):
                 self.state[name] = torch.from_numpy(np.array(array, order="C")).to(self.device)
 
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
-        return {name: _to_host(self.state[name]) for name in names}
+        with self.failures_explained():
+            return {name: _to_host(self.state[name]) for name in names}
 
     def peek(self, name: str) -> np.ndarray:
         return self.state[name].detach().cpu().numpy()
@@ -74,6 +83,12 @@ class TorchWorkspace(Workspace[TorchProgram]):
     def discard(self, names: Iterable[str]) -> None:
         for name in names:
             self.state.pop(name, None)
+
+    def free_scratch(self) -> None:
+        if self.latest:
+            self.latest.outputs = {}
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).empty_cache()
 
     def need(self, job: Job) -> int:
         from rewarm.compute.footprint import peak_bytes
@@ -111,6 +126,7 @@ class TorchWorkspace(Workspace[TorchProgram]):
         strict, mixed = job.numerics.strict, self.is_mixed(job)
         with contextlib.ExitStack() as stack:
             if self.device.type == "cuda":
+                stack.enter_context(_CUDNN_FLAGS)
                 flags = {"benchmark": not strict, "deterministic": strict, "allow_tf32": mixed}
                 stack.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
             if mixed:
@@ -133,16 +149,18 @@ class TorchWorkspace(Workspace[TorchProgram]):
                     f"PyTorch cannot go on in a forked process: {error} "
                     "Start workers with `spawn`, or use the native engine."
                 ) from error
-            if not any(words in str(error) for words in ("out of memory", "can't allocate memory")):
+            if not re.search(_OUT_OF_MEMORY, str(error), re.IGNORECASE):
                 raise
             raise OutOfMemoryError(f"{self.device} is out of memory. Use a smaller batch or --memory-limit.") from error
 
     def fetch(self, program: TorchProgram) -> dict[str, np.ndarray]:
-        return {name: _to_host(tensor.float()) for name, tensor in program.outputs.items()}
+        with self.failures_explained():
+            return {name: _to_host(tensor.float()) for name, tensor in program.outputs.items()}
 
     def wait(self) -> None:
         if self.device.type != "cpu":
-            torch.accelerator.synchronize(self.device)
+            with self.failures_explained():
+                torch.accelerator.synchronize(self.device)
 
     def timings(self, job: Job, feed: Arrays, fused: bool = True) -> list[Timing]:
         from rewarm.engines.torch.timing import time_layers
