@@ -87,8 +87,9 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(tmp_path, monkeypatch):
     (tmp_path / "plans/key").write_bytes((tmp_path / "plans/key").read_bytes()[:-1])
     assert cache.get("plans", "key") is None
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path / "plans/key"))
+    monkeypatch.setattr(cache, "UNSAVED", {})
     cache.put("plans", "key", b"plan")
-    assert cache.get("plans", "key") is None
+    assert (cache.get("plans", "key"), cache.get("plans", "other")) == (b"plan", None)
 
 
 @given(st.lists(st.tuples(st.integers(1, 2**20), st.integers(-(2**63), 2**63 - 1) | st.binary())))

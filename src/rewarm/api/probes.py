@@ -91,7 +91,7 @@ class OnnxProbe:
         }
 
     def run(self, inputs: Arrays, inner: Sequence[str] = ()) -> dict[str, np.ndarray]:
-        from rewarm.engines.onnxruntime.workspace import library, session_options
+        from rewarm.engines.onnxruntime.session import library, session_options
 
         names, options = list(dict.fromkeys([*self.outputs, *inner])), session_options()
         del self.message.graph.output[len(self.outputs) :]

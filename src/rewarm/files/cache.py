@@ -82,6 +82,8 @@ def get(section: str, key: str) -> bytes | None:
 def put(section: str, key: str, content: bytes) -> None:
     try:
         write_bytes(folder() / section / key, hashlib.sha256(content).digest(), content, durable=False)
+        with _LOCK:
+            UNSAVED.pop(f"{section}/{key}", None)
     except FormatError:
         with _LOCK, contextlib.suppress(ValueError):  # which says that it is too large to keep
             UNSAVED[f"{section}/{key}"] = content

@@ -1,17 +1,28 @@
 """What `Net.getLayer` returns."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from rewarm.compat.opencv.errors import raises_cv2_errors
 from rewarm.compat.opencv.listing import ListedLayer
 from rewarm.errors import ModelError
+from rewarm.model.model import ModelData
 
-if TYPE_CHECKING:
-    from rewarm.compat.opencv.net import Net
+
+class _Owner(Protocol):
+    """The net that a layer belongs to."""
+
+    _model: ModelData
+    _assigned: dict[str, np.ndarray]
+
+    @property
+    def _input_names(self) -> Iterable[str]: ...
+
+    def _close(self) -> None: ...
+
 
 INPUT_LAYER = "_input"
 
@@ -19,7 +30,7 @@ INPUT_LAYER = "_input"
 class Layer:
     """A handle on one of a net's layers, with its `name`, `type` and `blobs`."""
 
-    def __init__(self, net: "Net", entry: ListedLayer) -> None:
+    def __init__(self, net: _Owner, entry: ListedLayer) -> None:
         self._net, self._keys = net, entry.keys
         self.name, self.type = entry.name, entry.type
 

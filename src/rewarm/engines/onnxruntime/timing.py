@@ -7,9 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
-
-from rewarm.engines.onnxruntime.workspace import open_session, session_options
+from rewarm.engines.onnxruntime.session import library, open_session, session_options
 from rewarm.engines.workspace import Arrays, Timing
 from rewarm.formats.onnx.tensors import Body, Tensor
 from rewarm.model.job import Job
@@ -43,7 +41,7 @@ def _last_run(body: Body, job: Job, feed: Arrays, fused: bool) -> list[dict[str,
     """Return the kernels of a warm run."""
     options = session_options()
     if not fused:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.graph_optimization_level = library().GraphOptimizationLevel.ORT_DISABLE_ALL
     with tempfile.TemporaryDirectory() as folder:
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
         session = open_session(body, options)

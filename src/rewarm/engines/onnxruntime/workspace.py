@@ -1,20 +1,17 @@
 """The onnxruntime engine: prediction on the CPU that needs neither torch nor a compiler."""
 
-import contextlib
 import math
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
 
-from rewarm import host
 from rewarm.engines import forking
+from rewarm.engines.onnxruntime.session import Session, open_session, session_options
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays, Timing, Workspace
-from rewarm.errors import DeviceError, OutOfMemoryError
-from rewarm.formats.onnx.encoding import encode
+from rewarm.errors import DeviceError
 from rewarm.formats.onnx.table import form_of
 from rewarm.formats.onnx.tensors import Body, OnnxGraph, Tensor
 from rewarm.formats.onnx.translation import GraphTranslation
@@ -24,8 +21,6 @@ from rewarm.model.op import HostOp
 from rewarm.model.weights import layers_of, listed
 
 _CACHED_SESSIONS = 6  # each holds its own repacked copy of the weights
-_LENT_BYTES = 4096  # larger arrays are lent to the runtime instead of being serialised
-_FATAL_ONLY = 4  # failures arrive as exceptions, and need not be logged too
 
 
 def can_run(graph: Graph) -> bool:
@@ -34,19 +29,6 @@ def can_run(graph: Graph) -> bool:
 
 def _carried(graph: Graph) -> list[str]:
     return [key for key, each in graph.parameters.items() if each.role == "carried"]
-
-
-@dataclass
-class Session:
-    """`body` keeps alive the arrays that `runtime` has borrowed."""
-
-    body: Body
-    runtime: Any
-
-    def run(self, job: Job, feed: Arrays) -> dict[str, np.ndarray]:
-        with _failures_explained():
-            given = {tensor.name: feed[name] for tensor, name in zip(self.body.inputs, job.inputs, strict=True)}
-            return dict(zip(job.outputs, self.runtime.run(None, given), strict=True))
 
 
 @dataclass
@@ -141,42 +123,6 @@ class OnnxRuntimeWorkspace(Workspace[OnnxProgram]):
         self.state.clear()
 
 
-def library() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # else it keeps a device id and uploads events
-    import onnxruntime
-
-    return onnxruntime
-
-
-def session_options() -> Any:
-    options = library().SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = _threads()
-    # Threads spin between the nodes of a run, and sleep as soon as it ends.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    # Its integer kernels saturate on AVX2, and round where a quantized model does not. Floats do neither.
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
-    return options
-
-
-def open_session(body: Body, options: Any) -> Session:
-    onnxruntime = library()
-    lent = {each: each.array for each in body.constants() if each.array is not None and each.array.nbytes > _LENT_BYTES}
-    with _failures_explained():
-        borrowed = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in lent.values()]
-        if borrowed:
-            options.add_external_initializers([each.name for each in lent], borrowed)
-        model = b"".join(encode(body, "job", {}, {each: {"location": "memory"} for each in lent}))
-        runtime = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
-    runtime.borrowed = borrowed
-    return Session(body, runtime)
-
-
-def _threads() -> int:
-    """Keep to the cores that are ours. 0 leaves it to the runtime, which takes every core."""
-    return host.threads() if host.threads() != os.cpu_count() or host.threads() <= 2 else 0
-
-
 def _require_runnable(job: Job) -> None:
     if job.kind != "predict":
         raise DeviceError("The onnxruntime engine only predicts. Use native or torch, or leave the engine out.")
@@ -201,15 +147,3 @@ def _is_immutable(array: np.ndarray) -> bool:
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return isinstance(owner, bytes) and array.flags.aligned
-
-
-@contextlib.contextmanager
-def _failures_explained() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if any(words in str(error) for words in ("Failed to allocate", "bad_alloc", "bad allocation")):
-            raise OutOfMemoryError("The CPU is out of memory. Use a smaller batch, image or tile.") from error
-        if not type(error).__module__.startswith("onnxruntime"):
-            raise
-        raise DeviceError(f"ONNX Runtime cannot run this model: {error} Use the native or torch engine.") from error

@@ -9,7 +9,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -20,8 +20,18 @@ from rewarm.engines.workspace import Arrays, Timing
 from rewarm.model.graph import Node
 from rewarm.model.job import Job
 
-if TYPE_CHECKING:
-    from rewarm.engines.torch.workspace import TorchProgram, TorchWorkspace
+
+class Observable(Protocol):
+    """What timing needs of the torch engine's workspace."""
+
+    device: torch.device
+
+    def prepare(self, job: Job) -> Any: ...
+
+    def run(self, program: Any, feed: Arrays, observer: Observer) -> None: ...
+
+    def wait(self) -> None: ...
+
 
 _OWN = "timing"  # the phase of the timer's own work
 _MARKER = "rewarm cut"
@@ -62,7 +72,7 @@ class _Cutter(Observer):
             self.cut(node.layer, "forward")
         return outputs
 
-    def follow(self, workspace: "TorchWorkspace", program: "TorchProgram", feed: Arrays) -> list[_Cut]:
+    def follow(self, workspace: Observable, program: Any, feed: Arrays) -> list[_Cut]:
         self.cut("", "copy")
         workspace.run(program, feed, self)
         self.cut("", _OWN)
@@ -70,7 +80,7 @@ class _Cutter(Observer):
         return self.cuts
 
 
-def time_layers(workspace: "TorchWorkspace", job: Job, feed: Arrays) -> list[Timing]:
+def time_layers(workspace: Observable, job: Job, feed: Arrays) -> list[Timing]:
     program, device = workspace.prepare(job), workspace.device
     if program.step not in _OPERATORS:
         _OPERATORS[program.step] = _operators(workspace, program, feed)
@@ -100,7 +110,7 @@ def _times(begin: _Cut, end: _Cut, device_type: str) -> tuple[float, float]:
     return (host, 0.0) if device_type == "cpu" else (end.left - begin.left, host)
 
 
-def _operators(workspace: "TorchWorkspace", program: "TorchProgram", feed: Arrays) -> list[str]:
+def _operators(workspace: Observable, program: Any, feed: Arrays) -> list[str]:
     """Name each piece after the operator that took longest in it, which tells the library that PyTorch chose.
 
     This is a run of its own, since PyTorch's profiler slows every operator down.
