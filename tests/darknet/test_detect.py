@@ -1,10 +1,15 @@
+import io
 import json
+import pickle
+import re
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import rewarm
+from rewarm.tasks.annotation import Mark, annotated
+from rewarm.tasks.predictor import Predictor
 from tests.darknet.nets import cfg, square_image, write_net
 
 PLAIN = ("--device", "cpu", "--engine", "torch")
@@ -153,3 +158,89 @@ def test_darknet_s_own_arguments_give_its_own_output(cli, folder):
         f"{each:f}" for each in (29, 4, 53, 22)
     ]
     assert "Did you mean -thresh?" in cli("darknet", "detect", *files[1:], "-tresh", "1")[2]
+
+
+def test_a_list_runs_as_one_batch_and_gives_each_image_s_own_result(net, monkeypatch):
+    images = [spotted(48, 64, (40, 12)), spotted(16, 32), Image.fromarray(spotted(16, 32, (4, 4), (28, 12)))]
+    alone, real, batches = [net.detect(each) for each in images], Predictor.predict, []
+    monkeypatch.setattr(Predictor, "predict", lambda *given, **named: batches.append(None) or real(*given, **named))
+    assert net.detect(images) == alone and list(map(len, alone)) == [1, 0, 2] and len(batches) == 1
+    assert net.detect([]) == []
+
+
+def test_classes_size_and_bgr(net):
+    image = spotted(32, 64, (44, 12))
+    assert [len(net.detect(image, classes=each)) for each in (["spot"], "other", [np.int64(1)], [])] == [1, 0, 1, 0]
+    assert net.detect(image, size=(32, 64))[0].box == net.detect(image, size="64x32")[0].box == (38, 9, 50, 15)
+    assert net.detect(image[..., ::-1], bgr=True) == net.detect(image) != net.detect(image[..., ::-1])
+    with pytest.raises(rewarm.RewarmError, match="Did you mean 'spot'"):
+        net.detect(image, classes=["spots"])
+
+
+def test_tiles_find_what_shrinking_loses_and_find_it_once(net):
+    image = np.zeros((32, 300, 3), np.uint8)
+    image[7:10, 124:126, 0] = 255  # where two tiles overlap
+    assert net.detect(image) == []
+    [found] = net.detect(image, tile=32)
+    assert found.box[0] < 125 < found.box[2] < found.box[0] + 13
+
+
+def test_a_result_draws_and_exports_itself_without_keeping_its_image(net, tmp_path):
+    image = spotted(48, 64, (40, 12))
+    found = net.detect(image)
+    assert (found.boxes.tolist(), found.classes.tolist()) == ([[28, 3, 52, 21]], [1])
+    assert found.to_csv().splitlines()[1].endswith(",1,spot,0.99318,28.00,3.00,52.00,21.00")
+    assert (
+        json.loads(found.to_json())["detections"][0]["label"] == "spot" and pickle.loads(pickle.dumps(found)) == found
+    )
+    assert found.draw()[21, 40].any() and "<img" in found._repr_html_()
+    del image
+    with pytest.raises(rewarm.RewarmError, match=r"draw\(image\)"):
+        found.draw()
+    assert "<td>spot</td>" in found._repr_html_()
+
+
+def test_a_stream_takes_a_generator_one_image_at_a_time(net, folder):
+    taken = []
+    stream = net.stream(taken.append(at) or spotted(16, 32, (4 + 8 * at, 4)) for at in range(3))
+    assert next(stream).draw().shape == (16, 32, 3) and taken == [0]
+    assert [each[0].box[0] for each in stream] == [6, 14]
+    assert [(each.source, len(each)) for each in net.stream("in", out="drawn")] == [
+        ("in/cell_0042.png", 1),
+        ("in/empty.png", 0),
+    ]
+    assert (folder / "drawn/empty.png").exists()
+
+
+def test_labels_of_other_scripts_are_drawn_or_warned_of():
+    def drawn(label):
+        return annotated(spotted(60, 120), [Mark((5, 30, 50, 50), 0, label)])
+
+    assert not np.array_equal(drawn("кошка"), drawn("ведро"))
+    with pytest.warns(rewarm.RewarmWarning, match="No font"):
+        np.testing.assert_equal(drawn("\U0010fff0"), drawn("0"))
+
+
+def test_darknet_s_map_recall_and_session(cli, folder, monkeypatch):
+    (folder / "net.data").write_text("classes = 2\nnames = net.names\nvalid = in\n")
+    (folder / "in/cell_0042.txt").write_text("1 0.625 0.25 0.375 0.375\n1 .2 .8 .1 .1\n0 .2 .8 .1 .1")
+    (folder / "in/empty.txt").write_text("")
+
+    def darknet(command, *flags):
+        return cli("darknet", "detector", command, "net.data", "net.cfg", "net.weights", "-engine", "torch", *flags)
+
+    _, out, err = darknet("map", "-show")
+    assert "class_id = 1, name = spot, ap = 50.00%   \t (TP = 1, FP = 0)" in out and "-show has no effect" in err
+    assert "conf_thresh = 0.25, TP = 1, FP = 0, FN = 2, average IoU = 100.00 %" in out and "= 0.250000" in out
+    assert "ap = 54.55%   \t (TP = 0" in darknet("map", "-points", "11", "-thresh", "0.999")[1]
+    assert "    1     1     3\tRPs/Img: 0.50\tIOU: 33.33%\tRecall:33.33%" in darknet("recall")[2]
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"gone.png\r\nin\\cell_0042.png\r\n")))
+    status, out, err = darknet("test")
+    assert (
+        status == 1 and "gone.png" in err and re.search(r"Path: .*0042.png: Predicted in .* milli-seconds.\nspot", out)
+    )
+    assert darknet("demo", "in", "-prefix", "shots/a", "-json_file_output", "all.json")[0] == 0
+    assert (folder / "shots/a_00000002.jpg").exists() and len(json.loads((folder / "all.json").read_text())) == 2
+    assert darknet("demo", "in", "-benchmark")[1].count("AVG_FPS") == 100
+    (folder / "net.names").write_text("other\ndont_show spot\n")
+    assert "spot" not in darknet("test", "in/cell_0042.png")[1]

@@ -23,6 +23,7 @@ MAX_METRICS = 12
 _POINTS = 150
 _FEW_POINTS = 40
 _CHART_INCHES = (5.0, 2.7)
+_DOTS_AN_INCH = 160
 _LABEL_LETTERS = 48
 _LARGEST = 1e150  # the library's own arithmetic overflows on the values of a diverging run
 _STYLE: Any = {
@@ -54,24 +55,38 @@ class Line:
 
 @dataclass(frozen=True)
 class Chart:
-    """`marks` are steps to draw a dashed line at, each with a word. `wide_ranges` may get a logarithmic axis."""
+    """`marks` are steps to draw a dashed line at, each with a word. `wide_ranges` may get a logarithmic axis.
+
+    With `fraction`, that quantity takes the place of the step, and both axes run from 0 to 1.
+    """
 
     title: str
     lines: Sequence[Line]
-    marks: Sequence[tuple[int, str]] = ()
+    marks: Sequence[tuple[float, str]] = ()
     wide_ranges: bool = False
     from_zero: bool = False
+    fraction: str = ""
 
 
 def svg_of(charts: Sequence[Chart], columns: int = 1) -> str:
-    rows = math.ceil(len(charts) / columns)
+    text = _rendered(
+        charts, columns, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    ).decode()
+    return text[text.index("<svg") :]
+
+
+def png_of(charts: Sequence[Chart], columns: int = 1) -> bytes:
+    return _rendered(charts, columns, format="png", dpi=_DOTS_AN_INCH)
+
+
+def _rendered(charts: Sequence[Chart], columns: int, **saving: Any) -> bytes:
+    rows, content = math.ceil(len(charts) / columns), io.BytesIO()
     with _styled("".join(each.title for each in charts)):
         figure = Figure((_CHART_INCHES[0] * columns, _CHART_INCHES[1] * rows), layout="constrained")
         for place, chart in enumerate(charts, 1):
             _draw(figure.add_subplot(rows, columns, place), chart)
-        text = io.StringIO()
-        figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return text.getvalue()[text.getvalue().index("<svg") :]
+        figure.savefig(content, **saving)
+    return content.getvalue()
 
 
 def write_scores(path: Path, rows: Sequence[tuple[int, Mapping[str, float]]]) -> None:
@@ -100,9 +115,12 @@ def _plain(text: str) -> str:
 
 def _draw(axes: Any, chart: Chart) -> None:
     axes.set_title(_plain(chart.title))
-    axes.set_xlabel("step", loc="right", color="#4b5563", labelpad=0)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=(1, 2, 5, 10)))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlabel(chart.fraction or "step", loc="right", color="#4b5563", labelpad=0)
+    if chart.fraction:
+        axes.set(xlim=(0, 1), ylim=(0, 1.1))
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1, steps=(1, 2, 5, 10)))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     drawn = [_draw_line(axes, line) for line in chart.lines]
     if len(drawn) > 1:
         axes.legend(drawn, [_plain(line.label) for line in chart.lines], fontsize=8)

@@ -18,21 +18,16 @@ from rewarm.files.atomic import write_bytes
 from rewarm.files.text import printable
 from rewarm.report.curves import COLOURS, MAX_METRICS, Chart, Line, svg_of
 from rewarm.report.history import History, Series
+from rewarm.report.mistakes import Mistakes, Sample
 from rewarm.report.units import size_text, time_text, value_text
 
 NAME = "report.html"
 _MAX_MARKS = 12
 _RECENT_STEPS = 50
-_HEADLINE_METRICS = 3
+_HEADLINE_METRICS = 4
+_COUNTS = ("TP/", "FP/", "FN/", "best_")  # a detector's, which its own section shows
 _LOSSLESS_PIXELS = 2**17
 _ACTIVITIES = {"compute": "#0b6fb8", "data": "#d9621c", "copy": "#12876a", "test": "#a3489c", "snapshot": "#b08900"}
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Images to show side by side, by caption. They are H x W x 3 bytes."""
-
-    images: dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,8 @@ class ReportedRun:
     history: History
     samples: Sequence[Sample] = ()
     remark: str = ""
+    mistakes: Mistakes | None = None
+    augmented: Sequence[np.ndarray] = ()
 
 
 def write_report(path: Path, entries: Sequence[ReportedRun]) -> None:
@@ -50,13 +47,17 @@ def write_report(path: Path, entries: Sequence[ReportedRun]) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"size": size_text, "span": time_text, "date": _date, "inlined": _inlined}
+    environment.filters |= {"size": size_text, "span": time_text, "date": _date, "inlined": _inlined, "drawn": _drawn}
     page = environment.from_string(resources.files("rewarm.report").joinpath("page.html").read_text("utf-8")).render(
         runs=list(zip(titles, itertools.cycle(COLOURS), entries, map(_headlines, histories))),
-        charts=[(chart.title, Markup(svg_of([chart]))) for chart in _charts(histories, titles)],
+        charts=charts_of(histories, titles),
         activities=_ACTIVITIES,
     )
     write_bytes(path, page.encode(), durable=False)
+
+
+def _drawn(chart: Chart) -> Markup:
+    return Markup(svg_of([chart]))
 
 
 def _shown(value: object) -> object:
@@ -101,14 +102,16 @@ def _headlines(history: History) -> list[tuple[str, str]]:
     return figures
 
 
-def _charts(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
+def charts_of(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
     def overlaid(series_of: Callable[[History], Series | None]) -> list[Line]:
         runs = zip(titles, map(series_of, histories), itertools.cycle(COLOURS))
         return [Line(title, each.steps, each.values, colour) for title, each, colour in runs if each and each.steps]
 
     alone = histories[0] if len(histories) == 1 else None
     marks = _marks(alone) if alone else ()
-    metrics = list(dict.fromkeys(name for each in histories for name in each.tests))[:MAX_METRICS]
+    metrics = list(dict.fromkeys(name for each in histories for name in each.tests if not name.startswith(_COUNTS)))[
+        :MAX_METRICS
+    ]
     times = overlaid(lambda each: each.step_time)
     if alone and times:
         times = [Line(name, each.steps, each.values, _ACTIVITIES[name]) for name, each in alone.activities.items()]

@@ -3,53 +3,79 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from rewarm.data.loader import Opening, open_sources
-from rewarm.errors import RewarmError
 from rewarm.files.images import DecodedImage
-from rewarm.formats import folders, native
+from rewarm.model.boxes import corners
 from rewarm.model.model import ModelData
 from rewarm.model.sources.base import Source
 from rewarm.model.sources.images import BoxedImages
 from rewarm.model.sources.pairs import Pairs
-from rewarm.model.tasks.base import ListedDetections
+from rewarm.model.tasks.base import ImageInput, ListedDetections
 from rewarm.model.tasks.upscaling import Upscaling
 from rewarm.model.tasks.yolo import YoloDetections
-from rewarm.report.page import Sample
+from rewarm.report.mistakes import Sample
+from rewarm.tasks.annotation import Mark, annotated
 from rewarm.tasks.classify import classify
 from rewarm.tasks.detect import Detector
 from rewarm.tasks.predictor import Predictor
 from rewarm.tasks.upscale import upscale
 
-_DETECTIONS, _PATCHES = 6, 4
+_DETECTIONS, _PATCHES, _AUGMENTED = 6, 4, 8
 _LARGEST_SIDE = 640
 _CROP = 192  # of an image to upscale, whose detail would be lost if it were shrunk
 _MAX_BOXES = 50
 
 
-def samples_of(folder: Path, images: Sequence[DecodedImage] = ()) -> tuple[list[Sample], str]:
-    """Show the best snapshot on `images`, or else on its test data. Also return a remark on the result.
+def samples_of(model: ModelData, name: str, images: Sequence[DecodedImage] = ()) -> tuple[list[Sample], str]:
+    """Show the snapshot `name` on `images`, or else on its test data. Also return a remark on the result.
 
     It runs on the CPU, since the run may be using its device still.
     """
-    paths = [each for each in (folder / folders.BEST, *folders.native_snapshots(folder)[-1:]) if each.exists()]
-    if not paths:
-        return [], "There is no snapshot yet." if images else ""
-    try:
-        model = native.read(paths[0])
-        source = _image_source(model)
-        if not (images or source):
-            return [], ""
-        with contextlib.closing(Predictor(model, "cpu")) as predictor:
-            if images or not source:
-                return [_applied(predictor, each) for each in images], f"by {paths[0].name}"
-            return list(_from_data(predictor, source)), f"by {paths[0].name}, on {source.split} data"
-    except RewarmError as error:
-        return [], f"None could be made. {error}"
+    source = _image_source(model)
+    if not (images or source):
+        return [], ""
+    with contextlib.closing(Predictor(model, "cpu")) as predictor:
+        if images or not source:
+            return [_applied(predictor, each) for each in images], f"by {name}"
+        return list(_from_data(predictor, source)), f"by {name}, on {source.split} data"
+
+
+def augmented_batch(model: ModelData) -> list[np.ndarray]:
+    """Return the first images that a detector trained on, with their ground truth."""
+    source = next(iter(model.recipe.sources()), None) if model.recipe else None
+    if not isinstance(source, BoxedImages):
+        return []
+    opening = Opening(
+        (model.progress and model.progress.seed) or 0, model.recipe.stages[0].parts if model.recipe else 1
+    )
+    with contextlib.closing(open_sources([source], opening)) as loader:
+        samples = (
+            each
+            for batch in map(loader.at, itertools.count())
+            for each in zip(batch["data"], batch["truth"], strict=True)
+        )
+        return [
+            _with_truth(_pixels(planes), rows, model.labels) for planes, rows in itertools.islice(samples, _AUGMENTED)
+        ]
+
+
+def _with_truth(pixels: np.ndarray, rows: np.ndarray, labels: Sequence[str]) -> np.ndarray:
+    rows = rows[rows[:, 0] > 0]
+    boxes, numbers = corners(rows) * np.tile(pixels.shape[1::-1], 2), rows[:, 4].astype(int).tolist()
+    return annotated(
+        pixels, [Mark(box, at, labels[at] if labels else str(at)) for box, at in zip(boxes, numbers, strict=True)]
+    )
+
+
+def input_pixels(planes: np.ndarray, how: ImageInput) -> np.ndarray:
+    """Make an image of a C x H x W input. Its range is stretched, as arrays from files state none."""
+    planes = planes + how.mean.array.mean((1, 2), keepdims=True) * how.scale if how.mean else planes.astype(np.float32)
+    planes = (planes - planes.min()) / max(np.ptp(planes), 1e-12)
+    return _pixels(planes[::-1] if how.order == "bgr" else planes)
 
 
 def _image_source(model: ModelData) -> Pairs | BoxedImages | None:

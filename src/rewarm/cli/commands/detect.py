@@ -42,16 +42,13 @@ def detect(
     precision: options.Precision = "default",
 ) -> None:
     """Find objects in images and video."""
-    from rewarm.api.model import load
     from rewarm.cli import detection_sinks as to
     from rewarm.cli.detecting import Search
     from rewarm.files.outputs import require_all_replaceable
     from rewarm.tasks.detection_inputs import inputs_of
 
     found = inputs_of(inputs)
-    image = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
-    chosen = options.parse_settings(settings) | {key: value for key, value in image.items() if value is not None}
-    model = load(definition, weights, labels=labels, settings=chosen)
+    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
     given = [definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)]
     require_all_replaceable([each for each in (coco, csv) if each], given)
     wanted = classes and [

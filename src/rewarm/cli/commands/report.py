@@ -20,16 +20,16 @@ def report(
         Path | None, typer.Option(help="The file to write. By default report.html in the first run.")
     ] = None,
     picture: Annotated[list[Path] | None, typer.Option(help="Show the model at work on this. May be repeated.")] = None,
-    samples: Annotated[bool, typer.Option(help="Run the model on a few test images.")] = True,
+    samples: Annotated[bool, typer.Option(help="Run the model on its test data, to show its mistakes.")] = True,
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Write TensorBoard's logs too.")] = False,
 ) -> None:
     """Write a run's curves, timings, resumes and warnings as one HTML file. The run may still be going."""
+    from rewarm.api.reports import reported
     from rewarm.files.images import open_image
     from rewarm.files.outputs import require_replaceable
     from rewarm.files.paths import existing
     from rewarm.report import page
     from rewarm.report.history import read_history
-    from rewarm.tasks.samples import samples_of
 
     histories = [read_history(existing(each)) for each in runs]
     path = out or histories[0].folder
@@ -40,10 +40,7 @@ def report(
     images = [open_image(each) for each in picture or ()]
     for history in histories if tensorboard else ():
         _replay(history.folder)
-    entries = [
-        page.ReportedRun(each, *samples_of(each.folder, images)) if samples or images else page.ReportedRun(each)
-        for each in histories
-    ]
+    entries = [reported(each, images, samples) for each in histories]
     for entry in entries:
         if entry.remark and not entry.samples:
             say(f"warning: {entry.history.folder} has no samples. {entry.remark}")
