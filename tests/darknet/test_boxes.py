@@ -3,7 +3,7 @@ import pytest
 
 from rewarm.model.boxes import Detections, corners, nms
 from rewarm.tasks.anchors import cluster_anchors
-from rewarm.training.evaluation.mean_ap import MeanAP
+from rewarm.training.evaluation.mean_ap import MeanAP, best_threshold, rates_at
 
 
 def random_boxes(random, count):
@@ -59,8 +59,10 @@ def test_average_precision_equals_pycocotools():
         found = Detections(
             np.vstack([near, random_boxes(random, 4)]), np.sort(random.random(len(labels)))[::-1], labels
         )
-        tally.add(found, boxes, classes)
+        crowd = np.array([[0.3, 0.3, 0.5, 0.5, image % 3, 1]])
+        tally.add(found, boxes, classes, crowd)
         truths += entries(image, boxes, classes)
+        truths += [each | {"iscrowd": 1} for each in entries(image, corners(crowd), [image % 3])]
         results += [
             each | {"score": score}
             for each, score in zip(entries(image, found.boxes, labels), found.scores, strict=True)
@@ -70,7 +72,7 @@ def test_average_precision_equals_pycocotools():
         "info": {},
         "images": [{"id": each} for each in range(20)],
         "categories": [{"id": each} for each in range(4)],
-        "annotations": [each | {"id": at, "area": 1, "iscrowd": 0} for at, each in enumerate(truths, 1)],
+        "annotations": [{"id": at, "area": 1, "iscrowd": 0} | each for at, each in enumerate(truths, 1)],
     }
     known.createIndex()
     evaluation = cocoeval.COCOeval(known, known.loadRes(results), "bbox")
@@ -79,6 +81,19 @@ def test_average_precision_equals_pycocotools():
     expected = evaluation.eval["precision"][:, :, :3, 0, -1].mean(1).T
     assert 0.1 < expected.mean() < 0.9
     np.testing.assert_allclose(list(tally.precisions().values()), expected, atol=1e-9)
+
+    judged = [each for each in evaluation.evalImgs if each and each["aRng"] == evaluation.params.areaRng[0]]
+    scores = np.concatenate([np.array(each["dtScores"])[~each["dtIgnore"][0].astype(bool)] for each in judged])
+    right = np.concatenate([each["dtMatches"][0][~each["dtIgnore"][0].astype(bool)] > 0 for each in judged])
+    count = sum(tally.truths.values())
+
+    def rates(threshold):
+        hits = right[scores > threshold]
+        return hits.mean(), hits.sum() / count, 2 * hits.sum() / (len(hits) + count)
+
+    np.testing.assert_allclose(np.ravel(rates_at(np.array([0.25]), tally.ranking(), count)), rates(0.25))
+    threshold, best = best_threshold(tally.ranking(), count)
+    assert best == rates(threshold)[2] == max(rates(each - 1e-9)[2] for each in scores)
 
 
 def test_anchors_find_the_clusters():

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ def test_a_detector_learns_and_scores_through_darknet_s_commands(cli, squares, t
         tmp_path, two_heads(batch=4, learning_rate=0.01, burn_in=10, max_batches=200), two_heads_arrays(80).values()
     )
     status, _, err = cli("darknet", "detector", "train", squares, "net.cfg", "net.weights", "-map", "-seed", 1, *FLAGS)
+    assert Path("chart.png").read_bytes().startswith(b"\x89PNG")
     assert status == 0 and "Made anew: layer3, layer7" in " ".join(err.split())
     backup = squares.parent / "backup"
     assert {each.stem for each in backup.glob("*.weights")} == {"net_last", "net_best", "net_final"}
@@ -34,7 +36,9 @@ def test_a_detector_learns_and_scores_through_darknet_s_commands(cli, squares, t
     assert scores["mAP@0.5"] > 0.7 and scores["mAP@0.5"] == pytest.approx(
         (scores["AP@0.5/red"] + scores["AP@0.5/blue"]) / 2
     )
-    _, out, _ = cli("darknet", "detector", "map", squares, "net.cfg", backup / "net_final.weights", *FLAGS)
+    _, out, _ = cli(
+        "darknet", "detector", "map", squares, "net.cfg", backup / "net_final.weights", "-points", 101, *FLAGS
+    )
     assert f"(mAP@0.50) = {scores['mAP@0.5']:f}" in out
     strict = rewarm.evaluate("net.cfg", backup / "net_final.weights", data=squares, settings={"map_iou": 0.9}, **TORCH)
     assert strict["mAP@0.9"] < strict["mAP@0.5:0.95"] == scores["mAP@0.5:0.95"]

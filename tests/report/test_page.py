@@ -1,5 +1,6 @@
 import base64
 import io
+import itertools
 import shutil
 import struct
 import sys
@@ -12,8 +13,10 @@ import pytest
 from PIL import Image
 
 import rewarm
+from rewarm.api.reports import reported
 from rewarm.report.curves import Chart, Line, svg_of, write_scores
 from rewarm.report.history import read_history
+from tests.darknet.nets import cfg, write_net
 
 VERSION_1 = Path(__file__).with_name("events-version-1.jsonl")
 DETECTOR = """
@@ -114,12 +117,43 @@ def test_a_detector_is_shown_at_work_while_its_data_lasts(tmp_path, cli):
     rewarm.train(eager, data=data, seed=1, engine="torch", out=run, quiet=True)
     assert cli("report", run)[0] == 0
     images = Page(run / "report.html").images()
-    assert sum(int(caption.removesuffix(" found")) for caption, _ in images) > 0
-    assert cli("report", run, "--picture", data / "0.png")[0] == 0
+    assert sum(int(caption.removesuffix(" found")) for caption, _ in images if caption.endswith("found")) > 0
+    assert sum(caption == "An augmented image" for caption, _ in images) == 8
+    assert cli("report", run, "--picture", data / "0.png", "--no-samples")[0] == 0
     assert [image.size for _, image in Page(run / "report.html").images()] == [(40, 40)]
     shutil.rmtree(data)
     status, _, error = cli("report", run)
     assert status == 0 and "no samples" in error and "None could be made" in Page(run / "report.html").text
+
+
+def test_a_detector_s_mistakes_are_those_of_its_test(tmp_path, cli):
+    (tmp_path / "net.cfg").write_text(DETECTOR)
+    eager, data = rewarm.load(tmp_path / "net.cfg", allow_missing=True), write_images(tmp_path / "data", 40)
+    eager.weights["layer0/biases"][4:] = 3
+    run = rewarm.train(eager, data=data, epochs=1, seed=1, engine="torch", out=tmp_path / "run", quiet=True)
+    found = reported(read_history(tmp_path / "run")).mistakes
+    right, wrong, missed = (run.metrics[f"{kind}/0"] for kind in ("TP", "FP", "FN"))
+    assert (
+        found.confusion.counts == [[right, missed], [wrong, 0]]
+        and wrong
+        and found.table[1][-3:] == [right, wrong, missed]
+    )
+    assert cli("report", tmp_path / "run")[0] == 0
+    assert f"prediction: {wrong} false, {missed} missed" in Page(tmp_path / "run/report.html").text
+    assert "<svg" in run._repr_html_() and "<td>layer0</td>" in run.model._repr_html_()
+
+
+def test_a_classifier_gets_its_matrix_and_its_worst_images(tmp_path):
+    for name, colours in {"green": ["lime", "red"], "red": ["red", "red"]}.items():
+        for split, (at, colour) in itertools.product(("train", "val"), enumerate(colours)):
+            (tmp_path / split / name).mkdir(parents=True, exist_ok=True)
+            Image.new("RGB", (32, 32), colour).save(tmp_path / split / name / f"{at}.png")
+    text = cfg("convolutional filters=2 activation=linear", "avgpool", "softmax", max_batches=1, batch=3)
+    files = write_net(tmp_path, text, [[0, 0], [[0, 9, 0], [9, 0, 0]]])
+    rewarm.train(files[0], weights=files[1], data=tmp_path, engine="torch", out=tmp_path / "run", quiet=True)
+    found = reported(read_history(tmp_path / "run")).mistakes
+    assert (found.confusion.names, found.confusion.counts) == (["green", "red"], [[1, 1], [0, 2]])
+    assert found.worst[0].images["green, taken for red"][0, 0].tolist() == [255, 0, 0] and len(found.worst) == 1
 
 
 def test_an_upscaler_is_shown_before_and_after(tmp_path, cli):

@@ -29,8 +29,8 @@ from rewarm.training.evaluation.mean_ap import FALSE, IGNORED, TRUE, precision_a
 from rewarm.training.evaluation.scorers.detections import DetectionScorer
 
 _MOST_IMAGES, _MOST_SAMPLES = 1000, 10_000  # for a detector and a classifier
-_WORST_IMAGES, _WORST_SAMPLES = 6, 12
-_SHOWN_SIDE = 480
+_WORST_IMAGES, _WORST_SAMPLES = 4, 12
+_SHOWN_SIDE = 620
 _GRID = np.linspace(0, 1, 101)
 
 

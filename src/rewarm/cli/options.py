@@ -12,7 +12,7 @@ import rewarm
 from rewarm.errors import RewarmError
 
 if TYPE_CHECKING:
-    from rewarm.model.model import ModelData
+    pass
 
 Definition = Annotated[Path, typer.Argument(help="A model's definition, a snapshot or a run folder.")]
 Weights = Annotated[Path | None, typer.Option(help="The weights file.")]
@@ -74,7 +74,3 @@ def load_model(
     image = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
     given = parse_settings(settings) | {key: value for key, value in image.items() if value is not None}
     return rewarm.load(definition, weights, labels=labels, allow_missing=allow_missing, settings=given)
-
-
-def load_for_images(*arguments: Any) -> "ModelData":
-    return load_model(*arguments)._data

@@ -5,6 +5,7 @@ import html
 from collections.abc import Iterable, Sequence
 
 from rewarm.files.text import printable
+from rewarm.model.description import Description, shape_text
 
 
 def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -18,6 +19,16 @@ def table(caption: str, header: Sequence[str], rows: Iterable[Sequence[str]]) ->
         f'<p><b>{_escaped(caption)}</b></p><div style="max-height: 24em; overflow: auto">'
         f"<table><thead>{line('th', header)}</thead><tbody>{body}</tbody></table></div>"
     )
+
+
+def description(model: Description) -> str:
+    inputs = ", ".join(f"{name} {shape_text(shape)}" for name, shape in model.inputs.items())
+    caption = f"{model.name} ({model.family}): {inputs}; {model.parameters:,} parameters, {model.flops:,} FLOPs"
+    rows = (
+        (each.name, each.kind, ", ".join(map(shape_text, each.shapes)), f"{each.parameters:,}", f"{each.flops:,}")
+        for each in model.layers
+    )
+    return table(caption, ("layer", "kind", "output", "parameters", "FLOPs"), rows)
 
 
 def png(content: bytes) -> str:

@@ -1,28 +1,33 @@
 """The report: one HTML file that needs no network and runs no script."""
 
 import base64
+import contextlib
 import datetime
 import io
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
+from rewarm.errors import FormatError
 from rewarm.files.atomic import write_bytes
 from rewarm.files.text import printable
-from rewarm.report.curves import COLOURS, MAX_METRICS, Chart, Line, svg_of
-from rewarm.report.history import History, Series
+from rewarm.report import notebook
+from rewarm.report.curves import COLOURS, MAX_METRICS, Chart, Line, png_of, svg_of
+from rewarm.report.history import History, Series, read_history
 from rewarm.report.mistakes import Mistakes, Sample
 from rewarm.report.units import size_text, time_text, value_text
 
 NAME = "report.html"
 _MAX_MARKS = 12
+_MAIN_CHARTS = 4
 _RECENT_STEPS = 50
 _HEADLINE_METRICS = 4
 _COUNTS = ("TP/", "FP/", "FN/", "best_")  # a detector's, which its own section shows
@@ -50,10 +55,32 @@ def write_report(path: Path, entries: Sequence[ReportedRun]) -> None:
     environment.filters |= {"size": size_text, "span": time_text, "date": _date, "inlined": _inlined, "drawn": _drawn}
     page = environment.from_string(resources.files("rewarm.report").joinpath("page.html").read_text("utf-8")).render(
         runs=list(zip(titles, itertools.cycle(COLOURS), entries, map(_headlines, histories))),
-        charts=charts_of(histories, titles),
+        charts=_charts(histories, titles),
         activities=_ACTIVITIES,
     )
     write_bytes(path, page.encode(), durable=False)
+
+
+def notebook_view(losses: Sequence[float], metrics: Mapping[str, Any], snapshot: Path | None, placement: str) -> str:
+    """Show the curves of a run's log, or where that is gone the `losses` of one call."""
+    charts = [Chart("Loss", [Line("loss", range(1, len(losses) + 1), losses)], wide_ranges=True)]
+    if snapshot:
+        with contextlib.suppress(FormatError):
+            charts = _main_charts(snapshot.parent) or charts
+    rows = [(name, value_text(each)) for name, each in metrics.items()]
+    return svg_of(charts, min(len(charts), 2)) + notebook.table(f"Trained on {placement}", ("metric", "value"), rows)
+
+
+def write_chart(folder: Path, *paths: Path) -> None:
+    """Draw the loss and the first scores of a run, as Darknet's chart.png has them."""
+    if charts := _main_charts(folder):
+        content = png_of(charts, min(len(charts), 2))
+        for path in paths:
+            write_bytes(path, content, durable=False)
+
+
+def _main_charts(folder: Path) -> list[Chart]:
+    return _charts([read_history(folder)], [folder.name])[:_MAIN_CHARTS]
 
 
 def _drawn(chart: Chart) -> Markup:
@@ -102,7 +129,7 @@ def _headlines(history: History) -> list[tuple[str, str]]:
     return figures
 
 
-def charts_of(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
+def _charts(histories: Sequence[History], titles: Sequence[str]) -> list[Chart]:
     def overlaid(series_of: Callable[[History], Series | None]) -> list[Line]:
         runs = zip(titles, map(series_of, histories), itertools.cycle(COLOURS))
         return [Line(title, each.steps, each.values, colour) for title, each, colour in runs if each and each.steps]

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 
 from rewarm.api.training import prepare_training
 from rewarm.cli.darknet.arguments import Arguments
+from rewarm.cli.darknet.scoring import map_settings
 from rewarm.cli.output import say
-from rewarm.errors import RewarmError, TrainingError
+from rewarm.errors import RewarmError, TrainingError, warn
 from rewarm.files.atomic import set_aside
 from rewarm.formats import darknet, folders, native
 from rewarm.model.model import ModelData
@@ -20,6 +22,8 @@ from rewarm.report.events import Event
 from rewarm.training.folder import alternatives, is_live
 from rewarm.training.options import RunOptions
 from rewarm.training.run import open_run, recipe_of
+
+_CHART_SECONDS = 60
 
 
 class WeightsFiles:
@@ -55,13 +59,31 @@ class WeightsFiles:
         self.write(model, "best")
 
 
+class Chart:
+    """Keeps chart.png and chart_NAME.png in the working folder. Drawing takes a hundredth of the run at most."""
+
+    def __init__(self, files: WeightsFiles) -> None:
+        self.files, self.due = files, time.monotonic() + _CHART_SECONDS
+
+    def __call__(self, event: Event) -> None:
+        started = time.monotonic()
+        if event.kind == "end" or (event.kind == "steps" and started > self.due):
+            from rewarm.report.page import write_chart
+
+            try:
+                write_chart(self.files.folder, Path("chart.png"), Path(f"chart_{self.files.name}.png"))
+            except RewarmError as error:
+                warn(f"{error} The run goes on without its chart.")
+            self.due = started + max(_CHART_SECONDS, 100 * (time.monotonic() - started))
+
+
 def _keep(*paths: Path) -> None:
     for path, kept in set_aside(*paths).items():
         say(f"The earlier {path} is kept as {kept.name}.")
 
 
 def train(arguments: Arguments) -> None:
-    arguments.expect("DATA CFG [WEIGHTS]", "map topk clear seed")
+    arguments.expect("DATA CFG [WEIGHTS]", "map topk clear seed mAP_epochs iou_thresh thresh points")
     model, options = _starting_point(arguments)
     files = WeightsFiles(model)
     if not files.stage.tests and _asks_for_tests(arguments):
@@ -78,7 +100,7 @@ def train(arguments: Arguments) -> None:
             device=arguments.device(several=True),
             engine=arguments.engine,
             seed=arguments.whole("seed", least=0) if "seed" in arguments else None,
-            listeners=[files.hear, listener],
+            listeners=[files.hear, listener, Chart(files)],
             on_snapshot=files.on_snapshot,
             on_best=files.on_best,
         )
@@ -96,7 +118,10 @@ def _asks_for_tests(arguments: Arguments) -> bool:
 def _starting_point(arguments: Arguments) -> tuple[ModelData, RunOptions]:
     """As in Darknet, whole weights go on from their count of samples unless -clear is given."""
     definition, weights = arguments.path(1), arguments.path(2) if arguments.words[2:] else None
-    settings = {} if _asks_for_tests(arguments) else {"test_every": 0}
+    # As in Darknet, the cfg is taken as it stands.
+    settings = {"derive": 0, **map_settings(arguments), **({} if _asks_for_tests(arguments) else {"test_every": 0})}
+    if "mAP_epochs" in arguments:
+        settings["test_epochs"] = arguments.whole("mAP_epochs")
     given: dict[str, Any] = {"data": arguments.path(0), "settings": settings}
     model, options = prepare_training(definition, weights=weights, **given)
     has_every_weight = not model.unmatched and model.weights.keys() >= model.graph.parameters.keys()
