@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from rewarm.report.profile import Profile as Profile
     from rewarm.report.profile import Row as Row
     from rewarm.tasks.classify import ClassScore as ClassScore
-    from rewarm.tasks.detect import Detection as Detection
+    from rewarm.tasks.detection_results import Detection as Detection
+    from rewarm.tasks.detection_results import DetectionResult as DetectionResult
 
 __version__ = "0.1.0"
 
@@ -58,7 +59,8 @@ _HOMES = {
     "Profile": "report.profile",
     "Row": "report.profile",
     "ClassScore": "tasks.classify",
-    "Detection": "tasks.detect",
+    "Detection": "tasks.detection_results",
+    "DetectionResult": "tasks.detection_results",
 }
 _MODULES = ("caffe", "darknet", "dbn", "dnn")
 __all__ = ["RewarmError", "RewarmWarning", *_HOMES]

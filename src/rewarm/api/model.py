@@ -40,6 +40,11 @@ class Model:
     def __repr__(self) -> str:
         return f"<rewarm.Model {self._data.origin.name!r} ({self._data.origin.family})>"
 
+    def _repr_html_(self) -> str:
+        from rewarm.report import notebook
+
+        return notebook.description(self.describe())
+
     @property
     def _data(self) -> ModelData:
         """The model as it is now. Work that outlives the call takes `_frozen`, which later edits do not reach."""

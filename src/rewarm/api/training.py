@@ -50,6 +50,11 @@ class Run:
     snapshot: Path | None
     placement: Placement
 
+    def _repr_html_(self) -> str:
+        from rewarm.report.page import notebook_view
+
+        return notebook_view(self.losses, self.metrics, self.snapshot, str(self.placement))
+
 
 class Trainer:
     """A run that its caller steps. It takes the arguments of `train`, but for `steps`.
