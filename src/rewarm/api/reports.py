@@ -7,6 +7,7 @@ from rewarm.errors import RewarmError
 from rewarm.files.images import DecodedImage
 from rewarm.formats import folders, native
 from rewarm.report.history import History
+from rewarm.report.mistakes import Sample
 from rewarm.report.page import ReportedRun
 from rewarm.tasks.samples import augmented_batch, samples_of
 
@@ -19,7 +20,7 @@ def reported(history: History, images: Sequence[DecodedImage] = (), samples: boo
     )
     if path is None or not (samples or images):
         return ReportedRun(history, remark="There is no snapshot yet." if images else "")
-    shown, remark = [], ""
+    shown, remark = list[Sample](), ""
     try:
         model = native.read(path)
         shown, remark = samples_of(model, path.name, images)
