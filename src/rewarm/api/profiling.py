@@ -8,6 +8,7 @@ from typing import Any
 
 from rewarm.api.arguments import require_text
 from rewarm.api.model import Model, load
+from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import CompileProgress
 from rewarm.errors import ModelError, RewarmError
 from rewarm.files.paths import PathLike
@@ -66,6 +67,11 @@ def profile_on(
     choices = [task.choice(*place) for place in places]
     profiles, results = zip(*(measure(task, choice, on_compile) for choice in choices), strict=True)
     return list(profiles), [largest_difference(results[0], each) for each in results[1:]]
+
+
+def only_predicts(model: Model) -> bool:
+    """Whether there is no backward pass to time, as in a deploy net that ends on the host."""
+    return not model._data.recipe and bool(host_layers(model._data.graph))
 
 
 def profiled(model: Model, train: bool) -> ModelData:

@@ -14,6 +14,7 @@ import typer
 
 import rewarm
 from rewarm.cli import quick
+from rewarm.cli.help import Command, Program
 from rewarm.cli.output import say
 from rewarm.discovery import import_all
 from rewarm.errors import RewarmError, RewarmWarning
@@ -44,7 +45,9 @@ def _root(
 def build_app(command: str = "") -> typer.Typer:
     """Given a command's name, the others are left out, which spares every launch their set-up."""
     app = typer.Typer(
+        cls=Program,
         callback=_root,
+        rich_markup_mode=None,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -54,6 +57,8 @@ def build_app(command: str = "") -> typer.Typer:
     known = command.isalnum() and importlib.util.find_spec(own)
     for module in [importlib.import_module(own)] if known else import_all(_COMMANDS):
         module.register(app)
+    for each in app.registered_commands:
+        each.cls = Command
     return app
 
 
@@ -82,6 +87,7 @@ def run(arguments: Sequence[str]) -> int:
     try:
         with warnings.catch_warnings(), _permission(_PYTHON_LAYERS in arguments):
             warnings.simplefilter("default", RewarmWarning)
+            warnings.filterwarnings("ignore", "Image size .* could be decompression bomb")  # limits.py has the say
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             words = [each for each in arguments if each not in ("--debug", _PYTHON_LAYERS)]
             if not _run_quickly(words):

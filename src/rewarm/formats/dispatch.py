@@ -75,7 +75,8 @@ def read_again(loaded: ModelData, request: Request | None, settings: Mapping[str
     if asked.get("weights"):
         raise ModelError("This Model has its weights already. Pass its definition's path to use other ones.")
     request = Request(Path(loaded.origin.name), settings=settings, **asked)
-    request.require_known_settings(*preprocessing.SETTINGS, SETTING)
+    if ignored := [str(key) for key in settings if key not in (*preprocessing.SETTINGS, SETTING)]:
+        warn(f"This Model has its recipe already, so these settings have no effect: {listed(ignored)}.")
     with allowing(settings.get(SETTING, False)):
         return preprocessing.adjusted(_with_python_layers(loaded), request)
 

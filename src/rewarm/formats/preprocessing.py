@@ -36,9 +36,9 @@ def adjusted(model: ModelData, request: Request) -> ModelData:
 
     def prepared(source: Source) -> Source:
         if isinstance(source, ListedImages | Pairs) and request.purpose != "predict":
-            raise ModelError(
-                f"{model.origin.name} is trained and tested on RGB in 0..1, and would be given other images "
-                f"to predict. Leave {' and '.join(given)} out."
+            warn(
+                f"{model.origin.name} is trained and tested on RGB in 0..1, and only prediction takes "
+                f"{' and '.join(given)}. Leave that out, unless the two are meant to differ."
             )
         if isinstance(source, AnnotatedImages | MaskedImages):
             return replace(source, image=replace(source.image, order=image.order, mean=image.mean, scale=image.scale))

@@ -151,13 +151,12 @@ def _test(flags: argparse.Namespace, log: "Log") -> None:
 def _time(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "model")
     from rewarm.api.model import load
-    from rewarm.api.profiling import profile
+    from rewarm.api.profiling import only_predicts, profile
     from rewarm.compat.caffe.log import benchmark_lines
-    from rewarm.engines.runner import host_layers
 
     device, (weights, settings) = _one_device(flags), _weights_and_settings(flags)
     model = load(flags.model, weights, settings=settings)
-    forward_only = flags.phase == "TEST" or (not model._data.recipe and bool(host_layers(model._data.graph)))
+    forward_only = flags.phase == "TEST" or only_predicts(model)
     measured = profile(
         model, train=not forward_only, runs=flags.iterations, fused=False, device=device, engine=flags.engine
     )
