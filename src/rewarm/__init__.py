@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from rewarm.api.model import load as load
     from rewarm.api.net import Net as Net
     from rewarm.api.profiling import profile as profile
+    from rewarm.api.snapshots import SnapshotScore as SnapshotScore
+    from rewarm.api.snapshots import evaluate_snapshots as evaluate_snapshots
     from rewarm.api.training import Run as Run
     from rewarm.api.training import Trainer as Trainer
     from rewarm.api.training import evaluate as evaluate
@@ -46,6 +48,8 @@ _HOMES = {
     "load": "api.model",
     "Net": "api.net",
     "profile": "api.profiling",
+    "SnapshotScore": "api.snapshots",
+    "evaluate_snapshots": "api.snapshots",
     "Run": "api.training",
     "Trainer": "api.training",
     "evaluate": "api.training",

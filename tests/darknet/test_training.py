@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 import rewarm
+from rewarm.api.training import prepare_training
 from tests.darknet.nets import cfg, two_heads, two_heads_arrays, write_net, write_squares
 
 TORCH = {"device": "cpu", "engine": "torch", "quiet": True}
@@ -99,6 +101,25 @@ def test_the_resume_line_goes_on_in_its_own_backup_and_keeps_what_it_replaces(cl
     assert rewarm.load(backup).describe().step == 3
     assert before <= {each.read_bytes() for each in backup.iterdir()}
     assert not list(squares.parent.glob("backup?*"))
+
+
+@pytest.mark.parametrize(
+    "written", [r"drive/My\ Drive/b", '"drive/My Drive/b"', r"drive\My Drive\b", "~/drive/My Drive/b"]
+)
+def test_backup_is_found_as_people_write_it(squares, tmp_path, monkeypatch, written):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    squares.write_text(re.sub("backup = .*", lambda _: f"backup = {written}", squares.read_text()))
+    (tmp_path / "net.cfg").write_text(two_heads(batch=2))
+    assert prepare_training(tmp_path / "net.cfg", data=squares)[1].folder == Path("drive/My Drive/b").absolute()
+
+
+def test_a_run_that_had_no_test_is_scored_on_other_data(squares, tmp_path):
+    (tmp_path / "net.cfg").write_text(two_heads(batch=2))
+    run = rewarm.train(tmp_path / "net.cfg", data=one_batch(2), steps=1, out=tmp_path / "run", **TORCH)
+    expected = rewarm.evaluate(tmp_path / "net.cfg", run.snapshot, data=squares, **TORCH)
+    assert not run.metrics and "mAP@0.5" in expected
+    for source in (tmp_path / "run", run.model):
+        assert rewarm.evaluate(source, data=squares, **TORCH) == expected
 
 
 def test_a_step_is_the_same_in_one_pass_or_two(tmp_path):

@@ -5,7 +5,7 @@ import functools
 import os
 import sys
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -15,6 +15,7 @@ from rewarm.api.arguments import require_whole
 from rewarm.api.model import Model, as_path
 from rewarm.data.classes import with_classes
 from rewarm.data.sources.arrays import as_arrays
+from rewarm.data.sources.iterables import BatchStream
 from rewarm.engines import cost_model
 from rewarm.engines.choice import choose, numerics_of
 from rewarm.engines.device import Placement
@@ -33,11 +34,11 @@ from rewarm.training.folder import home_of
 from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import RunOptions
 from rewarm.training.overrides import overridden
-from rewarm.training.run import open_run
+from rewarm.training.run import FOR_ANY_SHAPES, open_run
 from rewarm.training.substitution import with_arrays, with_data
 from rewarm.training.trainer import TrainingRun
 
-Data = PathLike | Mapping[str, Any] | None
+Data = PathLike | Mapping[str, Any] | Iterable[Any] | None
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,9 @@ class Trainer:
                 tensorboard=tensorboard,
                 listeners=[] if quiet else [stack.enter_context(console())],
             )
-            self._run = stack.enter_context(open_run(model, options))
+            opening = open_run(model, options)
+            model = replace(model, weights={}, slots={})  # the run frees its arrays as the device takes them
+            self._run = stack.enter_context(opening)
             _keep_darknet_files(self._run, model)
             self._close = weakref.finalize(self, stack.pop_all().close)
 
@@ -190,8 +193,8 @@ def train(
 
     `weights` starts a new run from those weights. `resume` continues one, from a snapshot or a run folder;
     a native one needs no `source`. `steps` counts this call's steps and leaves the schedule alone. `data`
-    is a path whose splits replace the definition's sources, or ready input arrays by name. Ctrl-C saves a
-    snapshot before it raises KeyboardInterrupt.
+    is a path whose splits replace the definition's sources, ready input arrays by name, or an iterable of
+    such batches. Ctrl-C saves a snapshot before it raises KeyboardInterrupt.
 
     `epochs`, `batch`, `size` and `lr` override the definition's. Its schedule keeps its shape.
     """
@@ -282,10 +285,21 @@ def read_with_data(
     overrides: Overrides = NO_OVERRIDES,
 ) -> tuple[ModelData, dict[str, Any] | None]:
     """Return a model whose recipe reads `data`, and the arrays if that is what `data` is."""
-    if not isinstance(data, str | os.PathLike | Mapping | None):
-        raise DataError(f"data is a {type(data).__name__}. Give a path, or arrays by name: {{'data': x, 'label': y}}.")
-    arrays = as_arrays(data) if isinstance(data, Mapping) else None
-    path = None if data is None or isinstance(data, Mapping) else existing(as_path(data)).absolute()
+    path, arrays = None, None
+    if isinstance(data, str | os.PathLike):
+        path = existing(as_path(data)).absolute()
+    elif isinstance(data, Mapping):
+        arrays = as_arrays(data)
+    elif isinstance(data, Iterable) and not (isinstance(data, bytes | tuple) or hasattr(data, "shape")):
+        if overrides.epochs or overrides.batch:
+            raise TrainingError("An iterable has its own batches and no known size. Give steps, not epochs or batch.")
+        names = functools.cache(lambda: _input_names(source, purpose, settings))
+        arrays = BatchStream(data, names, repeats=purpose != "test")
+    elif data is not None:
+        raise DataError(
+            f"data is a {type(data).__name__}. Give a path, arrays by name: {{'data': x, 'label': y}}, "
+            "or a list or other iterable of such batches."
+        )
     asked: dict[str, Any] = {
         "weights": None if weights is None else as_path(weights),
         "purpose": purpose,
@@ -305,6 +319,23 @@ def read_with_data(
         model = with_classes(model, renaming=purpose == "fine-tune")
     model = with_arrays(model, arrays, testing=purpose == "test") if arrays else model
     return overridden(model, overrides, arrays, native), arrays
+
+
+def _input_names(source: Model | PathLike, purpose: Purpose, settings: Mapping[str, Any] | None) -> list[str]:
+    """Return the inputs that data must feed, in the definition's order."""
+    model = (
+        source._frozen()
+        if isinstance(source, Model)
+        else dispatch.read(Request(as_path(source), settings=settings or {}))
+    )
+    if not model.recipe:
+        if model.origin.family != "torch7":
+            raise DataError(
+                f"The order of {model.origin.name}'s inputs is not known. Give each batch as a dict by name."
+            )
+        return [*model.graph.inputs, "target"]
+    stage = model.recipe.stages[-1]
+    return list((stage.tests[0].graph if purpose == "test" and stage.tests else stage.graph).inputs)
 
 
 def evaluate(
@@ -340,7 +371,9 @@ def open_bench(
     if batches is not None and batches < 0:
         raise TrainingError(f"batches={batches} is negative. Give a number of batches, or 0 for all the data.")
     tests = [test if batches is None else replace(test, batches=batches) for test in tests_of(model)]
-    choice = choose(device, engine, cost_model.for_testing(tests))
+    choice = choose(
+        device, engine, FOR_ANY_SHAPES if isinstance(arrays, BatchStream) else cost_model.for_testing(tests)
+    )
     evaluator = Evaluator(model, tests, choice, numerics_of(precision, choice), arrays, parse_size(memory_limit))
     notes = [f"Testing on {evaluator.placement}", *(note for tester in evaluator.testers for note in tester.coverage())]
     if not quiet:

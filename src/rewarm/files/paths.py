@@ -52,7 +52,7 @@ def find(name: str, referrer: Path | None = None, place: str = "", is_data: bool
 
 
 def not_found(name: str, referrer: Path | None = None, place: str = "", is_data: bool = False) -> str:
-    written = _written(name[:1000])
+    written = as_written(name[:1000])
     places = [folder / written for folder in _folders(*[referrer] if referrer else [])] if written else []
     if written and referrer:
         places += [referrer.absolute().parent.joinpath(*written.parts[at:]) for at in range(1, len(written.parts))]
@@ -64,7 +64,7 @@ def not_found(name: str, referrer: Path | None = None, place: str = "", is_data:
 def locate_all(names: Sequence[str], *referrers: Path) -> list[Path | None]:
     """Locate the paths of one list. A missing file must not be swapped for a namesake, so they are found alike."""
     folders = _folders(*referrers)
-    paths = [_as_stored(path, folders) if path else None for path in map(_written, names)]
+    paths = [_as_stored(path, folders) if path else None for path in map(as_written, names)]
     homes = [path and next((each for each in folders if _exists(each / path)), None) for path in paths]
     if referrers and not any(homes):
         return _moved(paths, referrers)
@@ -92,8 +92,9 @@ def _likewise(paths: Sequence[object]) -> str:
     return ", and likewise for the other lines" * (len(paths) > 1)
 
 
-def _written(name: str) -> Path | None:
-    name = name.strip().strip("\"'").translate(_UNESCAPED).replace("\\", "/")
+def as_written(name: str) -> Path | None:
+    """Return a path as people write it in a file: perhaps quoted, with either slash, ~, or blanks escaped."""
+    name = name.strip().strip("\"'").translate(_UNESCAPED).replace("\\ ", " ").replace("\\", "/")
     return Path(os.path.expanduser(name)) if name else None  # noqa: PTH111 (unlike Path's, this never raises)
 
 

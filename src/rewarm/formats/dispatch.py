@@ -11,7 +11,7 @@ from rewarm.errors import FormatError, ModelError, warn
 from rewarm.files.content import Kind, mistaken, recognise
 from rewarm.files.paths import existing
 from rewarm.formats import folders, native, preprocessing
-from rewarm.formats.request import BUILT_IN, Request
+from rewarm.formats.request import BUILT_IN, ReadFiles, Request
 from rewarm.model.model import ModelData
 from rewarm.model.ops.python_layer import ALLOWED, SETTING, allowing
 from rewarm.model.ops.quantization import is_quantized
@@ -78,7 +78,19 @@ def read_again(loaded: ModelData, request: Request | None, settings: Mapping[str
     if ignored := [str(key) for key in settings if key not in (*preprocessing.SETTINGS, SETTING)]:
         warn(f"This Model has its recipe already, so these settings have no effect: {listed(ignored)}.")
     with allowing(settings.get(SETTING, False)):
-        return preprocessing.adjusted(_with_python_layers(loaded), request)
+        return preprocessing.adjusted(_with_test(_with_python_layers(loaded), request), request)
+
+
+def _with_test(snapshot: ModelData, request: Request) -> ModelData:
+    """A run on data without a test split has no test in its recipe. Its family can make one for other data."""
+    has_test = snapshot.recipe and snapshot.recipe.stages and snapshot.recipe.stages[-1].tests
+    family = snapshot.origin.family
+    if request.purpose != "test" or not request.data or has_test or family not in ("darknet", "torch7"):
+        return snapshot
+    files = ReadFiles()
+    files.once("cfg", snapshot.origin.documents.get("cfg", b"").decode)
+    again = replace(request, definition=Path(snapshot.origin.name), loaded=snapshot, settings={}, files=files)
+    return replace(snapshot, recipe=_family(family).read(again).recipe)
 
 
 def _read_pair(request: Request) -> ModelData:
@@ -148,7 +160,7 @@ def _read_definition(request: Request) -> ModelData:
         if request.weights:
             raise FormatError(f"{request.weights} cannot go into a native snapshot. Pass its own definition instead.")
         request.require_known_settings()
-        return snapshot
+        return _with_test(snapshot, request)
     assert path
     kind = recognise(path)
     if kind in _DEFINITION_OF_WEIGHTS:

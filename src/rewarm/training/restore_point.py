@@ -1,8 +1,11 @@
 """State whose losses were all finite. A run that diverges is replayed from here, to find the layer."""
 
 import contextlib
+import io
+import math
 import tempfile
 import time
+from typing import BinaryIO
 
 import numpy as np
 
@@ -14,7 +17,8 @@ class RestorePoint:
 
     def __init__(self, state: TrainState, room: int) -> None:
         self.state, self.room = state, room
-        self.file = tempfile.SpooledTemporaryFile()  # noqa: SIM115 (`close` closes it)
+        self.shapes = state.shapes | state.slot_shapes()
+        self.file: BinaryIO = io.BytesIO()
         self.progress, self.time = state.progress, time.perf_counter()
         self.edits: int | None = None
 
@@ -23,23 +27,22 @@ class RestorePoint:
         """An edit between steps cannot be replayed."""
         return self.edits == self.state.edits
 
-    def names(self) -> list[str]:
-        return [*self.state.shapes, *self.state.slot_names()]
-
     def renew(self) -> None:
         self.close()
-        self.file = tempfile.SpooledTemporaryFile(max(self.room, 1))  # noqa: SIM115
         self.progress, self.time = self.state.progress, time.perf_counter()
+        fits = 4 * sum(map(math.prod, self.shapes.values())) <= self.room
         with contextlib.suppress(OSError):  # a full disk costs the diagnosis, and not the run
-            for name in self.names():
-                np.lib.format.write_array(self.file, self.state.workspace.peek(name))
+            self.file = io.BytesIO() if fits else tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it)
+            for name in self.shapes:
+                self.file.write(self.state.workspace.peek(name).reshape(-1).data)
             self.file.flush()
             self.edits = self.state.edits
 
     def restore(self) -> None:
         self.file.seek(0)
-        for name in self.names():
-            self.state.workspace.write({name: np.lib.format.read_array(self.file)})
+        for name, shape in self.shapes.items():
+            array = np.frombuffer(self.file.read(4 * math.prod(shape)), np.float32)
+            self.state.workspace.write({name: array.reshape(shape)})
 
     def close(self) -> None:
         self.edits = None

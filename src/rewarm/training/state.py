@@ -11,6 +11,7 @@ from rewarm.errors import ModelError
 from rewarm.model.job import gradient_name
 from rewarm.model.model import ModelData, slot_name
 from rewarm.model.recipe import Progress, Stage
+from rewarm.model.record import Shape
 
 
 class _LiveArrays(Mapping[str, np.ndarray]):
@@ -53,8 +54,12 @@ class TrainState:
     def version(self) -> tuple[int, int, int]:
         return self.progress.stage, self.progress.step, self.edits
 
+    def slot_shapes(self) -> dict[str, Shape]:
+        slots = self.stage.update.rule.slots
+        return {slot_name(slot, key): self.shapes[key] for key in self.stage.trained for slot in slots}
+
     def slot_names(self) -> list[str]:
-        return [slot_name(slot, key) for key in self.stage.trained for slot in self.stage.update.rule.slots]
+        return list(self.slot_shapes())
 
     def gradient_names(self) -> list[str]:
         return [gradient_name(key) for key in self.stage.trained]
@@ -64,9 +69,7 @@ class TrainState:
 
     def write(self, arrays: Arrays) -> None:
         """Overwrite arrays between steps, on this worker alone."""
-        shapes, slots = dict(self.shapes), self.stage.update.rule.slots
-        for key in self.stage.trained:
-            shapes |= dict.fromkeys([gradient_name(key), *(slot_name(slot, key) for slot in slots)], shapes[key])
+        shapes = self.shapes | self.slot_shapes() | {gradient_name(key): self.shapes[key] for key in self.stage.trained}
         for name, array in arrays.items():
             if shapes.get(name) != array.shape:
                 raise ModelError(f"The run has no array {name!r} of shape {array.shape}.")

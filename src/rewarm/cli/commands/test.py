@@ -1,12 +1,12 @@
 """`rewarm test`."""
 
 import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+import rewarm
 from rewarm.cli import options
 from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import FormatError, RewarmError
@@ -33,10 +33,9 @@ def test(
     json: options.Json = False,
 ) -> None:
     """Score a model, or every snapshot in a folder."""
-    from rewarm.api.training import evaluate
-
-    given = options.parse_settings(settings)
     how: dict[str, Any] = {
+        "data": data,
+        "settings": options.parse_settings(settings),
         "batches": batches,
         "device": device,
         "engine": engine,
@@ -47,7 +46,7 @@ def test(
     if follow and folder.is_file():
         raise RewarmError(f"--follow needs a folder, and {folder} is a file. Pass the run's folder.")
     if not (follow or folder.is_dir()):
-        metrics = evaluate(definition, weights, data=data, settings=given, **how)
+        metrics = rewarm.evaluate(definition, weights, **how)
         if json:
             show_json(metrics)
         else:
@@ -57,15 +56,14 @@ def test(
     if not folder.exists():
         say(f"{folder} does not exist yet. Waiting for a run to make it; Ctrl-C stops.")
     rows = []
-    for path, step, metrics in _scores(definition if weights else None, folder, follow, data, given, how):
-        rows.append({"snapshot": path.name, "step": step, "metrics": metrics})
+    for score in rewarm.evaluate_snapshots(folder, definition if weights else None, follow=follow, **how):
+        path, metrics = score.snapshot, score.metrics
+        rows.append({"snapshot": path.name, "step": score.step, "metrics": metrics})
         if follow and json:
             show_json(rows[-1])
         elif follow:
             show(f"{path.name}: " + ", ".join(f"{name} {_text(each)}" for name, each in metrics.items()))
         _write_curve(folder, rows)
-    if not rows:
-        raise FormatError(f"{folder} holds no snapshot that could be scored. Pass the folder that the run announced.")
     if not follow:
         if json:
             show_json(rows)
@@ -73,35 +71,6 @@ def test(
             _show_rows(rows)
     if (folder / _CURVE).exists():
         say(f"The curve is in {folder / _CURVE}")
-
-
-def _scores(
-    definition: Path | None,
-    folder: Path,
-    follow: bool,
-    data: Path | None,
-    settings: dict[str, Any],
-    how: dict[str, Any],
-) -> Iterator[tuple[Path, int | None, dict[str, Any]]]:
-    from rewarm.api.training import open_bench, read_with_data
-    from rewarm.formats import folders
-    from rewarm.training.evaluation.tester import merged
-    from rewarm.training.sweep import snapshots_in
-
-    with contextlib.ExitStack() as stack:
-        bench = None
-        for path in snapshots_in(folder, follow):
-            try:
-                if not (definition or path.suffix == ".safetensors"):
-                    raise RewarmError(f"{path} holds no test. Run: rewarm test DEFINITION --weights {folder}")
-                model, _ = read_with_data(definition or path, definition and path, "test", data, settings)
-            except FormatError as error:
-                if bench is None and definition:
-                    raise
-                say(f"warning: {error} It is left out.")
-                continue
-            bench = bench or stack.enter_context(open_bench(model, **how))
-            yield path, folders.step_in_name(path), merged(bench.score(model))
 
 
 def _numbers(metrics: dict[str, Any]) -> dict[str, float]:

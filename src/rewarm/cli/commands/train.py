@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+import rewarm
 from rewarm.cli import options
 from rewarm.cli.output import show_json
 
@@ -37,9 +38,7 @@ def train(
     json: options.Json = False,
 ) -> None:
     """Train, fine-tune or resume. Ctrl-C finishes the step and saves."""
-    from rewarm.api import training
-
-    run = training.train(
+    run = rewarm.train(
         source,
         weights=weights,
         resume=resume,

@@ -10,6 +10,7 @@ from rewarm.data.darknet.image_sets import ImageSet
 from rewarm.data.detection.base import AnnotatedImage, Findings
 from rewarm.data.detection.splits import hold_back, open_set
 from rewarm.data.detection.yolo import YoloSet
+from rewarm.files.paths import as_written
 from rewarm.files.text import read_lines
 
 
@@ -50,7 +51,7 @@ class TrainingData:
     def backup_folder(self) -> str:
         """`backup` counts from the working folder, as in Darknet."""
         written = self.lists.entries.get("backup", ("", 0))[0] if self.lists else ""
-        return str(Path(written.replace("\\", "/")).absolute()) if written else ""
+        return str(path.absolute()) if (path := as_written(written)) else ""
 
 
 class DetectorData(TrainingData):
