@@ -8,8 +8,8 @@ from rewarm.compiler.dtypes import kind_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import variable
 from rewarm.compiler.ir.nodes import Concatenation, Node, Scatter, Source, Trace
-from rewarm.compiler.ir.steps import LoopNest, Step, Store, call_of, nest_of, scatter_of
-from rewarm.compiler.ir.values import Builder
+from rewarm.compiler.ir.steps import LoopNest, Step, Store
+from rewarm.compiler.passes.scalars import Builder, call_of, nest_of, scatter_of
 from rewarm.compiler.passes.storage import FusionOptions, Storage
 
 _LOOK_BACK = 8
