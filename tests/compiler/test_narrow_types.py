@@ -4,6 +4,7 @@ Where this CPU lacks an instruction, the kernels' plain form stands in for it.
 """
 
 import contextlib
+import shutil
 import subprocess
 from dataclasses import replace
 
@@ -12,14 +13,21 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import rewarm
+from rewarm.api.standalone import Decoding, compile_library
 from rewarm.compiler.pipeline import compile
 from rewarm.compute.execute import UNOBSERVED
 from rewarm.compute.tracing import trace_step
 from rewarm.engines.native import sources, toolchain
 from rewarm.engines.native.runtime import NativeRuntime
 from rewarm.engines.native.targets import LEVELS, Platform
+from rewarm.model.builder import GraphBuilder
 from rewarm.model.job import Spec
+from rewarm.model.model import ModelData, Origin
+from rewarm.model.ops.convolution import Convolution, Linear
+from rewarm.model.ops.quantization import Int8, Quantize
 
+ARM_TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 INSTRUCTIONS = {
     "avx2": ("x86_64", "vpmaddwd"),
     "avxvnni": ("x86_64", "{vex}\tvpdpbusd"),
@@ -184,3 +192,28 @@ def test_each_instruction_set_gets_its_instruction(level, tmp_path):
     flags += ["-Xclang", "-cl-ext=+cl_khr_fp64"]
     subprocess.run([toolchain.zig(), "clang", *flags, "-S", "k.cl", "-o", "k.s"], cwd=tmp_path, check=True)
     assert instruction in (tmp_path / "k.s").read_text()
+
+
+@pytest.mark.skipif(not all(map(shutil.which, ARM_TOOLS)), reason="it needs QEMU and a C compiler for ARM")
+def test_the_dot_product_of_arm_is_exact(tmp_path):
+    random, net, weights = np.random.default_rng(0), GraphBuilder(), {}
+    x = net.input("x", (1, 7, 9, 9))
+    strided = Convolution(21, (3, 3), (2, 2), ((1, 1), (1, 1)), bias=False)
+    for name, op, grid in (("first", strided, Quantize(1, 37)), ("last", Linear(14, bias=False), Quantize(1024, 128))):
+        keys, rounding = [f"{name}/{at}" for at in range(3)], net.apply(name, grid, x)
+        codes, channels, _ = net.parameter_shapes(name, Int8(op, grid), [rounding])
+        arrays = random.integers(-128, 128, codes, np.int8), np.ones(channels, "f"), np.zeros(channels, "f")
+        weights |= zip(keys, arrays, strict=True)
+        x = net.apply(name, Int8(op, grid), rounding, name=name, parameters=keys)
+        net.configure(keys[0], dtype="int8")
+    model = rewarm.Model(ModelData(net.finish(["last"]), Origin("test"), weights))
+    given = random.integers(-37, 219, (1, 7, 9, 9)).astype(np.float32)
+    given.tofile(tmp_path / "x.bin")
+    compile_library(model, tmp_path / "out", None, "aarch64-linux-dotprod", "default", Decoding())
+    build = [ARM_TOOLS[0], "example.c", "-L.", "-lmodel", "-Wl,-rpath,.", "-o", "example"]
+    subprocess.run(build, cwd=tmp_path / "out", check=True)
+    command = [ARM_TOOLS[1], "-L", "/usr/aarch64-linux-gnu", "./example", "weights.bin", "../x.bin"]
+    printed = subprocess.run(command, cwd=tmp_path / "out", check=True, capture_output=True, text=True).stdout
+    with model.on("cpu", "torch") as plain:
+        expected = plain.predict(given)["last"][0]
+    np.testing.assert_array_equal(np.rint(np.array(printed.split(":")[1].split(), float) / 1024), expected / 1024)

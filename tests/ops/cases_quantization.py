@@ -16,4 +16,4 @@ def cases(random):
     yield Case(Quantize(2**-6, 100), [(2, 3, 5, 4)])
     yield layer(Convolution(5, (3, 3), bias=False), (2, 3, 5, 6))
     yield layer(TransposedConvolution(5, (2, 2), (2, 2), bias=False), (2, 3, 4, 4))
-    yield layer(Linear(4, bias=False, transposed=True), (2, 3, 2))
+    yield layer(Linear(4, bias=False), (2, 3, 2))

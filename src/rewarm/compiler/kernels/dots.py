@@ -13,8 +13,8 @@ from rewarm.compiler.target import Target
 
 _BFLOAT16 = DotProduct("bfloat16", "bfloat16")
 _MAX_INTEGER_DEPTH = 2**31 // (255 * 128)  # longer sums could overflow
-# Against float32. Sums of int16 products take a second instruction.
-_SPEEDS = {"int16": 1.4, "bfloat16": 2.0, "uint8": 4.0, "int8": 4.0}
+# Against float32, less a tenth for what is not multiplying. Sums of int16 products take a second instruction.
+_SPEEDS = {"int16": 1.4, "bfloat16": 1.8, "uint8": 3.6, "int8": 3.6}
 _WORTH_CONVERTING = 1.15
 _MIN_BFLOAT16_DEPTH = 16
 _FEW_ROWS = 6  # up to here, reading the weights takes longer than multiplying by them

@@ -61,7 +61,9 @@ def suits(walk: Walk, against: float = 1.0) -> bool:
     depth, columns = walk.depth, 8 * blocks(walk.columns, 8)
     tiles = _tiles(walk) // problem.batch
     saved = _taps(walk) * depth * columns * math.prod(axis.result * axis.real_share for axis in walk.axes)
-    return depth >= 8 and 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns)) < saved / against
+    work = 1.2 * tiles * (POSITIONS * depth * columns + 200 * (depth + columns))
+    # On small maps, reading and transforming float weights costs much that narrow ones do not.
+    return depth >= 8 and work + 150 * depth * columns * (against > 1) < saved / against
 
 
 def _chunks(tiles: int, block: int, channels: int, target: Target) -> Iterator[Constants]:
