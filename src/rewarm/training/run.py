@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rewarm.data.sources.iterables import BatchStream
 from rewarm.engines import cost_model
-from rewarm.engines.choice import EngineChoice, Preference
+from rewarm.engines.choice import EngineChoice, Preference, advice_for, numerics_of
 from rewarm.engines.runner import host_layers
 from rewarm.errors import TrainingError
 from rewarm.model.model import ModelData
@@ -63,6 +63,8 @@ def open_run(model: ModelData, options: RunOptions) -> Iterator[TrainingRun]:
         placement = choices[0].placement
         if recipe.prefers_gpu and choices[0].device.kind == "cpu":
             notes.append("The solver prefers a GPU; this run uses the CPU.")
+        if advice := advice_for(placement, numerics_of(options.precision)):
+            notes.append(advice)
         events.emit(
             "start",
             name=model.origin.name,
