@@ -94,7 +94,7 @@ def test_an_op_that_cannot_be_compiled_is_an_error_that_names_the_layer():
         with observer.scope("odd one", "forward"):
             return {"y": torch.linalg.inv(feed["x"])}
 
-    with pytest.raises(DeviceError, match=r"Layer 'odd one' cannot be compiled .*inv"):
+    with pytest.raises(DeviceError, match=r"Layer 'odd one' cannot be compiled.*inv"):
         trace_step(step, {}, {"x": Spec((3, 3))})
 
 
