@@ -67,10 +67,19 @@ def test_a_batch_is_its_images_and_objectness_suppresses_across_classes():
         [each[1] for each in wanted[::-1]],
     )
 
-    best = max(range(found.num), key=lambda at: found.dets[at].objectness)
-    place = found.dets[best].bbox.x
-    darknet.do_nms_obj(found.dets, found.num, 2, -1)
-    assert [each.bbox.x for each in found.dets[: found.num] if each.objectness or any(each.prob[:2])] == [place]
+    def overlap(one, other):
+        sides = [min(a + w / 2, b + v / 2) - max(a - w / 2, b - v / 2) for a, w, b, v in zip(*one, *other, strict=True)]
+        common = np.prod(np.maximum(sides, 0))
+        return common / (np.prod(one[1]) + np.prod(other[1]) - common)
+
+    kept = []
+    for each in sorted(found.dets[: found.num], key=lambda each: -each.objectness):
+        box = ((each.bbox.x, each.bbox.y), (each.bbox.w, each.bbox.h))
+        kept += [box] * all(overlap(box, other) <= 0.2 for other in kept)
+    darknet.do_nms_obj(found.dets, found.num, 2, 0.2)
+    left = [each.bbox.x for each in found.dets[: found.num] if each.objectness or any(each.prob[:2])]
+    assert left == [centre[0] for centre, _ in kept]
+    assert 1 < len(left) < found.num
 
 
 def test_a_script_may_bring_its_own_ctypes_wrapper():

@@ -65,6 +65,13 @@ def test_steps_that_no_one_watches_copy_nothing_from_the_device(monkeypatch):
     assert solver.iter == 5
 
 
+def test_labels_beyond_the_classes_draw_a_warning():
+    solver = opened()
+    solver.net.blobs["label"].data[0] = 4
+    with pytest.warns(rewarm.RewarmWarning, match="has 4 classes"):
+        solver.step(1)
+
+
 def test_a_kept_view_prunes_and_follows():
     solver = opened()
     weights = solver.net.params["score"][0].data

@@ -55,14 +55,14 @@ class LabelCheck:
 
     def __call__(self, batch: Mapping[str, np.ndarray] | Batch) -> None:
         for name, (layer, classes, ignore) in self.ranges.items():
-            if name in batch and (wrong := batch[name][_is_wrong(batch[name], classes, ignore)]).size:
+            if name in batch and (wrong := batch[name][is_wrong_label(batch[name], classes, ignore)]).size:
                 raise DataError(
                     f"The data has the label {wrong[0]:g}, but layer {layer!r} has {classes} classes, numbered from 0. "
                     "Correct the labels, or give the last layer more outputs."
                 )
 
 
-def _is_wrong(labels: np.ndarray, classes: int, ignore: float | None) -> np.ndarray:
+def is_wrong_label(labels: np.ndarray, classes: int, ignore: float | None) -> np.ndarray:
     wrong: np.ndarray = ~((labels >= 0) & (labels < classes))
     return wrong if ignore is None else wrong & (labels != ignore)
 
@@ -71,7 +71,7 @@ def _places_of_wrong(pieces: Iterable[Labels], classes: int, ignore: float | Non
     """Return where each label that is out of range first stands."""
     places: dict[str, str] = {}
     for values, place in pieces:
-        wrong = _is_wrong(values, classes, ignore)
+        wrong = is_wrong_label(values, classes, ignore)
         labels, firsts = np.unique(values[wrong], return_index=True)
         for label, row in zip(labels[:_MAX_LISTED], np.nonzero(wrong)[0][firsts], strict=False):
             places.setdefault(f"{label:g}", place(int(row)))

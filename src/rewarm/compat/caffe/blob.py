@@ -18,19 +18,19 @@ _FIRST_COMPARED = 64
 class Buffer:
     """The data or the diff of a blob.
 
-    The values are in `frozen`, a flat array that never changes, so its identity tells whether they have. None
-    stands for zeros. A script is lent views of a copy, `memory`, which is kept up to date as long as one of them
-    lives. `pending` is what must be called to `assign` the values.
+    The values are in `frozen`, a flat array that never changes, or None for zeros. If the buffer is `compared`,
+    it is replaced only when the values differ. A script is lent views of a copy, `memory`, which is kept up to date
+    as long as one of them lives. `pending` is what must be called to `assign` the values.
     """
 
-    __slots__ = ("computed", "frozen", "interest", "lent", "memory", "pending")
+    __slots__ = ("compared", "computed", "frozen", "interest", "lent", "memory", "pending")
 
     def __init__(self) -> None:
         self.frozen: np.ndarray | None = None
         self.memory: np.ndarray | None = None
         self.lent: Callable[[], np.ndarray | None] | None = None
         self.pending: Callable[[Buffer], None] | None = None
-        self.computed = False
+        self.computed = self.compared = False
         self.interest = 0
 
     @property
@@ -65,7 +65,7 @@ class Buffer:
             self.pending(self)
         if self.memory is not None:
             held = self.held
-            if _differs(self.memory, self.frozen):
+            if (self.frozen is not None and not self.compared) or _differs(self.memory, self.frozen):
                 self.frozen = self.memory.copy() if held else self.memory
             if not held:
                 self.memory = self.lent = None
@@ -90,7 +90,7 @@ class Buffer:
             self.memory[: flat.size] = flat
 
     def defer(self, compute: "Callable[[Buffer], None]") -> None:
-        if self.held:
+        if self.lent and self.held:
             compute(self)
         else:
             self.frozen = self.memory = self.lent = None
@@ -165,6 +165,12 @@ class Blob:
 
 
 class BlobVec(list[Blob]):
+    def __setitem__(self, index: Any, blob: Any) -> None:
+        """From now on the layer uses the values of `blob`."""
+        if self[index].count != blob.count:
+            raise ModelError(f"{blob} cannot take the place of {self[index]}. Their sizes must be equal.")
+        self[index]._data = blob._data
+
     def add_blob(self, *sizes: int) -> None:
         self.append(Blob())
         self[-1].reshape(*sizes)

@@ -1,12 +1,12 @@
 """Set a net's layers up one by one, as Caffe does: each makes its blobs, and gives its tops their shapes."""
 
-import collections
 import difflib
 import functools
 import gc
 from collections.abc import Sequence
 
 import numpy as np
+from cachetools import LRUCache
 
 from rewarm.compat.caffe.blob import Blob, Buffer
 from rewarm.compat.caffe.data_layers import HOST_LAYERS, SourceLayer
@@ -67,7 +67,7 @@ class NetBuilder:
         self.unread: set[str] = set()
         self.holders: dict[str, Holder] = {}
         self.learned: list[str] = []
-        self._segments: collections.OrderedDict[tuple[int, ...], Segment] = collections.OrderedDict()
+        self._segments: LRUCache[tuple[int, int], Segment] = LRUCache(CACHED_PROGRAMS + 2 * len(phase.layers))
         require_known([each for each in phase.layers if each.type != "Python"], self.file)
         for spec in with_splits(phase.layers):
             self._add(spec)
@@ -80,17 +80,14 @@ class NetBuilder:
     def segment(self, layers: Sequence[Wired]) -> Segment:
         """A translation depends on how many axes its inputs have."""
         key = (layers[0].index, layers[-1].index)
-        found = self._segments.pop(key, None)
+        found = self._segments.get(key)
         if found is None or any(
             len(found.graph.inputs[name]) != len(blob.shape) for name, blob in found.inputs.items()
         ):
-            found = self._translated(layers)
+            found = self._segments[key] = self._translated(layers)
             for text in dict.fromkeys(self.shared.warnings):
                 warn(text)
             self.shared.warnings.clear()
-        self._segments[key] = found
-        if len(self._segments) > max(CACHED_PROGRAMS, len(self.layers)):
-            self._segments.popitem(last=False)
         return found
 
     def _translated(self, layers: Sequence[Wired]) -> Segment:

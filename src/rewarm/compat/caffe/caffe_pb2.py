@@ -145,9 +145,8 @@ TRAIN, TEST = Phase.values()
 _CLASSES = dict(_classes(DESCRIPTOR))
 __all__ = ["DESCRIPTOR", "TEST", "TRAIN", "Phase"]
 __all__ += _CLASSES
+globals().update(_CLASSES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _CLASSES:
-        raise AttributeError(f"caffe_pb2 has no {name!r}. If it is a fork's, import that fork's own caffe_pb2.py.")
-    return _CLASSES[name]
+    raise AttributeError(f"caffe_pb2 has no {name!r}. If it is a fork's, import that fork's own caffe_pb2.py.")

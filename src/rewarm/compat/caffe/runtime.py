@@ -120,6 +120,7 @@ class Runtime:
     def _is_on_device(self, name: str, buffer: Buffer) -> bool:
         if buffer.pending is not None and buffer.pending is self._readers.get(name):
             return True
+        buffer.compared = True
         flat = buffer.value()
         return name in self._given and flat is self._given[name]
 
@@ -127,7 +128,15 @@ class Runtime:
         """Bring the device up to date with the solver's last update, and with the script's edits."""
         self._follow_mode()
         self.settle()
-        edited = [key for key in keys if not self._is_on_device(key, self.blobs[key]._data)]
+        blobs, given, readers = self.blobs, self._given, self._readers
+        # Every pass comes by here, so the usual cases are ruled out without a call.
+        suspects = (
+            key
+            for key in keys
+            if (each := blobs[key]._data).lent
+            or (each.pending is not readers.get(key) if each.pending else each.frozen is not given.get(key, False))
+        )
+        edited = [key for key in suspects if not self._is_on_device(key, blobs[key]._data)]
         if not edited:
             return
         known = [key for key in edited if key in self._given or key in self._names]

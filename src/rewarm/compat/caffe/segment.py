@@ -17,6 +17,7 @@ from rewarm.compat.caffe.runtime import Runtime
 from rewarm.compat.caffe.wiring import Wired
 from rewarm.engines.runner import GraphRunner
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays
+from rewarm.errors import warn
 from rewarm.formats.caffe.blobs import shape_message
 from rewarm.formats.caffe.feeds import declared_shapes
 from rewarm.formats.caffe.layer import NetContext
@@ -25,8 +26,10 @@ from rewarm.formats.caffe.net import build_net
 from rewarm.model.graph import Graph, Loss, Node, Parameter
 from rewarm.model.job import COUNTERS, WEIGHING, Job, Spec, gradient_name
 from rewarm.model.op import HostOp
+from rewarm.model.ops.losses import LabelledOp
 from rewarm.model.ops.pointwise import Elementwise, Variable
 from rewarm.model.record import Shape
+from rewarm.training.feeds import is_wrong_label
 
 Item = TypeVar("Item")
 Seeds = tuple[tuple[str, float | None], ...]  # values, each with its loss weight, or with None if its diff is fed
@@ -102,6 +105,23 @@ class Segment:
         shapes = self.graph.shapes(dict(zip(self.inputs, inputs, strict=True)))
         return [(blob, shapes[self.graph.value(name)]) for blob, name in self.tops]
 
+    @functools.cached_property
+    def _labelled(self) -> list[tuple[Wired, LabelledOp, str]]:
+        """The layers that take class numbers straight from an input, each with its op and that input."""
+        ops = {node.layer: node.op for node in self.graph.nodes if isinstance(node.op, LabelledOp)}
+        given = {blob._data: name for name, blob in self.inputs.items() if blob._data not in self.results}
+        layers = (each for each in self.layers if each.label in ops and len(each.bottoms) > 1)
+        return [
+            (each, ops[each.label], given[each.bottoms[1]._data]) for each in layers if each.bottoms[1]._data in given
+        ]
+
+    def check_labels(self, inputs: Arrays) -> None:
+        """Caffe would read past the scores, and here such a sample teaches nothing."""
+        for layer, op, name in self._labelled:
+            classes = layer.bottoms[0].shape[op.axis]
+            if is_wrong_label(inputs[name], classes, op.ignore).any():
+                warn(f"Layer {layer.label!r} has {classes} classes, numbered from 0, and was given labels beyond them.")
+
     def reshape(self) -> None:
         for blob, shape in self.shapes(tuple(blob.shape for blob in self.inputs.values())):
             blob.shape = shape
@@ -176,10 +196,10 @@ class Pass:
     def forward(self, needed: Collection[Buffer], backward: bool = False, fetch: bool = True) -> None:
         """With `backward`, the segment's backward pass is part of the same job."""
         segment, runtime = self.segment, self.runtime
+        segment.check_labels(self.inputs)
         results = segment.results
-        outputs = tuple(
-            name for each, name in results.items() if each.is_watched() or each in needed or segment.host_ops
-        )
+        watched = {each for each in results if (each.interest or each.lent) and each.is_watched()}.union(needed)
+        outputs = tuple(name for each, name in results.items() if each in watched or segment.host_ops)
         moving = segment.statistics if segment.trains or backward else segment.carried
         runtime.preserve(moving)
         if backward:
