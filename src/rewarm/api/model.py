@@ -18,6 +18,7 @@ from rewarm.formats import dispatch
 from rewarm.formats.request import Request
 from rewarm.model.description import Description, describe
 from rewarm.model.model import ModelData
+from rewarm.model.ops.python_layer import with_permission
 from rewarm.model.weights import filled, for_prediction
 from rewarm.tasks.predictor import Predictor
 
@@ -136,13 +137,16 @@ def load(
     labels: PathLike | Sequence[str] | None = None,
     allow_missing: bool = False,
     settings: Mapping[str, Any] | None = None,
+    python_layers: bool = False,
 ) -> Model:
     """Open a model of any family, a native snapshot, or a run folder's newest snapshot.
 
     `labels` is a list of class names or a file with one on each line. With `allow_missing`, layers without
     stored weights get seeded random ones. `settings` are the family's own options, listed in its guide.
+    `python_layers` lets a Caffe net's Python layers import their modules, and so run code.
     """
     stored = None if weights is None else as_path(weights)
+    settings = with_permission(settings, python_layers)
     request = Request(as_path(definition), stored, settings={} if settings is None else settings)
     data = dispatch.read(request)
     if labels is not None:

@@ -26,6 +26,7 @@ from rewarm.formats import dispatch, folders
 from rewarm.formats.request import NO_OVERRIDES, Overrides, Purpose, Request
 from rewarm.model.input_size import as_size
 from rewarm.model.model import ModelData
+from rewarm.model.ops.python_layer import with_permission
 from rewarm.model.ops.quantization import is_quantized
 from rewarm.report.console import console
 from rewarm.training.evaluation.evaluator import Evaluator, tests_of
@@ -86,9 +87,11 @@ class Trainer:
         settings: Mapping[str, Any] | None = None,
         tensorboard: bool = False,
         quiet: bool = False,
+        python_layers: bool = False,
     ) -> None:
         require_whole(seed=seed)
         overrides = _overrides(epochs, batch, size, lr)
+        settings = with_permission(settings, python_layers)
         model, options = prepare_training(
             source, weights=weights, resume=resume, data=data, out=out, settings=settings, overrides=overrides
         )
@@ -188,6 +191,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     tensorboard: bool = False,
     quiet: bool = False,
+    python_layers: bool = False,
 ) -> Run:
     """Train a solver, a definition or a `Model`, writing snapshots and a log to the run folder `out`.
 
@@ -350,8 +354,10 @@ def evaluate(
     precision: str = "default",
     settings: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    python_layers: bool = False,
 ) -> dict[str, Any]:
     """Run a model's tests, and return their outputs by name. `batches` overrides how many; 0 is all the data."""
+    settings = with_permission(settings, python_layers)
     model, arrays = read_with_data(source, weights, "test", data, settings)
     with open_bench(model, arrays, batches, device, engine, memory_limit, precision, quiet) as evaluator:
         return merged(evaluator.score(model))
