@@ -6,6 +6,7 @@ import shutil
 import signal
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -43,6 +44,16 @@ def test_a_signal_between_steps_saves_too(solver, hangups):
         trainer.step(3)
         signal.raise_signal(hangups)
     assert rewarm.load("run").describe().step == 3
+
+
+def test_ctrl_c_in_a_test_between_steps_costs_nothing(solver, monkeypatch):
+    with rewarm.Trainer(solver, out="run", **TORCH) as trainer:
+        trainer.step(3)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("rewarm.training.evaluation.tester.Tester.outputs", mock.Mock(side_effect=KeyboardInterrupt))
+            trainer.test()
+        trainer.step()
+    assert rewarm.load("run").describe().step == 4
 
 
 def test_data_that_is_not_finite_costs_no_earlier_step(tmp_path):

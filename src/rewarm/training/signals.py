@@ -64,7 +64,8 @@ class StopRequest:
 
     def pass_on(self) -> None:
         """Once the snapshot is safe, the caller stops as it would have without us."""
-        if self.asked == signal.SIGINT:
+        asked, self.asked = self.asked, None
+        if asked == signal.SIGINT:
             raise KeyboardInterrupt
-        if self.asked:
-            _exit(self.asked)
+        if asked:
+            _exit(asked)

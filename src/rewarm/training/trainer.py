@@ -77,7 +77,7 @@ class TrainingRun:
     def step(self, steps: int | None, final: bool = False) -> "array[float]":
         """Make `steps` steps, or all that the schedule has left, with the tests and snapshots that fall due.
 
-        A `final` call ends with a test and a snapshot. After Ctrl-C or SIGTERM this saves, and then raises
+        A `final` call ends with a test and a snapshot. After a signal this saves, and then raises
         KeyboardInterrupt or SystemExit.
         """
         losses = array("f")  # four bytes a step: the one thing that a run adds to
@@ -153,11 +153,11 @@ class TrainingRun:
 
     @property
     def is_sound(self) -> bool:
-        """Whether the state is that of a whole step. A second Ctrl-C may have struck anywhere."""
+        """Whether the state is that of a whole step. A second signal may have struck anywhere."""
         if not self.failure:
             return True
-        ordinary = isinstance(self.failure, Exception) and not isinstance(self.failure, NonFiniteError)
-        return ordinary and not self.planned[0][2].stepper.is_updating
+        hurried = self.stop.asked and not isinstance(self.failure, Exception)
+        return not (hurried or isinstance(self.failure, NonFiniteError) or self.planned[0][2].stepper.is_updating)
 
     def agreed(self, order: int, final: bool) -> tuple[int, bool]:
         """Return the leader's arguments."""
