@@ -5,8 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+import rewarm
+from benchmarks import caffe_nets
 from rewarm.compiler.kernels import routines
 from rewarm.compiler.kernels.contract import Epilogue
+from rewarm.compiler.pipeline import compile
+from rewarm.compute.tracing import trace
+from rewarm.model.job import Spec, prediction_job
+from tests.export.nets import block, section
 from tests.kernels.rig import CPU, GPU, problem
 
 
@@ -18,10 +24,33 @@ def passes(shape, target=CPU):
     ]
 
 
+@pytest.mark.parametrize("name", ["yolov3_tiny", "resnet"])
+def test_at_batch_one_a_card_s_work_is_in_launches_that_fill_it(name, tmp_path):
+    text, suffix = (caffe_nets.resnet(), ".prototxt") if name == "resnet" else (yolov3_tiny(), ".cfg")
+    (tmp_path / f"net{suffix}").write_text(text)
+    graph = rewarm.load(tmp_path / f"net{suffix}")._data.graph
+    job = prediction_job(graph, {name: Spec(shape) for name, shape in graph.inputs.items()})
+    launches = compile(trace(job), replace(GPU, compute_units=28, local_memory=48 * 1024)).launches
+    small = [each for each in launches if math.prod(each.grid) // math.prod(each.group) < 4 * 28]
+    assert sum(each.work for each in small) < 0.1 * sum(each.work for each in launches)
+
+
+def yolov3_tiny():
+    def pool(stride):
+        return section("maxpool", size=2, stride=stride)
+
+    head = block(255, 1, activation="linear") + section("yolo", num=3, classes=80)
+    text = section("net", width=416, height=416, channels=3)
+    text += "".join(block(16 << at) + pool(2 if at < 5 else 1) for at in range(6))
+    text += block(1024) + block(256, 1) + block(512) + head + section("route", layers=-4) + block(128, 1)
+    return text + section("upsample", stride=2) + section("route", layers="-1,8") + block(256) + head
+
+
 def test_winograd_can_be_turned_off():
     shape = problem(4, 64, 64, 32, 3, padding=1)
     assert {each.label for each in passes(shape)} == {"winograd"}
     assert {each.label for each in passes(shape, replace(CPU, winograd=False))} == {"direct"}
+    assert [passes(shape, replace(GPU, winograd=on))[0].label for on in (True, False)] == ["winograd", "tiled"]
 
 
 @pytest.mark.parametrize("target", [CPU, GPU], ids=["cpu", "gpu"])

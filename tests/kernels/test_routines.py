@@ -35,8 +35,13 @@ CPU_CASES = {
     "winograd in chunks": (problem(3, 528, 128, 30, 3, padding=1), "winograd staged", ("y", "dw")),
 }
 GPU_CASES = {
-    "padded and strided": (problem(3, 19, 21, (15, 18), 3, stride=2, padding=1), "tiled", ALL),
-    "dilated groups": (problem(2, 10, 18, (11, 9), (2, 3), (1, 2), (2, 1), 2, groups=2), "tiled", ALL),
+    "padded and strided": (problem(3, 19, 21, (15, 18), 3, stride=2, padding=1), "tiled", ("y", "dx")),
+    "padded, strided and split": (problem(3, 19, 21, (15, 18), 3, stride=2, padding=1), "tiled split", ("dw",)),
+    "dilated groups": (problem(2, 10, 18, (11, 9), (2, 3), (1, 2), (2, 1), 2, groups=2), "tiled", ("y", "dx")),
+    "vector loads": (problem(2, 36, 40, 9, 3, padding=1), "tiled split", ("y", "dx")),
+    "vector loads unsplit": (problem(2, 36, 40, 9, 3, padding=1), "tiled", ("dw",)),
+    "one pixel": (problem(2, 40, 24, 3, 3), "matvec split", ("y",)),
+    "winograd": (problem(2, 36, 33, (15, 18), 3, padding=(1, 0), fixed=True), "winograd", ("y", "dx")),
     "narrow groups": (problem(2, 6, 12, (19, 21), 3, stride=(2, 1), padding=1, groups=6), "narrow", ALL),
 }
 
@@ -80,6 +85,8 @@ def test_pooling_follows_the_epilogue(shape):
         (3, 17, 3, 7, True, False),
         (1, 9, 27, 50, False, False),
         (2, 40, 45, 19, True, False),
+        (1, 3, 21, 600, False, True),
+        (1, 4, 70, 130, True, False),
     ],
     ids=str,
 )
@@ -108,6 +115,13 @@ def test_a_sample_gives_the_same_bits_in_any_batch():
     alone = Bound(one.routine, {"x": many.arrays["x"][4:5], "w": many.arrays["w"], "y": one.expected})
     alone.run()
     np.testing.assert_array_equal(alone.read("y")[0], many.check()[4])
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+def test_a_gpu_s_largest_tiles(flipped):
+    case = product_case(1, 252, 240, 20, flipped, flipped, replace(GPU, compute_units=1), fused=True)
+    assert "EACH_M (8)" in case.routine.launches[0].source and "A_WIDTH (4)" in case.routine.launches[0].source
+    case.check(1e-5)
 
 
 def test_a_small_gpu_gets_tiles_within_its_limits():

@@ -10,6 +10,8 @@ _GPU: tuple[Settings, ...] = (
     *({"threads": threads, "each": each} for threads in (64, 256) for each in (2, 4, 8)),
     {"step": 8},
     {"step": 32},
+    {"split": 0},
+    {"winograd": 0},
 )
 _CPU: tuple[Settings, ...] = (
     *({"vectors": vectors} for vectors in (2, 3, 4)),

@@ -3,20 +3,16 @@
 #include "gpu/groups.cl"
 #include "phases.cl"
 
-#define A_BY_DEPTH true
-#define B_BY_DEPTH false
-#define ALL_DEPTH (TAPS_Y * TAPS_X * DEPTH)
-
-INLINE float element_a(global const float *in, Index part, Count position, Count depth) {
+INLINE Index offset_a(Index part, Count position, Count depth) {
     int y = (int)(position / GRID_W % GRID_H) * STRIDE_Y + ORIGIN_Y + (int)(depth / DEPTH / TAPS_X) * STEP_Y;
     int x = (int)(position % GRID_W) * STRIDE_X + ORIGIN_X + (int)(depth / DEPTH % TAPS_X) * STEP_X;
-    if (!WITHIN(y, IN_H) || !WITHIN(x, IN_W)) return 0;
+    if (!WITHIN(y, IN_H) || !WITHIN(x, IN_W)) return -1;
     Index pixel = (position / (GRID_H * GRID_W) * IN_H + y) * IN_W + x;
-    return in[pixel * IN_PITCH + part / PHASES * DEPTH + depth % DEPTH];
+    return pixel * IN_PITCH + part / PHASES * DEPTH + depth % DEPTH;
 }
 
-INLINE float element_b(global const float *packed, Index part, Index depth, Index column) {
-    return packed[(part * ALL_DEPTH + depth) * COLUMNS + column];
+INLINE Index offset_b(Index part, Index depth, Index column) {
+    return (part * (TAPS_Y * TAPS_X * DEPTH) + depth) * COLUMNS + column;
 }
 
 INLINE void emit(global float *out, Index part, Count position, Index column, float value EPILOGUE_PARAMETERS) {
@@ -28,13 +24,4 @@ INLINE void emit(global float *out, Index part, Count position, Index column, fl
     out[row * OUT_PITCH + column] = epilogue1(value, row, column EPILOGUE_ARGUMENTS);
 }
 
-#include "gpu/tiled.cl"
-
-GPU_KERNEL KERNEL_NAME(INPUT(in), INPUT(packed), OUTPUT(out) EPILOGUE_BUFFERS) {
-    OPEN_INPUT(in);
-    OPEN_INPUT(packed);
-    OPEN_OUTPUT(out);
-    EPILOGUE_OPEN
-    LOCAL_TILES;
-    multiply(tile_a, tile_b, in, packed, out, get_group_id(1), 0, ALL_DEPTH EPILOGUE_ARGUMENTS);
-}
+#include "gpu/product.cl"

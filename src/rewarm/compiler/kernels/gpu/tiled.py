@@ -1,67 +1,19 @@
-"""Matmuls and convolutions on a GPU: work-groups share tiles in local memory."""
+"""Matmuls and convolutions on a GPU, stated as products where they fill a tile."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
 
-from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, Launch, MatMulProblem, Routine
-from rewarm.compiler.kernels.geometry import Walk, blocks, problem_constants, steps
-from rewarm.compiler.kernels.sources import Constants, launch
+from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, MatMulProblem, Routine
+from rewarm.compiler.kernels.geometry import Walk, blocks, even_block, problem_constants, steps
+from rewarm.compiler.kernels.gpu.products import Operand, Product, multiply, slices_to_fill, spread
+from rewarm.compiler.kernels.sources import Constants
 from rewarm.compiler.target import Settings, Target
 
-# Work-groups for each compute unit, so that some compute while others wait for memory.
-GROUPS_PER_UNIT = 4
-# The fewest pixels that are worth a slice of a weight gradient.
-SHORTEST_SLICE = 128
-
-
-class GroupTiling(NamedTuple):
-    """A work-group of `threads`, `threads_n` of them across; each holds `each_m` x `each_n` sums."""
-
-    threads: int
-    threads_n: int
-    each_m: int
-    each_n: int
-    step: int
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.threads // self.threads_n * self.each_m, self.threads_n * self.each_n
-
-    @property
-    def local_bytes(self) -> int:
-        return 4 * self.step * (sum(self.shape) + 2)
-
-    def groups(self, rows: int, columns: int) -> int:
-        return blocks(rows, self.shape[0]) * blocks(columns, self.shape[1])
-
-    def constants(self) -> dict[str, int]:
-        return {name.upper(): value for name, value in self._asdict().items()}
-
-
-def _power_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def _threads(target: Target, most: int) -> int:
-    return 1 << (min(most, target.group_limit, target.group_sizes[0]).bit_length() - 1)
-
-
-def _tiling(rows: int, columns: int, repeats: int, target: Target, settings: Settings) -> GroupTiling:
-    """The largest tile that fits the result and local memory, and leaves every compute unit some work."""
-    tall, wide = _power_above(rows), _power_above(columns)
-    threads = _threads(target, min(settings.get("threads", 256), tall * wide))
-    threads_n = min(threads, wide, max(_power_above(math.isqrt(threads)), threads // tall))
-    for each in (settings.get("each", 4), 2, 1):
-        each_m, each_n = max(min(each, tall * threads_n // threads), 1), min(each, wide // threads_n)
-        tiling = GroupTiling(threads, threads_n, each_m, each_n, settings.get("step", 16))
-        if "each" in settings or repeats * tiling.groups(rows, columns) >= target.compute_units:
-            break
-    while tiling.local_bytes > target.local_memory and tiling.step > 1:
-        tiling = tiling._replace(step=tiling.step // 2)
-    if tiling.local_bytes > target.local_memory and threads > 1:
-        return _tiling(rows, columns, repeats, target, {**settings, "threads": threads // 2})
-    return tiling
+_FEWEST_PIXELS = 128  # that are worth a slice of a narrow weight gradient
+_WINOGRAD_SCRATCH = 2**23  # floats
+_SHORTEST_CHUNK = 256  # tiles
+_WINOGRAD_CHANNELS = 32  # with fewer, the transforms cost what the products save
+# Transformed weights are four times as large, and must be used often enough to repay reading them, or making them.
+_WINOGRAD_TILES = {True: 32, False: 128}
 
 
 def _huge(*counts: int) -> dict[str, int]:
@@ -76,94 +28,110 @@ def _array_sizes(problem: ConvolutionProblem, row_stride: int = 0) -> dict[str, 
     return _huge(pixels * max(problem.channels, problem.filters, row_stride), weights)
 
 
-def _spread(
-    file: str,
-    constants: Constants,
-    reads: Sequence[str],
-    write: str,
-    counts: Sequence[int],
-    target: Target,
-    epilogue: Epilogue | None = None,
-) -> Launch[str]:
-    """A launch with one work-item for each of `counts`."""
-    threads = _threads(target, 64)
-    grid, group = (blocks(counts[0], threads) * threads, *counts[1:]), (threads, *(1 for _ in counts[1:]))
-    return launch(file, {**constants, "THREADS": threads}, reads, write, grid, group=group, epilogue=epilogue)
-
-
-def _tiled(
-    file: str,
-    constants: Constants,
-    reads: Sequence[str],
-    write: str,
-    tiling: GroupTiling,
-    parts: Sequence[int],
-    epilogue: Epilogue,
-) -> Launch[str]:
-    grid = (tiling.groups(constants["M"], constants["N"]) * tiling.threads, *parts)
-    group = (tiling.threads, *(1 for _ in parts))
-    return launch(file, {**constants, **tiling.constants()}, reads, write, grid, group=group, epilogue=epilogue)
-
-
 def _is_narrow(problem: ConvolutionProblem) -> bool:
     return problem.groups > 1 and max(problem.channels, problem.filters) <= 4 * problem.groups
 
 
-def matmul(problem: MatMulProblem, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
-    pitch = epilogue.row_stride or problem.columns
-    a_size = sum(map(math.prod, zip((problem.batch, problem.rows, problem.depth), problem.a_strides, strict=True)))
-    b_size = sum(map(math.prod, zip((problem.batch, problem.depth, problem.columns), problem.b_strides, strict=True)))
+def _operand(name: str, depth: tuple[int, int], across: tuple[int, int]) -> Operand:
+    """Each axis is (size, stride). One of size 1 has no stride that means anything."""
+    by_depth = across[0] == 1 or (depth[0] > 1 and depth[1] <= across[1])
+    size, stride = depth if by_depth else across
+    return Operand(name, by_depth, size if stride == 1 else 1)
+
+
+def matmul(
+    problem: MatMulProblem,
+    epilogue: Epilogue,
+    target: Target,
+    settings: Settings,
+    names: tuple[str, str, str] = ("a", "b", "c"),
+) -> Routine:
+    batch, rows, columns, depth = problem.batch, problem.rows, problem.columns, problem.depth
+    pitch = epilogue.row_stride or columns
+    a_size = sum(map(math.prod, zip((batch, rows, depth), problem.a_strides, strict=True)))
+    b_size = sum(map(math.prod, zip((batch, depth, columns), problem.b_strides, strict=True)))
     constants = {
-        **_huge(a_size, b_size, problem.batch * problem.rows * pitch),
+        **_huge(a_size, b_size, batch * rows * pitch),
         **dict(zip(("A_BATCH", "A_ROW", "A_DEPTH"), problem.a_strides, strict=True)),
         **dict(zip(("B_BATCH", "B_DEPTH", "B_COLUMN"), problem.b_strides, strict=True)),
-        "M": problem.rows,
-        "N": problem.columns,
-        "DEPTH": problem.depth,
         "OUT_PITCH": pitch,
     }
-    tiling = _tiling(problem.rows, problem.columns, problem.batch, target, settings)
-    return Routine(
-        "tiled matmul", (_tiled("gpu/matmul.cl", constants, ["a", "b"], "c", tiling, [problem.batch], epilogue),)
-    )
+    a = _operand(names[0], (depth, problem.a_strides[2]), (rows, problem.a_strides[1]))
+    b = _operand(names[1], (depth, problem.b_strides[1]), (columns, problem.b_strides[2]))
+    product = Product("gpu/matmul.cl", constants, a, b, names[2], batch, rows, columns, depth)
+    return multiply(product, epilogue, target, settings)
 
 
 def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
     problem, (y, x) = walk.problem, walk.axes
     constants = {**walk.constants(), **_array_sizes(problem, epilogue.row_stride)}
-    pitch = {"OUT_PITCH": epilogue.row_stride or walk.columns * problem.groups}
+    constants["OUT_PITCH"] = epilogue.row_stride or walk.columns * problem.groups
     if _is_narrow(problem):
-        constants |= {**pitch, **steps(STRIDE=problem.stride, PAD=problem.padding)}
+        constants |= steps(STRIDE=problem.stride, PAD=problem.padding)
         results = problem.batch * y.result * x.result * problem.groups * walk.columns
-        main = _spread("gpu/narrow.cl", constants, [walk.source, "w"], walk.result, [results], target, epilogue)
-        return Routine("narrow", (main,))
-    parts, rows = problem.groups * y.spread * x.spread, problem.batch * y.grid * x.grid
-    size = parts * y.taps * x.taps * walk.depth * walk.columns
-    packing = _spread("gpu/pack.cl", constants, ["w"], "packed", [size], target)
-    constants |= {**pitch, "M": rows, "N": walk.columns}
-    tiling = _tiling(rows, walk.columns, parts, target, settings)
-    main = _tiled("gpu/convolution.cl", constants, [walk.source, "packed"], walk.result, tiling, [parts], epilogue)
-    return Routine("tiled", (packing, main), {"packed": size})
+        only = spread("gpu/narrow.cl", constants, [walk.source, "w"], walk.result, [results], target, epilogue)
+        return Routine("narrow", (only,))
+    if target.winograd and settings.get("winograd", True) and _winograd_suits(walk):
+        return _winograd(walk, constants, epilogue, target, settings)
+    parts, rows, depth = (
+        problem.groups * y.spread * x.spread,
+        problem.batch * y.grid * x.grid,
+        y.taps * x.taps * walk.depth,
+    )
+    size = parts * depth * walk.columns
+    packing = spread("gpu/pack.cl", constants, ["w"], "packed", [size], target)
+    a, b = Operand(walk.source, True, walk.depth), Operand("packed", False, walk.columns)
+    product = Product("gpu/convolution.cl", constants, a, b, walk.result, parts, rows, walk.columns, depth)
+    main = multiply(product, epilogue, target, settings)
+    return Routine(main.label, (packing, *main.launches), {"packed": size, **main.scratch})
+
+
+def _tiles(walk: Walk) -> int:
+    return walk.problem.batch * math.prod(blocks(axis.result, 4) for axis in walk.axes)
+
+
+def _winograd_suits(walk: Walk) -> bool:
+    problem, pixels = walk.problem, walk.problem.batch * math.prod(axis.result for axis in walk.axes)
+    plain = (problem.window, problem.stride, problem.dilation, problem.groups) == ((3, 3), (1, 1), (1, 1), 1)
+    large = (
+        min(walk.depth, walk.columns) >= _WINOGRAD_CHANNELS and _tiles(walk) >= _WINOGRAD_TILES[problem.fixed_weights]
+    )
+    return plain and large and 2 * 36 * _tiles(walk) < 9 * pixels
+
+
+def _winograd(walk: Walk, constants: Constants, epilogue: Epilogue, target: Target, settings: Settings) -> Routine:
+    depth, columns, file = walk.depth, walk.columns, "gpu/winograd.cl"
+    chunk = even_block(_tiles(walk), max(_WINOGRAD_SCRATCH // (36 * (depth + columns)), _SHORTEST_CHUNK))
+    constants = {**constants, "CHUNK": chunk}
+    strides = (chunk * depth, depth, 1), (depth * columns, columns, 1)
+    problem = MatMulProblem(36, chunk, columns, depth, *strides, fixed_weights=False)
+    main = matmul(problem, Epilogue(), target, settings, ("spread", "packed", "products"))
+    launches = [spread(file, {**constants, "OF_WEIGHTS": 1}, ["w"], "packed", [depth * columns], target)]
+    for first in range(0, _tiles(walk), chunk):
+        of_inputs, at = {**constants, "OF_INPUTS": 1}, {"first": first}
+        launches += [
+            spread(file, of_inputs, [walk.source], "spread", [chunk * depth], target, variables=at),
+            *main.launches,
+            spread(file, constants, ["products"], walk.result, [chunk * columns], target, epilogue, at),
+        ]
+    scratch = {"packed": 36 * depth * columns, "spread": 36 * chunk * depth, "products": 36 * chunk * columns}
+    return Routine("winograd", tuple(launches), {**scratch, **main.scratch})
 
 
 def weight_gradient(problem: ConvolutionProblem, target: Target, settings: Settings) -> Routine:
     pixels, filters = problem.batch * math.prod(problem.output), problem.filters // problem.groups
-    filter_size = problem.channels // problem.groups * math.prod(problem.window)
-    size, most = problem.filters * filter_size, blocks(pixels, SHORTEST_SLICE)
-    narrow = _is_narrow(problem)
-    tiling = _tiling(filters, filter_size, problem.groups * most, target, settings)
-    groups = blocks(size, 256) if narrow else problem.groups * tiling.groups(filters, filter_size)
-    length = blocks(pixels, min(most, blocks(GROUPS_PER_UNIT * target.compute_units, groups)))
+    channels, constants = problem.channels // problem.groups, {**problem_constants(problem), **_array_sizes(problem)}
+    filter_size = channels * math.prod(problem.window)
+    if not _is_narrow(problem):
+        a, b = Operand("dy", False, filters), Operand("x", False, channels)
+        product = Product("gpu/weight_gradient.cl", constants, a, b, "dw", problem.groups, filters, filter_size, pixels)
+        return multiply(product, Epilogue(), target, settings)
+    size = problem.filters * filter_size
+    length = blocks(pixels, min(blocks(pixels, _FEWEST_PIXELS), slices_to_fill(blocks(size, 256), target)))
     slices = blocks(pixels, length)
-    constants = {**problem_constants(problem), **_array_sizes(problem), "SLICE": length, "M": filters, "N": filter_size}
-    label, result = "narrow" if narrow else "tiled", "partial" if slices > 1 else "dw"
-    if narrow:
-        main = _spread("gpu/narrow_gradient.cl", constants, ["x", "dy"], result, [size, slices], target)
-    else:
-        main = _tiled(
-            "gpu/weight_gradient.cl", constants, ["x", "dy"], result, tiling, [problem.groups, slices], Epilogue()
-        )
+    result = "partial" if slices > 1 else "dw"
+    main = spread("gpu/narrow_gradient.cl", {**constants, "SLICE": length}, ["x", "dy"], result, [size, slices], target)
     if slices == 1:
-        return Routine(label, (main,))
-    total = _spread("add_slices.cl", {"SIZE": size, "SLICES": slices, "SPAN": 1}, ["partial"], "dw", [size], target)
-    return Routine(label, (main, total), {"partial": slices * size})
+        return Routine("narrow", (main,))
+    total = spread("add_slices.cl", {"SIZE": size, "SLICES": slices, "SPAN": 1}, ["partial"], "dw", [size], target)
+    return Routine("narrow", (main, total), {"partial": slices * size})
