@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 Definition = Annotated[Path, typer.Argument(help="A model's definition, a snapshot or a run folder.")]
 Weights = Annotated[Path | None, typer.Option(help="The weights file.")]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N], mps or opencl[:N].".replace("[", "\\["))]
-Engine = Annotated[str | None, typer.Option(help="torch, opencl or onnxruntime. By default the fastest.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N], mps or opencl[:N].")]
+Engine = Annotated[str | None, typer.Option(help="native, torch, opencl or onnxruntime. By default the fastest.")]
 Precision = Annotated[str, typer.Option(help="default, strict (no Winograd, no autotuning) or mixed (bfloat16).")]
 Data = Annotated[Path | None, typer.Option(help="A data set whose splits replace the definition's sources.")]
 Labels = Annotated[Path | None, typer.Option(help="A file with a class name on each line.")]
