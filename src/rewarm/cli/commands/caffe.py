@@ -1,6 +1,7 @@
 """`rewarm caffe`: the commands and flags of Caffe's own program."""
 
 import argparse
+import dataclasses
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
@@ -107,9 +108,10 @@ def _train(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "solver")
     if flags.snapshot and flags.weights:
         raise RewarmError("Give -snapshot to resume a run or -weights to start a new one, not both.")
-    from rewarm.cli.caffe_training import train
+    from rewarm.compat.caffe.training import TrainFlags, train
 
-    train(flags, log, _device(flags), *_weights_and_settings(flags))
+    given = TrainFlags(**{each.name: getattr(flags, each.name) for each in dataclasses.fields(TrainFlags)})
+    train(given, log, _device(flags), *_weights_and_settings(flags))
 
 
 def _test(flags: argparse.Namespace, log: "Log") -> None:

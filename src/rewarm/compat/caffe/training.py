@@ -1,11 +1,10 @@
-"""`rewarm caffe train`: an ordinary run, with Caffe's log, snapshot names and signals."""
+"""The stand-in for `caffe train`: an ordinary run, with Caffe's log, snapshot names and signals."""
 
-import argparse
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,22 @@ from rewarm.training.run import open_run, recipe_of, run_training
 from rewarm.training.trainer import TrainingRun
 
 
-def train(flags: argparse.Namespace, log: Log, device: str, weights: str | None, settings: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class TrainFlags:
+    """The program's own flags, and then those that rewarm adds."""
+
+    solver: str
+    snapshot: str | None
+    weights: str | None
+    sigint_effect: str
+    sighup_effect: str
+    data: str | None
+    out: str | None
+    engine: str | None
+    memory_limit: str | None
+
+
+def train(flags: TrainFlags, log: Log, device: str, weights: str | None, settings: dict[str, Any]) -> None:
     log(f"Initializing solver from {flags.solver}", "solver.cpp")
     model, options = prepare_training(
         flags.solver, weights=weights, resume=flags.snapshot, data=flags.data, out=flags.out, settings=settings
@@ -76,7 +90,7 @@ class Snapshots:
         caffe.write(model, state)
 
 
-def _complete_through_signals(run: TrainingRun, flags: argparse.Namespace, log: Log) -> Outcome:
+def _complete_through_signals(run: TrainingRun, flags: TrainFlags, log: Log) -> Outcome:
     """An interrupted run saves and stops. Where a signal asks only for a snapshot, it goes on at once."""
     while True:
         with _hangups(flags.sighup_effect) as heard:
