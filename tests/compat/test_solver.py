@@ -129,6 +129,11 @@ def test_a_solver_moves_to_compiled_kernels_and_loses_nothing(monkeypatch):
     solver.step(12)
     assert solver.net.placement.engine == "native"
     assert_close(solver.net.params["conv"][0].data, other.net.params["conv"][0].data)
+    monkeypatch.setattr("rewarm.compat.caffe.segment._FEW_SHAPES", 0)
+    solver.step(20)
+    other.step(20)
+    assert solver.net.placement.engine == "torch"
+    assert_close(solver.net.params["conv"][0].data, other.net.params["conv"][0].data)
 
 
 @pytest.mark.parametrize("parts", [1, 2])
@@ -148,7 +153,7 @@ def test_python_layers_need_their_flag_everywhere_else(cli):
     assert "--python-layers" in error
     assert "own_layers" not in sys.modules
 
-    run = rewarm.train(solver, steps=3, settings={"python_layers": True}, **TORCH)
+    run = rewarm.train(solver, steps=3, python_layers=True, **TORCH)
     for key, wanted in zip(("ip/weights", "gain/0"), nets.python_layers_by_torch(3, 2), strict=True):
         assert_close(run.model.weights[key], wanted)
 
@@ -159,6 +164,6 @@ def test_python_layers_need_their_flag_everywhere_else(cli):
         rewarm.train(resume=run.snapshot, **TORCH)
     assert "own_layers" not in sys.modules
     assert cli("train", "--resume", run.snapshot, "--python-layers", "--engine", "torch")[0] == 0
-    with rewarm.load(run.snapshot, settings={"python_layers": True}).on("cpu", "torch") as net:
+    with rewarm.load(run.snapshot, python_layers=True).on("cpu", "torch") as net:
         found = net.predict(np.ones((5, 3)), ["gain"])["gain"]
     assert_close(found[0], run.model.weights["ip/weights"].sum(1) * run.model.weights["gain/0"])

@@ -21,6 +21,7 @@ from rewarm.tasks.predictor import Predictor
 MODE = Mode()
 
 _EAGER = Preference(False, "the script has not repeated its passes enough to gain from compiling")
+VARYING = Preference(False, "kernels are compiled for one shape, and the script's keep changing")
 _MAX_PREDICTORS = 8  # each has its own copy of its weights
 _MAX_RESTARTS = 3  # a predictor keeps the weights that it was opened with, so each edit costs a new one
 
@@ -77,8 +78,10 @@ class Runtime:
         return self._workspaces[0]
 
     def prefer(self, preference: Preference) -> None:
-        """Move to the engine that suits the work from now on, unless one was asked for."""
-        if preference.compiled != self._preference.compiled:
+        """Move to the engine that suits the work from now on, unless one was asked for. `VARYING` is final."""
+        if self._preference is not VARYING and (
+            preference is VARYING or preference.compiled != self._preference.compiled
+        ):
             self._preference = preference
             self._move()
 

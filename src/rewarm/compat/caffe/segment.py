@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from rewarm.compat.caffe.blob import Blob, Buffer
-from rewarm.compat.caffe.runtime import Runtime
+from rewarm.compat.caffe.runtime import VARYING, Runtime
 from rewarm.compat.caffe.wiring import Wired
 from rewarm.engines.runner import GraphRunner
 from rewarm.engines.workspace import CACHED_PROGRAMS, Arrays
@@ -30,6 +30,8 @@ from rewarm.model.ops.losses import LabelledOp
 from rewarm.model.ops.pointwise import Elementwise, Variable
 from rewarm.model.record import Shape
 from rewarm.training.feeds import is_wrong_label
+
+_FEW_SHAPES = 3
 
 Item = TypeVar("Item")
 Seeds = tuple[tuple[str, float | None], ...]  # values, each with its loss weight, or with None if its diff is fed
@@ -192,6 +194,8 @@ class Pass:
         self.then = runtime.read(segment.carried) if segment.carried else {}
         self.misses = 0
         segment.reshape()
+        if segment.shapes.cache_info().currsize > _FEW_SHAPES:
+            runtime.prefer(VARYING)
 
     def forward(self, needed: Collection[Buffer], backward: bool = False, fetch: bool = True) -> None:
         """With `backward`, the segment's backward pass is part of the same job."""

@@ -129,7 +129,7 @@ class Solver:
                 warn(f"The loss of {self._path} is {loss}. Lower base_lr, or check the data's scale.")
 
     def _weigh_compiling(self, ahead: int) -> None:
-        """Kernels are compiled for one shape, so they can only pay if the shapes stay as they are."""
+        """Weigh the steps made and those asked for, each time that their number has doubled."""
         steps = self._steps_made + ahead
         scripted = self.net.inputs or any(layer.type == "Python" for layer in self.net.layers)
         if steps < self._next_weighing or (scripted and self._steps_made < _STEADY):
@@ -137,7 +137,7 @@ class Solver:
         self._next_weighing = 2 * steps
         stretches = self.net._stretches(0, len(self.net.layers) - 1)
         segments = [self.net._builder.segment(layers) for layers, _ in stretches if not layers[0].on_host]
-        if segments and all(each.shapes.cache_info().currsize <= 2 for each in segments):
+        if segments:
             graph = max((each.graph for each in segments), key=cost_model.flops)
             self._runtime.prefer(cost_model.for_training(Recipe((self._stage(graph),)), steps))
 
