@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     import numpy as np
     import torch
 
+    from rewarm.api.quantization import Report
     from rewarm.files.images import ImageLike
 
 _LONGEST_NAME = 255
@@ -33,6 +34,8 @@ _LONGEST_NAME = 255
 
 class Model:
     """A network and its weights, on no device. `rewarm.load` and `rewarm.train` make them."""
+
+    quantization: "Report | None" = None
 
     def __init__(self, data: ModelData, request: Request | None = None) -> None:
         self._weights = Weights(data)
@@ -100,14 +103,19 @@ class Model:
         require_numbers(nms=nms or 0, threshold=threshold)
         return onnx.write(self._data, as_path(path), onnx.Options(shapes, decode, nms, threshold, any_size, half))
 
-    def quantize(self, images: Any, *, tolerance: float | None = None) -> "Model":
+    def quantize(self, images: Any, *, tolerance: float | None = None, data: PathLike | None = None) -> "Model":
         """Return the model in 8-bit integers, calibrated on a folder or list of images, or on arrays of inputs.
 
-        Layers stay in float32 where the outputs would else move by more than `tolerance` of their deviation.
+        Layers stay in float32 where the outputs would else move by more than `tolerance` of their deviation. The
+        result's `quantization` reports on each. It keeps the model's tests, or those for the data set `data`.
         """
         from rewarm.api.quantization import quantize_and_report
 
-        return quantize_and_report(self, images, tolerance)[0]
+        tested_on = None if data is None else existing(as_path(data)).absolute()
+        quantized, report = quantize_and_report(self._frozen(), self._request, images, tolerance, tested_on)
+        small = Model(quantized)
+        small.quantization = report
+        return small
 
     def to_torch(self) -> "torch.nn.Module":
         """Return an ordinary, trainable module with a copy of the weights."""

@@ -14,8 +14,9 @@ from rewarm.errors import DataError, ModelError, RewarmError, RewarmWarning
 from rewarm.files.arrays import open_npz, read_npy
 from rewarm.files.content import Kind, recognise
 from rewarm.files.listing import images_named
-from rewarm.files.paths import PathLike, existing
+from rewarm.files.paths import existing
 from rewarm.formats import dispatch
+from rewarm.formats.request import Request
 from rewarm.model.model import ModelData
 from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.quantization import quantized
@@ -25,7 +26,6 @@ from rewarm.model.weights import for_prediction, listed
 from rewarm.tasks.images import input_from
 
 if TYPE_CHECKING:
-    from rewarm.api.model import Model
     from rewarm.compute.calibration import LayerError
 
 Arrays = Mapping[str, np.ndarray]
@@ -46,10 +46,10 @@ class Report:
 
 
 def quantize_and_report(
-    model: "Model", images: Any, tolerance: float | None = None, data: PathLike | None = None
-) -> tuple["Model", Report]:
+    whole: ModelData, request: Request | None, images: Any, tolerance: float | None, data: Path | None
+) -> tuple[ModelData, Report]:
     """With `data`, the result keeps the tests for that data set; otherwise those that the definition states."""
-    whole, tolerance = model._frozen(), _checked(tolerance, model._data)
+    tolerance = _checked(tolerance, whole)
     if is_quantized(whole.graph):
         raise ModelError(f"{whole.origin.name} is quantized already. Start from its float32 weights.")
     from rewarm.compute.calibration import Calibration
@@ -64,9 +64,9 @@ def quantize_and_report(
     layers, errors, error = calibration.choose(tolerance)
     if not layers:
         raise ModelError(_why_no_layer(whole, errors, tolerance))
-    small = quantized(replace(whole, recipe=_recipe_with_tests(model, data)), layers)
+    small = quantized(replace(whole, recipe=_recipe_with_tests(whole, request, data)), layers)
     before, after = (sum(each.nbytes for each in arrays.values()) for arrays in (weights, small.weights))
-    return type(model)(small), Report(errors, error, before, after)
+    return small, Report(errors, error, before, after)
 
 
 def _checked(tolerance: float | None, model: ModelData) -> float:
@@ -87,13 +87,12 @@ def _why_no_layer(model: ModelData, errors: Sequence["LayerError"], tolerance: f
     return f"{model.origin.name} has no convolution or dense layer that can be quantized. Use it as it is."
 
 
-def _recipe_with_tests(model: "Model", data: PathLike | None) -> Recipe | None:
+def _recipe_with_tests(model: ModelData, request: Request | None, data: Path | None) -> Recipe | None:
     """The result has no definition to read them from later."""
-    path = None if data is None else Path(data).absolute()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RewarmWarning)
         try:
-            return dispatch.read_again(model._data, model._request, {}, purpose="test", data=path).recipe
+            return dispatch.read_again(model, request, {}, purpose="test", data=data).recipe
         except RewarmError:
             if data:
                 raise

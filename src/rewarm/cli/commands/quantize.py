@@ -35,13 +35,14 @@ def quantize(
     json: options.Json = False,
 ) -> None:
     """Make a model a quarter of its size, and faster on a CPU, with 8-bit integers."""
-    from rewarm.api.quantization import quantize_and_report
     from rewarm.files.outputs import require_replaceable
 
     require_replaceable(out, definition, weights, labels, *images, suffixes=(".safetensors", ".onnx"))
     model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
     before = rewarm.evaluate(model, data=data) if data else {}
-    small, report = quantize_and_report(model, images, tolerance, data)
+    small = model.quantize(images, tolerance=tolerance, data=data)
+    report = small.quantization
+    assert report
     small.save(out)
     after = rewarm.evaluate(small, data=data) if data else {}
     scores = {name: {"before": score, "after": after[name]} for name, score in before.items()}

@@ -21,7 +21,9 @@ def key_of(kind: Kind, problem: Problem, target: Target) -> str:
 
 
 def _settings(kind: Kind, problem: Problem, target: Target) -> Settings:
-    return target.tiles.get(key_of(kind, problem, target), {})
+    # Registers of four floats hold only eight of the kernels' vectors.
+    usual = {"rows": 3, "vectors": 2} if target.family == "cpu" and target.vector_width == 4 else {}
+    return {**usual, **target.tiles.get(key_of(kind, problem, target), {})}
 
 
 def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
