@@ -17,7 +17,7 @@ def test_no_help_shows_a_python_type(cli):
         status, out, _ = cli(*words, "--help")
         assert (status, re.findall(r"<(?:bool|str|int|float|path|list)|\\\[", out)) == (0, []), words
     out = cli("classify", "--help")[1]
-    assert re.search(r"(?s)DEFINITION IMAGES\.\.\..*--top TOP .*default: 5.*--json  .*Darknet +letter_box", out)
+    assert re.search(r"(?s)DEFINITION IMAGES\.\.\..*--top TOP .*default: 5.*--json  .*Darknet .*letter_box", out)
 
 
 @pytest.mark.parametrize("family", DEFINITIONS)

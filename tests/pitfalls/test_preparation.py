@@ -93,3 +93,19 @@ def test_darknet_takes_four_channels_to_train_and_to_predict():
     batch = open_sources(model._data.recipe.stages[0].sources, Opening()).at(0)
     assert batch["data"][:, 3, 4, 4].tolist() == batch["truth"][:, 1].tolist()
     assert batch["data"][:, :3, 4, 4].min() > 0.05
+
+
+def test_mocha_trains_on_folders_as_it_predicts():
+    Path("net.jl").write_text(
+        'using Mocha\nd = HDF5DataLayer(name="d", source="gone.txt", batch_size=1)\n'
+        'f = InnerProductLayer(name="ip", output_dim=2, bottoms=[:data], tops=[:ip])\n'
+        'l = SoftmaxLossLayer(name="loss", bottoms=[:ip, :label])\n'
+    )
+    for folder in ("train/a", "train/b", "test/a", "test/b"):
+        Path("set", folder).mkdir(parents=True)
+        Image.fromarray(PIXELS).save(f"set/{folder}/a.png")
+    settings = {"max_iter": 1, "lr_policy": "LRPolicy.Fixed(1e-9)"}
+    model = rewarm.train("net.jl", data="set", settings=settings, engine="torch", quiet=True).model
+    batch = open_sources(model._data.recipe.stages[0].sources, Opening()).at(0)["data"]
+    np.testing.assert_array_equal(batch[0], PIXELS.transpose(2, 0, 1))
+    np.testing.assert_array_equal(model.preprocess("a.png")["data"], batch)

@@ -57,7 +57,7 @@ def require_all_replaceable(
         if identity(output) in identities or any(_holds(each, output) for each in folders):
             raise FormatError(f"{output} is also an input, and would be lost. Choose another output path.")
         if output.is_dir():
-            raise FormatError(f"{output} is a folder. Name the file to write.")
+            raise FormatError(f"Cannot write {output}: it is a folder. Name a file in it.")
         if suffixes and not output.name.lower().endswith(tuple(suffixes)):
             raise FormatError(f"{output}: this output is written as {' or '.join(suffixes)}. Use that suffix.")
         if _belongs_to_a_run(output):
