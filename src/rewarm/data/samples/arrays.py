@@ -96,7 +96,7 @@ def read_idx(path: Path) -> np.ndarray | RowsOnDisk:
     )
 
 
-def read_npz(path: Path, split: str | None, order: str) -> ArraySamples:
+def read_npz(path: Path, split: str | None, order: str = "bgr") -> ArraySamples:
     with open_npz(path) as archive:
         names = [name for name in archive if not split or words_of(name).intersection(SPLIT_WORDS[split])]
         samples, labels = (
