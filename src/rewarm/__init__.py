@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from rewarm.errors import RewarmError, RewarmWarning
+from rewarm.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from rewarm.api.comparison import compare as compare
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     from rewarm.tasks.classify import ClassScore as ClassScore
     from rewarm.tasks.detection_results import Detection as Detection
     from rewarm.tasks.detection_results import DetectionResult as DetectionResult
-
-__version__ = "0.1.0"
 
 # Names load on first use, so that `rewarm --help` pays for none of them.
 _HOMES = {

@@ -25,6 +25,8 @@ _PUTS_PER_PRUNING = 256
 
 UNSAVED: LRUCache[str, bytes] = LRUCache(2**26, lambda content: len(content) + _BLOCK)  # what the disk did not take
 _LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 def folder() -> Path:

@@ -13,10 +13,14 @@ import tempfile
 import threading
 from pathlib import Path
 
+from cachetools import LRUCache
+
 from rewarm.engines import forking
 from rewarm.files import cache
 from rewarm.model import schema
 from rewarm.model.job import Job
+
+_REMEMBERED = 64
 
 
 class _Build:
@@ -47,6 +51,7 @@ class _Build:
 class Builder:
     def __init__(self) -> None:
         self._build: _Build | None = None
+        self._outcomes: LRUCache[str, str] = LRUCache(_REMEMBERED)  # until their nets ask again
         self._lock = threading.Lock()
         forking.watch(self)
 
@@ -59,9 +64,12 @@ class Builder:
         with self._lock:
             if self._build and self._build.process.poll() is None:
                 return None
-            ended, self._build = self._build, None
-            failure = ended.collect() if ended else ""
-            if ended and ended.digest == job.digest:
+            if self._build:
+                ended, self._build = self._build, None
+                self._outcomes[ended.digest] = ended.collect()
+                if ended.digest == job.digest:
+                    return self._outcomes.pop(job.digest)
+            if failure := self._outcomes.pop(job.digest, ""):
                 return failure
             if getattr(sys, "frozen", False) or not sys.executable:
                 return "this program has no Python interpreter to compile in"

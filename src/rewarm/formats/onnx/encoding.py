@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import rewarm
 from rewarm.files.wire import BYTES, FIXED32, encode_field, varint
 from rewarm.formats.onnx.tensors import ELEMENT_TYPES, Body, OnnxNode, Tensor
+from rewarm.version import __version__
 
 OPSET = 17
 _IR_VERSION = 8
@@ -30,7 +30,7 @@ def encode(
             graph.append(encode_field(5, _tensor_head(each.array, each.name) + outside))
         else:
             graph += _nested(5, [_tensor_head(each.array, each.name), *_nested(9, [content(each.array)])])
-    head = encode_field(1, _IR_VERSION) + _text(2, "rewarm") + _text(3, rewarm.__version__)
+    head = encode_field(1, _IR_VERSION) + _text(2, "rewarm") + _text(3, __version__)
     return [head, *_nested(7, graph), encode_field(8, _text(1, "") + encode_field(2, OPSET)), _entries(14, metadata)]
 
 
