@@ -40,7 +40,7 @@ def test_a_data_loader_repeats_and_its_short_batch_counts_as_it_is(solver):
     assert run.losses == rewarm.train(solver, data=batches(8, 8, 4) * 2, steps=6, out="list", **TORCH).losses
     assert logged(Path("run"), "steps")[-1]["samples"] == 40
     assert any("do not hold the place in data=" in each["text"] for each in logged(Path("run"), "note"))
-    assert rewarm.evaluate(solver, run.snapshot, data=loader, **TORCH) == pytest.approx(
+    assert rewarm.evaluate(run.model, data=loader, **TORCH) == pytest.approx(
         rewarm.evaluate(solver, run.snapshot, data=ARRAYS, **TORCH)
     )
     first = rewarm.train(solver, data=loader, steps=3, out="parts", **TORCH)
@@ -73,6 +73,12 @@ def test_a_darknet_net_takes_pairs(tmp_path):
         for at, data in enumerate([one_batch(2), [tuple(one_batch(2).values())]])
     ]
     assert runs[0].losses == runs[1].losses
+
+
+def test_waifu2x_takes_patches_of_several_sizes(tmp_path):
+    pairs = [(np.full((1, 3, n, n), 0.5), np.full((1, 3, n - 14, n - 14), 0.5)) for n in (16, 18)]
+    run = rewarm.train("waifu2x:vgg_7", data=pairs, steps=2, out=tmp_path, **TORCH)
+    assert len(run.losses) == 2 and rewarm.evaluate(tmp_path, data=pairs, **TORCH)["loss"] > 0
 
 
 @pytest.mark.parametrize(

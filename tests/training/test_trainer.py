@@ -42,6 +42,16 @@ def test_single_steps_keep_the_schedule_and_go_past_its_end(solver):
     assert rewarm.load("single").describe().step == 32
 
 
+def test_steps_cross_from_stage_to_stage(tmp_path):
+    x, y = np.random.default_rng(0).random((12, 4)), np.arange(12) % 2
+    sizes = {"hidden_layers_structure": [3], "n_epochs_rbm": 2, "n_iter_backprop": 2, "batch_size": 4}
+    rewarm.dbn.SupervisedDBNClassification(**sizes, verbose=False).fit(x, y, out=tmp_path / "fit")
+    start = {"resume": tmp_path / "fit/step-0000001.safetensors", "data": {"data": x, "target": y}}
+    whole = rewarm.train(**start, out=tmp_path / "whole", **TORCH)
+    with rewarm.Trainer(**start, out=tmp_path / "pieces", **TORCH) as trainer:
+        assert [loss for count in (2, 3, 1, 5) for loss in trainer.step(count)] == whole.losses
+
+
 def test_workers_follow_a_stepped_run(solver):
     whole = rewarm.train(solver, steps=5, out="whole", **TORCH)
     with rewarm.Trainer(solver, out="two", **TORCH | {"device": "cpu,cpu"}) as trainer:

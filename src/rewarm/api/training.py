@@ -138,7 +138,7 @@ class Trainer:
 
     def test(self) -> dict[str, Any]:
         """Test the present weights, and return the outputs by name. Later steps are not affected."""
-        if not self._open.state.stage.tests:
+        if not self._open.state.stage.tests or isinstance(self._run.options.arrays, BatchStream):
             raise TrainingError("This run has no test data. Score other data with evaluate(trainer.model, data=...).")
         return self._open.test()
 

@@ -109,7 +109,8 @@ def open_phases(
     stepper.plan(bytes_of(others) + waiting)
     if stepper.on_host and not workspace.plans_memory and stepper.limit < _SCATTER * stepper.largest.need:
         stack.enter_context(returning_freed_memory())
-    tests = stage.tests if group.is_rank_zero else ()
+    # A test would use up an iterable's batches. It stays in the recipe, for evaluating on others.
+    tests = stage.tests if group.is_rank_zero and not stepper.batches.varies else ()
     if test_choice and tests:
         numerics = numerics_of("default" if options.precision == "mixed" else options.precision)
         return Phases(stepper, [], stack.enter_context(Evaluator(model, tests, test_choice, numerics, options.arrays)))

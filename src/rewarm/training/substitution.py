@@ -40,8 +40,8 @@ def with_data(model: ModelData, path: Path, replace_sources: bool) -> ModelData:
 def with_arrays(model: ModelData, arrays: Mapping[str, Any], testing: bool) -> ModelData:
     """Feed `arrays` in order, in batches of the declared size.
 
-    Arrays have no test split, so a run on them keeps only tests that take arrays of their own, and on
-    an iterable none. When `testing`, they are the test data.
+    Arrays have no test split, so a run on them keeps only tests that take arrays of their own. When
+    `testing`, they are the test data.
     """
     if not model.recipe:
         return model
@@ -61,13 +61,11 @@ def with_arrays(model: ModelData, arrays: Mapping[str, Any], testing: bool) -> M
                     replace(test, sources=supplied(test.graph, test.sources), batches=0) for test in stage.tests
                 ),
             )
-        tests = tuple(
-            test for test in stage.tests if _takes_arrays(test.sources) and not isinstance(arrays, BatchStream)
-        )
+        tests = tuple(test for test in stage.tests if _takes_arrays(test.sources))
         return replace(stage, sources=supplied(stage.graph, stage.sources), tests=tests)
 
     stages = tuple(map(fed, model.recipe.stages))
-    noted = stages[-1].tests and not testing
+    noted = stages[-1].tests and not (testing or isinstance(arrays, BatchStream))
     notes = ["The tests run on the arrays that are trained on, as data= has no others."] if noted else []
     return replace(model, recipe=replace(model.recipe, stages=stages), notes=(*model.notes, *notes))
 

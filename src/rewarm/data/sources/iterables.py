@@ -35,7 +35,11 @@ class BatchStream(dict[str, np.ndarray]):
             self.items_left = iter(self.source)
             item = next(self.items_left, self)
         if item is self:
-            raise DataEndedError(f"data= has run out after {self.count:,} batches.")
+            raise DataEndedError(
+                f"data= has run out after {self.count:,} batches."
+                if self.count
+                else "data= gives no batch. If it is a generator that has been used, make a new one."
+            )
         self.count += 1
         batch = {name: _copied(each) for name, each in self.named(item).items()}
         self.clear()

@@ -53,6 +53,9 @@ class Criterion:
         found, wanted = self.builder.shapes[output], self.builder.shapes[self.target]
         if found == wanted:
             return output
+        last = next((node for node in self.builder.nodes if output in node.outputs), None)
+        if last and isinstance(last.op, Reshape) and self.builder.shapes[last.inputs[0]] == wanted:
+            return last.inputs[0]  # which holds for images of any other size too
         if math.prod(found) != math.prod(wanted) or min(len(found), len(wanted)) > 2:
             raise ModelError(
                 f"{self.builder.place}: the network gives {found}, but the target is {wanted}. Give the target "
