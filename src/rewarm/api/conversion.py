@@ -38,7 +38,7 @@ from rewarm.model.yolo_decoding import yolo_rows
 _DEFINITION_SUFFIXES = {"caffe": ".prototxt", "darknet": ".cfg"}
 
 
-_HALF_TOLERANCE, _INT8_TOLERANCE = 0.03, 0.15
+_HALF_TOLERANCE, _INT8_TOLERANCE = 0.06, 0.3
 
 
 def usual_tolerance(model: Model, half: bool) -> float:

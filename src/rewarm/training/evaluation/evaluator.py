@@ -11,6 +11,7 @@ from rewarm.engines.workspace import Arrays
 from rewarm.errors import TrainingError
 from rewarm.model.job import Numerics
 from rewarm.model.model import ModelData
+from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.recipe import Test
 from rewarm.model.weights import for_prediction
 from rewarm.training.evaluation.tester import Tester, TestResult
@@ -18,6 +19,8 @@ from rewarm.training.memory.planner import bytes_of, measuring
 
 
 def tests_of(model: ModelData) -> Sequence[Test]:
+    if is_quantized(model.graph) and not model.recipe:
+        raise TrainingError(f"{model.origin.name} was quantized without its tests. Quantize it again, with --data.")
     if not (model.recipe and model.recipe.stages[-1].tests):
         raise TrainingError(f"{model.origin.name} states no test. Pass its solver or a data set (--data).")
     return model.recipe.stages[-1].tests
