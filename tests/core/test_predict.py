@@ -109,3 +109,11 @@ def test_mocha_names_the_hdf5_file_that_is_wrong():
         file["data/value"] = np.ones((4, 5))
     with pytest.raises(rewarm.RewarmError, match=r"t\.h5: 'data' is a group"):
         rewarm.load("net.jl")
+
+
+def test_upscale_names_the_denoisers_that_it_passes_over(cli):
+    rewarm.load("waifu2x:upconv_7", allow_missing=True).save("models/scale2.0x_model.safetensors")
+    os.link("models/scale2.0x_model.safetensors", "models/noise1_model.safetensors")
+    words = ("upscale", "models", "set/a.png", "--engine", "onnxruntime")
+    assert "(noise1_model), and none is used" in cli(*words)[2]
+    assert "warning" not in cli(*words, "--noise", "-1")[2]

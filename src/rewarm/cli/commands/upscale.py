@@ -8,7 +8,7 @@ import typer
 import rewarm
 from rewarm.cli import options
 from rewarm.cli.output import say
-from rewarm.errors import RewarmError
+from rewarm.errors import RewarmError, warn
 
 MARK = "_upscaled"
 
@@ -55,6 +55,9 @@ def upscale(
     with rewarm.Upscaler(
         definition, weights, device=device, engine=engine, precision=precision, tile=tile, settings=own
     ) as upscaler:
+        if noise is None and (levels := upscaler.noise_levels):
+            unused = ", ".join(f"noise{level}_model" for level in levels)
+            warn(f"{definition} also has denoisers ({unused}), and none is used. Pass --noise LEVEL, or -1 for none.")
         convert_all(upscaler, pending, tta=tta, depth=depth, **wanted)  # type: ignore[arg-type]
 
 
