@@ -75,6 +75,11 @@ def test_a_line_that_is_found_elsewhere_than_the_rest_is_named():
         assert len(listed("red/1.jpg", "blue/1.jpg", "red/2.jpg")) == 3
 
 
+def test_names_may_be_digits():
+    Path("names").write_text("3\n1\n4\n")
+    assert read_names(Path("names")) == ("3", "1", "4")
+
+
 def test_names_in_a_code_page_are_pointed_out():
     for encoding in ("utf-8", "utf-16"):
         Path("names").write_text("café\n汽车\n", encoding)

@@ -13,7 +13,8 @@ KINDS_OF_LISTS = (Kind.TEXT, Kind.PROTOTXT, Kind.DARKNET_DATA, Kind.JULIA)
 
 def read_names(path: Path) -> tuple[str, ...]:
     """Names go on into results and snapshots, so letters that may be garbled are pointed out."""
-    require_kind(path, "a list of class names", *KINDS_OF_LISTS)
+    # The names 3, 4, 5 start as Torch7's text form does.
+    require_kind(path, "a list of class names", *KINDS_OF_LISTS, Kind.TORCH7)
     content = read_bytes(path)
     lines = lines_of(content, path)
     strict = decode_text(content, "replace").split("\n")
