@@ -25,6 +25,7 @@ from rewarm.files.atomic import PARTIAL
 from rewarm.files.outputs import require_all_replaceable
 from rewarm.files.paths import PathLike
 from rewarm.formats import dispatch, onnx
+from rewarm.formats.onnx.upscaling import Framing
 from rewarm.formats.request import Request
 from rewarm.model import boxes, yolo_decoding
 from rewarm.model.graph import Graph
@@ -36,6 +37,7 @@ from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.yolo_decoding import yolo_rows
 
 _DEFINITION_SUFFIXES = {"caffe": ".prototxt", "darknet": ".cfg"}
+_IMAGE_SIZES = ((37, 50), (64, 21))
 
 
 _HALF_TOLERANCE, _INT8_TOLERANCE = 0.06, 0.3
@@ -58,6 +60,7 @@ def convert(
     nms: float | None = None,
     threshold: float = 0.25,
     half: bool = False,
+    any_size: bool = False,
 ) -> list[Difference]:
     """Save as `Model.save` does, and return the difference between the copy and the model in each output.
 
@@ -70,7 +73,7 @@ def convert(
     tolerance = usual_tolerance(model, half) if tolerance is None else tolerance
     require_tolerance(tolerance)
     target, samples = as_path(path), given_inputs(model._data, inputs)
-    options = onnx.Options(shapes, decode, nms, threshold, half=half)
+    options = onnx.Options(shapes, decode, nms, threshold, any_size, half)
     sources = (model._request.definition, model._request.weights) if model._request else ()
     require_all_replaceable([target], sources)
     if target.suffix.lower() == ".py":
@@ -106,11 +109,16 @@ def _write_trial(model: Model, path: Path, options: onnx.Options) -> None:
 
 def _verified(model: Model, path: Path, options: onnx.Options, samples: Arrays, tolerance: float) -> list[Difference]:
     data, original = model._data, ModelProbe(model._data)
-    if path.suffix.lower() in FILE_PROBES:
+    if options.any_size:
+        copy: Probe = OnnxProbe(path, data)
+        [(name, shape)] = data.graph.inputs.items()
+        trials = [samples] if samples else [random_inputs(data, {name: (1, shape[1], *size)}) for size in _IMAGE_SIZES]
+        results = [_framed_differences(original, copy, inputs) for inputs in trials]
+    elif path.suffix.lower() in FILE_PROBES:
         file = FILE_PROBES[path.suffix.lower()](path, data)
         sizes = _trial_shapes(onnx.exported_graph(data, options), file.inputs)
         trials = [samples] if samples else [random_inputs(data, shapes) for shapes in sizes]
-        copy: Probe = file
+        copy = file
         results = [_staged_differences(original, file, options, inputs) for inputs in trials]
     elif read := _read_back(model, path):
         copy, trials = ModelProbe(read), [samples or random_inputs(data, data.graph.inputs)]
@@ -120,7 +128,7 @@ def _verified(model: Model, path: Path, options: onnx.Options, samples: Arrays, 
     for inputs, found in zip(trials, results, strict=True):
         worst = max(found, key=lambda each: each.relative)
         if worst.relative > tolerance:
-            layer = compare_probes(original, copy, inputs, tolerance).first
+            layer = None if options.any_size else compare_probes(original, copy, inputs, tolerance).first
             raise ModelError(
                 f"{path.name} was not written: for an input of {worst.inputs} its output {worst.output!r} differs "
                 f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its range; {tolerance:g} is allowed. "
@@ -149,6 +157,13 @@ def _read_back(model: Model, path: Path) -> ModelData | None:
             dispatch.write(data, definition)
             return dispatch.read(Request(definition, path))
     return None
+
+
+def _framed_differences(original: ModelProbe, copy: Probe, inputs: Arrays) -> list[Difference]:
+    """The original is given the image as the copy pads it, and its result is cropped alike."""
+    framing, [(name, images)], output = Framing.of(original.model), inputs.items(), original.model.graph.outputs[0]
+    expected = framing.cropped(original.run({name: framing.padded(images)})[output], images)
+    return list(differences(inputs, copy.run(inputs), {output: expected}))
 
 
 def _staged_differences(

@@ -33,6 +33,9 @@ def convert(
     ] = None,
     threshold: Annotated[float | None, typer.Option(help="The least score of a detection (0.25), with --nms.")] = None,
     half: Annotated[bool, typer.Option("--half", help="ONNX: float16 weights and arithmetic.")] = False,
+    any_size: Annotated[
+        bool, typer.Option("--any-size", help="ONNX: an upscaler from whole images to whole images.")
+    ] = False,
     tolerance: Annotated[float | None, typer.Option(min=0, help=_TOLERANCE_HELP)] = None,
     verify: Annotated[bool, typer.Option(help="Run the original and the copy, and compare them.")] = True,
     allow_missing: options.AllowMissing = False,
@@ -62,6 +65,7 @@ def convert(
         "decode": decode,
         "nms": nms,
         "half": half,
+        "any_size": any_size,
     }
     form |= {} if threshold is None else {"threshold": threshold}
     tolerance = usual_tolerance(model, half) if tolerance is None else tolerance

@@ -79,8 +79,8 @@ def translate(model: ModelData, options: Options) -> Body:
     if options.any_size:
         from rewarm.formats.onnx import upscaling
 
-        if options.shapes or options.decodes:
-            raise ModelError("any_size goes with neither fixed shapes nor decoding. Leave one out.")
+        if options.shapes or options.decodes or options.half:
+            raise ModelError("any_size does not go with fixed shapes, decoding or half. Leave one out.")
         return upscaling.translate(model, graph)
     # A .t7 file states no input size, and several may fit its dense layers.
     interface = Interface(graph, fixed=options.shapes is not None, guessed=model.origin.family == "torch7")
