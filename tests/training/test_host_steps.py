@@ -162,3 +162,9 @@ def test_filter_trains_as_pytorch_does_even_when_it_keeps_no_row(tmp_path, place
             assert trainer.step() == pytest.approx([loss.item()], rel=1e-4)
         np.testing.assert_allclose(trainer.model.weights["a/weights"], a.detach(), atol=1e-5)
         np.testing.assert_allclose(trainer.model.weights["b/weights"], b.detach(), atol=1e-5)
+
+
+def test_a_training_step_with_a_filter_is_profiled(tmp_path):
+    (tmp_path / "net.prototxt").write_text(FILTERED)
+    rows = rewarm.profile(tmp_path / "net.prototxt", train=True, runs=1, **TORCH).rows
+    assert {"a", "b"} <= {layer for row in rows if row.phase == "backward" for layer in row.layers}

@@ -12,9 +12,11 @@ import numpy as np
 from rewarm.engines import cost_model
 from rewarm.engines.choice import EngineChoice, Preference, choose
 from rewarm.engines.peak import peak_flops
+from rewarm.engines.runner import host_layers
 from rewarm.engines.workspace import CompileProgress, Timing
 from rewarm.errors import ModelError
 from rewarm.model.model import ModelData
+from rewarm.model.weights import listed
 from rewarm.profiling.rows import duration, end_to_end, rows_of
 from rewarm.profiling.subjects import Prediction, Resizing, Subject, TrainingStep, has_loss
 from rewarm.profiling.work import work_of
@@ -114,7 +116,9 @@ def _notes(task: ProfiledTask, subject: Subject) -> list[str]:
         notes.append("No weights were given, so they are filled as for a new run.")
     if task.train and not has_loss(task.model):
         notes.append("No loss is known without the training data, so the sum of the outputs stands in for one.")
-    if task.train and len(subject.jobs) > 2:
+    if isinstance(subject, TrainingStep) and (hosted := host_layers(subject.stepper.stage.graph)):
+        notes.append(f"The whole includes {listed(hosted)} on the host, and the rows do not.")
+    elif task.train and len(subject.jobs) > 2:
         notes.append(f"A step is {len(subject.jobs) - 1} passes and one update.")
     if not task.fused:
         notes.append("The rows are of unfused kernels, and the whole is measured as it really runs, fused.")

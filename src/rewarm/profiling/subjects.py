@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from rewarm.engines.choice import EngineChoice, numerics_of
-from rewarm.engines.runner import GraphRunner, host_layers, specs_of
+from rewarm.engines.runner import GraphRunner, host_layers, results_of_nothing, run_on_host, specs_of
 from rewarm.engines.workspace import Arrays, Timing, Workspace
 from rewarm.errors import ModelError, OutOfMemoryError
 from rewarm.model.fillers import Filler, UniformFiller
 from rewarm.model.graph import ZEROS, Graph, Loss, Node
 from rewarm.model.job import LOSSES, Job, Spec, gradient_name
 from rewarm.model.model import ModelData
-from rewarm.model.op import HostOp
 from rewarm.model.ops.losses import LabelledOp
 from rewarm.model.optimizers import Momentum, Update
 from rewarm.model.recipe import Progress, Stage
@@ -95,26 +94,24 @@ class Prediction(Subject):
         random = np.random.default_rng(0)
         self.given = {name: each.fill(self.inputs[name], random) for name, each in _fillers(runner.graph).items()}
         self.jobs = []
-        self.hosted: dict[tuple[str, ...], list[np.ndarray]] = {}
+        self.hosted: dict[tuple[str, ...], Arrays] = {}
         self.record_rounds()
 
     def record_rounds(self) -> None:
         """Keep what each job and each host op is given, so that each can be timed alone."""
         runner, values = self.runner, dict(self.given)
         for number, (computed, nodes) in enumerate(runner.rounds):
-            if computed:
+            if not values.keys() >= set(computed):
                 job = runner.job(specs_of(values), number)
                 self.jobs.append((job, {name: values[name] for name in job.inputs}))
                 program = self.workspace.prepare(job)
                 self.workspace.run(program, self.jobs[-1][1])
                 values |= self.workspace.fetch(program)
             for node in nodes:
-                self.hosted[node.outputs] = [values[name] for name in node.inputs]
-                values.update(zip(node.outputs, self.on_host(node), strict=True))
-
-    def on_host(self, node: Node) -> list[np.ndarray]:
-        assert isinstance(node.op, HostOp)
-        return [np.require(each, np.float32, "C") for each in node.op.run(self.hosted[node.outputs])]
+                given = {name: values[name] for name in node.inputs} | self.workspace.read(node.parameters)
+                self.hosted[node.outputs] = given
+                values |= run_on_host(node, given)
+            values |= results_of_nothing(runner.graph.nodes, values)
 
     def run(self) -> None:
         self.results()
@@ -133,7 +130,7 @@ class Prediction(Subject):
             timings.append([Timing((), "copy", "to host", 0.0, time.perf_counter() - began, 0.0)])
         for node in self.host_nodes:
             began = time.perf_counter()
-            self.on_host(node)
+            run_on_host(node, self.hosted[node.outputs])
             timings.append([Timing((node.layer,), "forward", "on the host", 0.0, time.perf_counter() - began, 0.0)])
         return timings
 
@@ -158,8 +155,11 @@ class TrainingStep(Subject):
         state = {name: spec for job in stepper.jobs() for name, spec in job.state().items() if name not in weights}
         workspace.write(weights | {name: np.zeros(spec.shape, np.float32) for name, spec in state.items()})
         self.loaded = stepper.load(0)
-        self.jobs = [(piece.job, feed) for piece, feed in stepper.feeds(_STANDING_STILL, self.loaded)]
-        self.jobs.append((stepper.update, stepper.update_feed(_STANDING_STILL)))
+        # Around a host op, the programs and their feeds show only by running the step.
+        self.jobs = []
+        stepper.hear = lambda job, feed: self.jobs.append((job, feed))
+        self.run()
+        stepper.hear = None
 
     def run(self) -> None:
         self.stepper.take_gradients(_STANDING_STILL, self.loaded, report=False)
