@@ -19,6 +19,8 @@ from rewarm.cli.original_flags import register_unparsed
 from rewarm.cli.output import say
 from rewarm.errors import RewarmError
 
+_USUAL_GC_THRESHOLD = 700
+
 
 def register(app: typer.Typer) -> None:
     register_unparsed(app, run)
@@ -52,7 +54,8 @@ def run_script(arguments: Sequence[str]) -> int:
         say(f"error: {error}")
         return 1
     sys.argv = flags.words
-    # `main` spares the last collection, but the files that a script leaves open are written only by that.
+    # `main` spares rewarm's own commands most collections and the last, which writes the files that are left open.
+    gc.set_threshold(_USUAL_GC_THRESHOLD)
     atexit.register(gc.unfreeze)
     try:
         _execute(flags.words[0], flags.module)

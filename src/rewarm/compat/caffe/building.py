@@ -9,7 +9,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from rewarm.compat.caffe.blob import Blob, Buffer
-from rewarm.compat.caffe.data_layers import HOST_LAYERS, SourceLayer
+from rewarm.compat.caffe.data_layers import HOST_LAYERS, SourceLayer, Surroundings
 from rewarm.compat.caffe.layer import Layer, python_layer
 from rewarm.compat.caffe.runtime import Runtime
 from rewarm.compat.caffe.segment import Segment
@@ -45,12 +45,15 @@ def set_random_seed(seed: int) -> None:
 class Setting:
     """What the nets of one solver have in common."""
 
+    uncollected = 0  # the values in all nets that were built since the last collection
+
     def __init__(self, name: str, stored: StoredBlobs, scale: float = 1.0) -> None:
         self.shared = Shared(stored)
         self.runtime = Runtime(name, scale)
         self.nets = 0
         # Blobs and their passes refer to each other, so a net that was dropped may still hold its memory.
-        if sum(blob.size for blobs in stored.values() for blob in blobs if blob is not None) > _WORTH_COLLECTING:
+        if Setting.uncollected > _WORTH_COLLECTING:
+            Setting.uncollected = 0
             gc.collect()
 
 
@@ -68,11 +71,15 @@ class NetBuilder:
         self.holders: dict[str, Holder] = {}
         self.learned: list[str] = []
         self._segments: LRUCache[tuple[int, int], Segment] = LRUCache(CACHED_PROGRAMS + 2 * len(phase.layers))
+        self._specs = phase.layers
+        # Some forks changed a layer without renaming it, and only their data layers give them away.
+        self._sources = [each for each in self._specs if each.type != "Python" and is_fork_source(each)]
         require_known([each for each in phase.layers if each.type != "Python"], self.file)
         for spec in with_splits(phase.layers):
             self._add(spec)
         self._share_splits()
         mark_backward(self.layers, self.forced)
+        Setting.uncollected += sum(blob.count for blob in (*self.blobs.values(), *self.runtime.blobs.values()))
 
     def noise(self) -> int:
         return int(self.random.integers(2**31))
@@ -91,7 +98,7 @@ class NetBuilder:
         return found
 
     def _translated(self, layers: Sequence[Wired]) -> Segment:
-        return Segment(layers, NetContext(self.title, self.file, self.phase, self.shared))
+        return Segment(layers, NetContext(self.title, self.file, self.phase, self.shared, layers=self._sources))
 
     def _add(self, spec: Message) -> None:
         bottoms = [self._bottom(spec, name) for name in spec.bottom]
@@ -124,7 +131,7 @@ class NetBuilder:
             kind = HOST_LAYERS.get(
                 spec.type, SourceLayer if spec.type in DATA_SETTINGS or is_fork_source(spec) else None
             )
-            return kind(spec, self.file, self.phase, self.random) if kind else None
+            return kind(spec, Surroundings(self.file, self.phase, self._specs, self.random)) if kind else None
         if custom_translator(spec):
             return None
         try:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+# Scripts reach text_format through `google.protobuf`, since the generated module used to import it.
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format  # noqa: F401
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from rewarm.formats.caffe.schema import ENUMS, Field, fields_of

@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,12 +21,24 @@ from rewarm.formats.caffe.message import Message
 Blobs = Sequence[Blob]
 
 
-class HostLayer(Layer):
-    """As it is, it does nothing, like Silence."""
+class Surroundings(NamedTuple):
+    """The net that a layer stands in."""
 
-    def __init__(self, spec: Message, file: Path, phase: str, random: np.random.Generator) -> None:
-        self.type, self._spec, self._file, self._random = spec.type, spec, file, random
-        self._training = (spec.stated("phase") or phase) == "TRAIN"
+    file: Path
+    phase: str
+    layers: Sequence[Message]
+    random: np.random.Generator
+
+
+class HostLayer(Layer):
+    def __init__(self, spec: Message, net: Surroundings) -> None:
+        self.type, self._spec, self._net = spec.type, spec, net
+
+
+class SilenceLayer(HostLayer):
+    def backward(self, top: Blobs, propagate_down: Sequence[bool], bottom: Blobs) -> None:
+        for blob in itertools.compress(bottom, propagate_down):
+            blob._diff.assign(None)
 
 
 class InputLayer(HostLayer):
@@ -48,7 +61,7 @@ class DummyDataLayer(HostLayer):
 
     def forward(self, bottom: Blobs, top: Blobs) -> None:
         for blob, filler in self._fillers:
-            blob._fill(filler.fill(blob.shape, self._random))
+            blob._fill(filler.fill(blob.shape, self._net.random))
 
 
 class MemoryDataLayer(InputLayer):
@@ -79,10 +92,11 @@ class SourceLayer(HostLayer):
     """Any layer that reads a data set. Batches are made ahead, from the first pass on."""
 
     def setup(self, bottom: Blobs, top: Blobs) -> None:
-        feeder = Feeder(self._file, "train" if self._training else "test", required=True)
+        training = (self._spec.stated("phase") or self._net.phase) == "TRAIN"
+        feeder = Feeder(self._net.file, "train" if training else "test", required=True, layers=self._net.layers)
         for blob, shape in zip(top, feeder(self._spec).values(), strict=True):
             blob.reshape(*shape)
-        loader = open_sources(feeder.sources, Opening(int(self._random.integers(2**31))))
+        loader = open_sources(feeder.sources, Opening(int(self._net.random.integers(2**31))))
         self._batches = prefetched(loader.at, itertools.count())
         opened = contextlib.ExitStack()
         opened.callback(loader.close)
@@ -114,5 +128,5 @@ HOST_LAYERS: dict[str, type[HostLayer]] = {
     "HDF5Output": Hdf5OutputLayer,
     "Input": InputLayer,
     "MemoryData": MemoryDataLayer,
-    "Silence": HostLayer,
+    "Silence": SilenceLayer,
 }

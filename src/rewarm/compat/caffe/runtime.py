@@ -64,7 +64,7 @@ class Runtime:
         return next((each.placement for each in self._predictors.values()), None) or self._chosen().placement
 
     def _chosen(self) -> EngineChoice:
-        self._choice = self._choice or choose(*self._request, self._preference, training=not self.only_predicts)
+        self._choice = self._choice or choose(*self._request, self._preference)
         return self._choice
 
     @property

@@ -178,6 +178,13 @@ def _shares(top: Blob, bottom: Blob) -> bool:
     return top is not bottom and top._data is bottom._data
 
 
+def _no_detections(images: int) -> np.ndarray:
+    """SSD's fork marks each image by a row of -1."""
+    rows = np.full((1, 1, images, 7), -1, np.float32)
+    rows[..., 0] = np.arange(images)
+    return rows
+
+
 def _probe(value: str) -> str:
     return f"$probe/{value}"
 
@@ -223,6 +230,8 @@ class Pass:
                 buffer.defer(recompute)
         for blob, name in segment.tops if segment.host_ops else ():
             blob.shape = found[name].shape
+            if not blob.count and segment.layers[0].spec.type == "DetectionOutput":
+                blob._fill(_no_detections(self.shapes[0][0]))
 
     def backward(self, first: int, last: int, needed: Collection[Buffer]) -> None:
         self.runtime.settle()

@@ -76,7 +76,7 @@ def _alike(known: str, found: str) -> bool:
 def build_net(layers: list[Message], net: NetContext, input_shapes: InputShapes, scored: bool) -> CaffeNet:
     """A `scored` net is one to train or test. Its outputs are in Caffe's order, and no input is among them."""
     require_known(layers, net.file)
-    feeding, net.layers = set(feeding_layers(layers)), layers
+    feeding, net.layers = set(feeding_layers(layers)), [*net.layers, *layers]
     ends: dict[str, None] = {}
     for spec in layers:
         net.builder.place = spec.place
