@@ -146,13 +146,13 @@ def overlapping_pairs():
 def test_iou_deltas_are_the_derivatives_with_the_sizes_doubled(kind, measure):
     box, truth = overlapping_pairs()
     [gradient] = torch.autograd.grad(measure(Boxes.of(*box), Boxes.of(*truth)).sum(), box)
-    found = torch.stack(iou_deltas(kind, Boxes.of(*box.detach()), Boxes.of(*truth)))
+    found = iou_deltas(kind, Boxes.of(*box.detach()), Boxes.of(*truth))
     np.testing.assert_allclose(found, gradient * torch.tensor([[1], [1], [2], [2]]), atol=1e-9)
 
 
 def test_ciou_adds_a_turn_towards_the_right_proportions_to_diou():
     box, truth = (Boxes.of(*each.detach()) for each in overlapping_pairs())
-    turn = torch.stack(iou_deltas("ciou", box, truth)) - torch.stack(iou_deltas("diou", box, truth))
+    turn = iou_deltas("ciou", box, truth) - iou_deltas("diou", box, truth)
     too_narrow = torch.sign(truth.x.size / truth.y.size - box.x.size / box.y.size)
     np.testing.assert_array_equal(turn.sign(), [0 * too_narrow, 0 * too_narrow, too_narrow, -too_narrow])
 

@@ -1,5 +1,7 @@
 """What real GPUs and their drivers do, acted by mocks."""
 
+import itertools
+import json
 import sys
 import threading
 from dataclasses import replace
@@ -11,6 +13,7 @@ import torch
 
 import rewarm
 from rewarm import host
+from rewarm.cli import device_report
 from rewarm.compute.ops.windows import exact_quotient
 from rewarm.engines import choice
 from rewarm.engines.opencl import devices, driver
@@ -199,3 +202,30 @@ def test_a_camera_is_opened_as_its_system_wants(platform, source, opened, monkey
     if platform == "win32":
         with pytest.raises(DataError, match=r"has camera:0 \(Desk\), camera:1"):
             video.open_container("camera:2")
+
+
+def test_the_report_tries_a_device_out_and_names_what_fails(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "net.prototxt").write_text("the user's own")
+    monkeypatch.setattr(device_report, "all_devices", lambda check: [])
+    monkeypatch.setattr(device_report, "choose", lambda *_, **__: choice.choose("cpu", "torch", ANY))
+    monkeypatch.setattr(device_report, "peak_flops", lambda _: 1e9)
+    monkeypatch.setattr(device_report, "_seconds", lambda work: (work(), 1.0)[1])
+    monkeypatch.setattr(device_report, "_LASTING_SECONDS", 0)
+    monkeypatch.setattr(choice.TORCH, "held_memory", lambda _: 0)
+    assert cli("devices", "--report")[0] == 0
+    checks = json.loads((tmp_path / "rewarm-device-report.json").read_text())["checks"]
+    assert [each["result"] for each in checks.values()] == ["passed"] * 8 and len(list(tmp_path.iterdir())) == 2
+
+    sizes, left = itertools.count(0, 2**30), []
+    monkeypatch.setattr(choice.TORCH, "held_memory", lambda _: next(sizes))
+
+    def crash(_):
+        left.append(json.loads((tmp_path / "second.json").read_text()))
+        raise RuntimeError("the driver gave up")
+
+    monkeypatch.setitem(device_report._CHECKS, "a resumed run is as fast", crash)
+    status, output, _ = cli("devices", "--report", "--out", "second.json", "--json")
+    assert status == 1 and "the driver gave up" in output
+    results = [each["result"] for each in left[0]["checks"].values()]
+    assert results[:5] == ["passed", "passed", "failed", "did not finish", "not run"]

@@ -1,7 +1,8 @@
 """How boxes overlap, and the ways to move one onto another. All arguments broadcast."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -9,19 +10,20 @@ from torch import Tensor
 TINY = 1e-30  # keeps 0 / 0 out of rows that hold no box
 
 
-class Span(NamedTuple):
+@dataclass
+class Span:
     """A box along one axis."""
 
     centre: Tensor
     size: Tensor
 
-    @property
+    @cached_property
     def low(self) -> Tensor:
-        return self.centre - self.size / 2
+        return self.centre.sub(self.size, alpha=0.5)
 
-    @property
+    @cached_property
     def high(self) -> Tensor:
-        return self.centre + self.size / 2
+        return self.centre.add(self.size, alpha=0.5)
 
     def shared(self, other: "Span") -> Tensor:
         """The length in common; negative where there is a gap."""
@@ -31,7 +33,8 @@ class Span(NamedTuple):
         return torch.maximum(self.high, other.high) - torch.minimum(self.low, other.low)
 
 
-class Boxes(NamedTuple):
+@dataclass
+class Boxes:
     x: Span
     y: Span
 
@@ -39,9 +42,14 @@ class Boxes(NamedTuple):
     def of(cls, x: Tensor, y: Tensor, width: Tensor, height: Tensor) -> "Boxes":
         return cls(Span(x, width), Span(y, height))
 
-    @property
+    @cached_property
     def area(self) -> Tensor:
         return self.x.size * self.y.size
+
+    @cached_property
+    def stacked(self) -> Span:
+        """Both axes in one, along a new first axis, so that a GPU gets half as many operators."""
+        return Span(*torch.stack([self.x.centre, self.y.centre, self.x.size, self.y.size]).split(2))
 
 
 def intersection(first: Boxes, second: Boxes) -> Tensor:
@@ -50,6 +58,13 @@ def intersection(first: Boxes, second: Boxes) -> Tensor:
 
 def iou(first: Boxes, second: Boxes) -> Tensor:
     common = intersection(first, second)
+    return common / (first.area + second.area - common).clamp(min=TINY)
+
+
+def paired_iou(first: Boxes, second: Boxes) -> Tensor:
+    """`iou` of boxes whose four tensors are of one shape."""
+    sides = first.stacked.shared(second.stacked).clamp(min=0)
+    common = sides[0] * sides[1]
     return common / (first.area + second.area - common).clamp(min=TINY)
 
 
@@ -62,50 +77,46 @@ def generalised_iou(first: Boxes, second: Boxes) -> Tensor:
 def shape_iou(width: Tensor, height: Tensor, other: Boxes) -> Tensor:
     """The IoU of boxes that share a centre."""
     common = torch.minimum(width, other.x.size) * torch.minimum(height, other.y.size)
-    return common / (width * height + other.area - common).clamp(min=TINY)
+    return common / (other.area.addcmul(width, height) - common).clamp(min=TINY)
 
 
-def iou_deltas(kind: str, box: Boxes, truth: Boxes) -> list[Tensor]:
-    """Return the steps in x, y, width and height that Darknet takes to raise an IoU of this `kind`.
+def iou_deltas(kind: str, box: Boxes, truth: Boxes) -> Tensor:
+    """Return the steps in x, y, width and height that Darknet takes to raise an IoU of this `kind`, stacked.
 
     They are not the derivatives: sizes are not halved, the enclosing box enters the sizes with the opposite
     sign, and the overlap of boxes that lie apart is not clamped. Published rates were tuned to these.
     """
-    shared = [box.x.shared(truth.x), box.y.shared(truth.y)]
-    hull = [box.x.enclosing(truth.x), box.y.enclosing(truth.y)]
+    own, wanted = box.stacked, truth.stacked
+    shared, hull = own.shared(wanted), own.enclosing(wanted)
     common = shared[0] * shared[1]
     union = box.area + truth.area - common
     # Plain IoU is the one kind for which Darknet keeps the formula where the boxes lie apart.
-    counts = union > 0 if kind == "iou" else (shared[0] > 0) & (shared[1] > 0)
-    diagonal = hull[0] * hull[0] + hull[1] * hull[1]
-    gaps = [truth.x.centre - box.x.centre, truth.y.centre - box.y.centre]
-    distance = gaps[0] * gaps[0] + gaps[1] * gaps[1]
+    counts = union > 0 if kind == "iou" else torch.minimum(shared[0], shared[1]) > 0
 
-    centres, sizes = [], []
-    for axis, across in ((0, 1), (1, 0)):
-        own, wanted = box[axis], truth[axis]
-        inside = [(own.low > wanted.low).float(), (own.high < wanted.high).float()]
-        outside = [(own.low < wanted.low).float(), (own.high > wanted.high).float()]
-        growth = []  # by moving the low edge, then the high edge, outwards
-        for within, beyond in zip(inside, outside, strict=True):
-            by_common = within * shared[across]
-            by_union = box[across].size - by_common
-            gain = torch.where(counts, (union * by_common - common * by_union) / (union * union), 0.0)
-            if kind == "giou":
-                area = hull[0] * hull[1]
-                gain = gain + (area * by_union - union * beyond * hull[across]) / (area * area)
-            growth.append(gain)
-        centre, size = growth[1] - growth[0], growth[1] + growth[0]
-        if kind in ("diou", "ciou"):
-            pull = hull[axis] * distance / (diagonal * diagonal)
-            centre = centre + 2 * gaps[axis] / diagonal - 2 * pull * (outside[1] - outside[0])
-            size = size + pull * (outside[1] + outside[0])
-        centres.append(centre)
-        sizes.append(size)
+    # These have a further first axis: moving the low edge, then the high edge, outwards.
+    reach = torch.stack([wanted.low - own.low, own.high - wanted.high])
+    within, beyond, across = reach < 0, (reach > 0).float(), own.size.flip(0)
+    by_common = within * shared.flip(0)
+    by_union = across - by_common
+    growth = torch.where(counts, (union * by_common).addcmul(common, by_union, value=-1) / (union * union), 0.0)
+    if kind == "giou":
+        area = hull[0] * hull[1]
+        growth = growth + (area * by_union - union * beyond * hull.flip(0)) / (area * area)
+    centre, size = growth[1] - growth[0], growth[1] + growth[0]
 
+    if kind in ("diou", "ciou"):
+        gaps, diagonal = wanted.centre - own.centre, _squared_length(hull)
+        pull = hull * _squared_length(gaps) / (diagonal * diagonal)
+        centre = centre.addcdiv(gaps, diagonal, value=2).addcmul(pull, beyond[1] - beyond[0], value=-2)
+        size = size.addcmul(pull, beyond[1] + beyond[0])
     if kind == "ciou":
         angle = torch.atan(truth.x.size / truth.y.size) - torch.atan(box.x.size / box.y.size)
         misfit = 4 / math.pi**2 * angle * angle
-        turn = misfit / (1 - common / union + misfit + 1e-6) * (8 / math.pi**2) * angle
-        sizes = [sizes[0] + turn * box.y.size, sizes[1] - turn * box.x.size]
-    return [*centres, *sizes]
+        turn, pace = misfit / (1 - common / union + misfit + 1e-6) * angle, 8 / math.pi**2
+        sizes = size[0].addcmul(turn, across[0], value=pace), size[1].addcmul(turn, across[1], value=-pace)
+        return torch.stack([*centre, *sizes])
+    return torch.cat([centre, size])
+
+
+def _squared_length(vector: Tensor) -> Tensor:
+    return (vector[0] * vector[0]).addcmul(vector[1], vector[1])

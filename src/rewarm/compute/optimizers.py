@@ -1,14 +1,16 @@
 """The update rules. Each returns the amount to subtract from the weights, then its new slots."""
 
 import math
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass
 from functools import singledispatch
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from rewarm.compute.execute import UNOBSERVED, Observer
+from rewarm.compute.foreach import Bundle
 from rewarm.model import optimizers
 from rewarm.model.graph import Parameter
 from rewarm.model.job import SETTINGS, Job, gradient_name
@@ -91,15 +93,17 @@ def _blend(old: Tensor, new: Tensor, keep: Tensor | float) -> Tensor:
 class UpdateStep:
     """A parameter of more than `block` elements is updated in place, a block at a time, which cannot be traced.
 
-    Whole, it would need up to three times its size beside the state.
+    Whole, it would need up to three times its size beside the state. With `bundled`, smaller ones of equal
+    settings are updated together, up to a block at a time.
     """
 
-    def __init__(self, job: Job, block: int = 0) -> None:
+    def __init__(self, job: Job, block: int = 0, bundled: bool = False) -> None:
         assert job.update
         self.block = block
         self.update, self.norm_intervals = job.update, job.norm_intervals
         self.parameters = {key: job.graph.parameters[key] for key in job.trained}
         self.layers = {key: node.layer for node in reversed(job.graph.nodes) for key in node.parameters}
+        self.bundles = list(self.bundles_of_keys()) if bundled else []
 
     def __call__(
         self, state: MutableMapping[str, Tensor], feed: Mapping[str, Tensor], observer: Observer = UNOBSERVED
@@ -109,7 +113,13 @@ class UpdateStep:
         with torch.no_grad():
             with observer.scope("", "update"):
                 shrink = self.clipping(state)
-            for key, parameter in self.parameters.items():
+            # An observer wants each layer's time apart.
+            bundles, alone = self.bundles if observer is UNOBSERVED else [], dict(self.parameters)
+            for keys in bundles:
+                self.update_together(state, keys, shrink, rate, momentum)
+                for key in keys:
+                    del alone[key]
+            for key, parameter in alone.items():
                 with observer.scope(self.layers.get(key, ""), "update"):
                     names = [key, *(slot_name(slot, key) for slot in self.update.rule.slots)]
                     given = shrink, rate, momentum, due.get(parameter.max_norm_every)
@@ -122,9 +132,32 @@ class UpdateStep:
                         state.update(zip(names, self.updated(parameter, held, *given), strict=True))
         return {}
 
+    def is_elementwise(self, parameter: Parameter) -> bool:
+        return parameter.max_norm is None and not isinstance(self.update.rule, optimizers.AdaGradNorm)
+
     def is_cut(self, parameter: Parameter) -> bool:
-        elementwise = parameter.max_norm is None and not isinstance(self.update.rule, optimizers.AdaGradNorm)
-        return elementwise and 0 < self.block < math.prod(parameter.shape)
+        return self.is_elementwise(parameter) and 0 < self.block < math.prod(parameter.shape)
+
+    def bundles_of_keys(self) -> Iterator[list[str]]:
+        filling: dict[object, tuple[list[str], int]] = {}
+        for key, each in self.parameters.items():
+            if self.is_elementwise(each) and not self.is_cut(each):
+                settings, size = (each.rate, each.decay, each.penalty), math.prod(each.shape)
+                keys, held = filling.get(settings, ([], 0))
+                if held + size > self.block:
+                    yield keys
+                    keys, held = [], 0
+                filling[settings] = [*keys, key], held + size
+        yield from (keys for keys, _ in filling.values())
+
+    def update_together(
+        self, state: MutableMapping[str, Tensor], keys: list[str], shrink: Tensor | None, rate: Tensor, momentum: Tensor
+    ) -> None:
+        names = [keys, *([slot_name(slot, key) for key in keys] for slot in self.update.rule.slots)]
+        held: Any = [Bundle([state[name] for name in each]) for each in (map(gradient_name, keys), *names)]
+        found: Any = self.updated(self.parameters[keys[0]], held, shrink, rate, momentum, None)
+        for each, bundle in zip(names, found, strict=True):
+            state.update(zip(each, bundle.tensors, strict=True))
 
     def updated(
         self,

@@ -51,6 +51,12 @@ class Engine(Protocol):
             return host.free_memory()
         return (min(device.memory, host.free_memory()) if device.integrated else device.memory) * 9 // 10
 
+    def held_memory(self, device: Device) -> int:
+        """Return the bytes that this process holds on the device."""
+        import psutil
+
+        return int(psutil.Process().memory_info().rss)
+
     def peak_trial(self, device: Device) -> AbstractContextManager[Trial] | None:
         """Return work at the device's highest rate of arithmetic, unless a large matmul is that."""
         return None

@@ -17,14 +17,36 @@ def devices(
     check: Annotated[bool, typer.Option("--check", help="Run each device's numeric self-test again.")] = False,
     tune: Annotated[Path | None, typer.Option(help="Find and cache the best tile sizes for this model.")] = None,
     train: Annotated[bool, typer.Option("--train", help="Tune its training step, not its prediction.")] = False,
-    device: Annotated[str, typer.Option(help="The device to tune: auto, cpu or opencl:N.")] = "auto",
+    device: Annotated[str, typer.Option(help="The device to tune or to report on.")] = "auto",
+    report: Annotated[
+        bool, typer.Option("--report", help="Try a device out, and write a file for a bug report.")
+    ] = False,
+    out: Annotated[Path, typer.Option(help="The file that --report writes.")] = Path("rewarm-device-report.json"),
     json: options.Json = False,
 ) -> None:
     """List the devices, and explain any kind that is missing."""
-    if tune:
+    if report:
+        _report(device, out, json)
+    elif tune:
         _tune(tune, train, device, json)
     else:
         _list(check, json)
+
+
+def _report(device: str, out: Path, json: bool) -> None:
+    from rewarm.cli.device_report import write_report
+    from rewarm.files.outputs import require_replaceable
+
+    require_replaceable(out, suffixes=(".json",))
+    report = write_report(device, out)
+    checks = report["checks"]
+    if json:
+        show_json(report)
+    else:
+        rows = [(name, each["result"], each.get("error", each.get("placement", ""))) for name, each in checks.items()]
+        show_table(("check", "result", ""), rows)
+    say(f"Wrote {out}. It holds the figures behind each result; attach it to a bug report.")
+    raise typer.Exit(int(any(each["result"] == "failed" for each in checks.values())))
 
 
 def _tune(definition: Path, train: bool, device: str, json: bool) -> None:

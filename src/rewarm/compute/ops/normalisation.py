@@ -38,13 +38,65 @@ def batch_norm(op: BatchNorm, call: Call) -> Tensor:
 def _by_batch(op: BatchNorm, call: Call, x: Tensor, scale: Tensor | None, shift: Tensor | None) -> Tensor:
     count = x.numel() // x.shape[1]
     shrink = (count - 1) / count if count > 1 else 1.0
-    y, mean, variance = NormaliseBatch.apply(x, scale, shift, op.epsilon, shrink if op.unbiased else 1.0)
+    settings = op.epsilon, shrink if op.unbiased else 1.0
+    if _on_gpu(x) and count > 1:
+        sums = op.averaging == "sums"
+        running = list(call.parameters[:2])
+        y = NormaliseBatchOnGpu.apply(x, scale, shift, running, 1.0 if sums else 1 - op.keep, *settings)
+        if sums:
+            olds = call.parameters
+            running = [*(new.add(olds[at], alpha=op.keep) for at, new in enumerate(running)), olds[2] * op.keep + 1]
+        call.stored.update(enumerate(running))
+        return y
+    y, mean, variance = NormaliseBatch.apply(x, scale, shift, *settings)
     new = 1.0 if op.averaging == "sums" else 1 - op.keep
     call.stored[0] = call.parameters[0] * op.keep + mean * new
     call.stored[1] = call.parameters[1] * op.keep + variance * (new / shrink)
     if op.averaging == "sums":
         call.stored[2] = call.parameters[2] * op.keep + 1
     return y
+
+
+def _on_gpu(x: Tensor) -> bool:
+    return type(x) is Tensor and not (x.is_cpu or x.is_mps)
+
+
+class NormaliseBatchOnGpu(torch.autograd.Function):
+    """As `NormaliseBatch`, by the kernel that `F.batch_norm` would pick, cuDNN's as a rule.
+
+    It replaces the mean and the variance in the list `running` by moved copies.
+    """
+
+    @staticmethod
+    def forward(
+        context: Any,
+        x: Tensor,
+        scale: Tensor | None,
+        shift: Tensor | None,
+        running: list[Tensor],
+        momentum: float,
+        epsilon: float,
+        shrink: float,
+    ) -> Tensor:
+        root = math.sqrt(shrink)
+        used = torch.ones_like(running[0]) if scale is None else scale
+        # The kernel moves the statistics in place. One operator copies both, and scales the scale.
+        running[0], running[1], used = torch._foreach_mul([*running, used], [1.0, 1.0, root])
+        y, mean, inverse, reserve, context.library = torch._batch_norm_impl_index(
+            x, used, shift, running[0], running[1], True, momentum, epsilon * shrink, True
+        )
+        context.save_for_backward(x, scale, mean, inverse if shrink == 1 else inverse * root, reserve)
+        context.epsilon = epsilon * shrink
+        return y
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, scale, mean, inverse, reserve = context.saved_tensors
+        wanted = list(context.needs_input_grad[:3])
+        found = torch.ops.aten._batch_norm_impl_index_backward(
+            context.library, x, gradient, scale, None, None, mean, inverse, True, context.epsilon, wanted, reserve
+        )
+        return *(each if needed else None for each, needed in zip(found, wanted, strict=True)), *[None] * 4
 
 
 class NormaliseBatch(torch.autograd.Function):

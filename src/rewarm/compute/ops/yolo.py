@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rewarm.compute.iou import Boxes, generalised_iou, iou, iou_deltas, shape_iou
+from rewarm.compute.iou import Boxes, generalised_iou, iou, iou_deltas, paired_iou, shape_iou
 from rewarm.compute.registry import Call, computes
 from rewarm.model.ops.yolo import YoloHead, YoloV2Loss, YoloV3Loss
 
@@ -39,7 +39,9 @@ def squashed(head: YoloHead, logits: Tensor, call: Call) -> Tensor:
         outputs = logits
     if head.stretch == 1:
         return outputs
-    return torch.where(call.constant(entries, "entries") < 2, outputs * head.stretch - (head.stretch - 1) / 2, outputs)
+    stretch = call.constant(lambda: np.where(entries() < 2, head.stretch, 1).astype(np.float32), "stretch")
+    shift = call.constant(lambda: np.where(entries() < 2, (1 - head.stretch) / 2, 0).astype(np.float32), "shift")
+    return shift.addcmul(outputs, stretch)
 
 
 class Grid:
@@ -54,17 +56,17 @@ class Grid:
         self.outputs = squashed(head, self.logits.detach(), call).reshape(batch, head.anchors, -1, cells)
         self.anchor_width, self.anchor_height = (self.column(anchors[:, axis], f"anchor{axis}") for axis in (0, 1))
 
-        x, y, width, height, self.label = (each.unsqueeze(1) for each in call.inputs[1].unbind(2))
-        self.order = self.range(x.shape[2])
-        self.real = self.order < torch.where(x == 0, self.order, float(len(self.order))).amin(2, keepdim=True)
+        fields = call.inputs[1].permute(2, 0, 1).unsqueeze(2)
+        self.label, self.order = fields[4], self.range(fields.shape[3])
+        self.real = self.order < torch.where(fields[0] == 0, self.order, float(len(self.order))).amin(2, keepdim=True)
         # Rows past the end get a harmless box, so that no infinity meets a zero of the masks.
-        self.truth = Boxes.of(*(torch.where(self.real, each, 0.5) for each in (x, y, width, height)))
+        self.truth = Boxes.of(*torch.where(self.real, fields[:4], 0.5))
         self.truth_column = (self.truth.x.centre * self.width).floor().clamp(0, self.width - 1)
         self.truth_row = (self.truth.y.centre * self.height).floor().clamp(0, self.height - 1)
-        self.cell = self.truth_row * self.width + self.truth_column
+        self.cell = self.truth_column.add(self.truth_row, alpha=self.width)
         self.placement = (self.cell.transpose(1, 2) == self.range(cells)).float()
         index = self.cell.long().unsqueeze(1).expand(-1, head.anchors, 4, -1)
-        self.at_truth = self.outputs[:, :, :4].gather(3, index).unbind(2)
+        self.at_truth = self.outputs[:, :, :4].gather(3, index).permute(2, 0, 1, 3)
 
     def range(self, count: int) -> Tensor:
         return self.call.constant(lambda: np.arange(count, dtype=np.float32), f"range{count}")
@@ -80,28 +82,29 @@ class Grid:
         )
 
     def boxes_at_targets(self) -> Boxes:
-        return self.decoded(self.at_truth, self.truth_column, self.truth_row)
+        return self.decoded(self.at_truth.unbind(), self.truth_column, self.truth_row)
 
     def best_overlaps(self) -> Tensor:
         """Return each entry's highest IoU with a target."""
         cells = np.arange(self.height * self.width)
         column, row = self.column(cells % self.width, "columns"), self.column(cells // self.width, "rows")
-        x, y = self.decoded(self.outputs[:, :, :4].unbind(2), column[:, 0], row[:, 0])
+        decoded = self.decoded(self.outputs[:, :, :4].unbind(2), column[:, 0], row[:, 0])
+        x, y = decoded.x, decoded.y
         boxes = Boxes.of(*(each.unsqueeze(2) for each in (x.centre, y.centre, x.size, y.size)))
-        x, y = self.truth
+        x, y = self.truth.x, self.truth.y
         targets = Boxes.of(*(each.unsqueeze(3) for each in (x.centre, y.centre, x.size, y.size)))
-        return torch.where(self.real.unsqueeze(3), iou(boxes, targets), 0.0).amax(2)
+        return (iou(boxes, targets) * self.real.unsqueeze(3)).amax(2)
 
     def squared_error_deltas(self) -> list[Tensor]:
-        x, y = self.truth
+        x, y = self.truth.x, self.truth.y
         ratios = (x.size / self.anchor_width, y.size / self.anchor_height)
         targets = [x.centre * self.width - self.truth_column, y.centre * self.height - self.truth_row]
         targets += [(each / 4).sqrt() if self.head.squash == "none" else each.log() for each in ratios]
         return [(2 - self.truth.area) * (target - found) for target, found in zip(targets, self.at_truth, strict=True)]
 
-    def spread(self, values: Sequence[Tensor], chosen: Tensor) -> Tensor:
-        """Add the `chosen` per-target values up in their cells: N x anchors x len(values) x cells."""
-        return self.placed(torch.stack([torch.where(chosen, each, 0.0) for each in values], 2))
+    def spread(self, values: Tensor, chosen: Tensor) -> Tensor:
+        """Add the `chosen` of the stacked per-target values up in their cells: N x anchors x len(values) x cells."""
+        return self.placed(torch.where(chosen, values, 0.0).permute(1, 2, 0, 3))
 
     def placed(self, rows: Tensor) -> Tensor:
         # A product with one-hot rows is a scatter that adds in a fixed order on every device.
@@ -137,7 +140,7 @@ def yolo_v2_loss(op: YoloV2Loss, call: Call) -> tuple[Tensor, Tensor]:
 
     ones = torch.ones_like(predicted.area)
     rows = [*grid.squared_error_deltas(), iou(predicted, grid.truth) if op.rescore else ones, ones]
-    box_deltas, wanted, count = grid.spread(rows, kept).split([4, 1, 1], 2)
+    box_deltas, wanted, count = grid.spread(torch.stack(rows), kept).split([4, 1, 1], 2)
     taken = count > 0
 
     seen = call.context.samples_seen
@@ -161,21 +164,23 @@ def yolo_v3_loss(op: YoloV3Loss, call: Call) -> tuple[Tensor, Tensor]:
     grid = Grid(op.head, call, anchors[list(op.mask)])
     _, objectness, classes = grid.outputs.split([4, 1, op.head.classes], 2)
     assigned = assignments(op, grid, anchors)
-    predicted = grid.boxes_at_targets()
+    predicted, counted = grid.boxes_at_targets(), assigned.float()
 
-    weights = torch.ones_like(predicted.area)
     by_class = grid.column(op.class_weights, "class weights") if op.class_weights else None
-    if by_class is not None:
-        own = grid.label.unsqueeze(2) == grid.range(op.head.classes).unsqueeze(1)
-        weights = weights * (own * by_class).sum(2)
-    box_deltas = grid.spread(pyramid_box_deltas(op, grid, predicted, weights * op.box_weight), assigned)
-    entry_weights = grid.spread([weights], assigned if by_class is None else grid.last_at_entry(assigned))
+    weights: Tensor | float = op.box_weight
+    if by_class is None:
+        entry_weights, wanted = grid.placed(counted.unsqueeze(2)), 1 - objectness
+    else:
+        own = ((grid.label.unsqueeze(2) == grid.range(op.head.classes).unsqueeze(1)) * by_class).sum(2)
+        entry_weights, weights = grid.spread(own.unsqueeze(0), grid.last_at_entry(assigned)), own * op.box_weight
+        wanted = entry_weights * (1 - objectness)
+    box_deltas = grid.spread(pyramid_box_deltas(op, grid, predicted, weights), assigned)
     taken = entry_weights > 0
 
-    wanted = 1 - objectness if by_class is None else entry_weights * (1 - objectness)
-    object_deltas = op.object_weight * pyramid_object_deltas(op, grid, taken, wanted)
+    object_deltas = _times(op.object_weight, pyramid_object_deltas(op, grid, taken, wanted))
     targets = grid.class_targets(assigned)
-    class_deltas = torch.where(taken, targets * (1 - op.label_smoothing) + op.label_smoothing / 2 - classes, 0.0)
+    smoothed = targets * (1 - op.label_smoothing) + op.label_smoothing / 2 if op.label_smoothing else targets
+    class_deltas = torch.where(taken, smoothed - classes, 0.0)
     if by_class is not None:
         class_deltas = class_deltas * torch.where(targets > 0, by_class * op.class_weight, 1.0)
     if op.also_above < 1:
@@ -184,28 +189,35 @@ def yolo_v3_loss(op: YoloV3Loss, call: Call) -> tuple[Tensor, Tensor]:
     objective = grid.objective([box_deltas, object_deltas, class_deltas])
     if op.box_loss == "mse":
         return objective, sum_of_squares(box_deltas, object_deltas, class_deltas)
-    overlap = (generalised_iou if op.box_loss == "giou" else iou)(predicted, grid.truth)
-    shortfall = torch.where(assigned, 1 - overlap, 0.0).sum() / assigned.float().sum().clamp(min=1)
-    return objective, op.box_weight * shortfall + op.object_weight * sum_of_squares(object_deltas, class_deltas)
+    overlap = (generalised_iou if op.box_loss == "giou" else paired_iou)(predicted, grid.truth)
+    shortfall = torch.where(assigned, 1 - overlap, 0.0).sum() / counted.sum().clamp(min=1)
+    return objective, _times(op.object_weight, sum_of_squares(object_deltas, class_deltas)).add(
+        shortfall, alpha=op.box_weight
+    )
+
+
+def _times(factor: float, x: Tensor) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 def assignments(op: YoloV3Loss, grid: Grid, anchors: np.ndarray) -> Tensor:
     widths, heights = (grid.column(anchors[:, axis], f"every anchor{axis}") for axis in (0, 1))
-    assigned = shape_iou(widths, heights, grid.truth).argmax(1, keepdim=True).float() == grid.column(op.mask, "mask")
+    fits = shape_iou(widths, heights, grid.truth)
+    assigned = fits.argmax(1, keepdim=True).float() == grid.column(op.mask, "mask")
     if op.also_above < 1:
-        assigned = assigned | (shape_iou(grid.anchor_width, grid.anchor_height, grid.truth) > op.also_above)
+        assigned = assigned | (torch.stack([fits[:, each] for each in op.mask], 1) > op.also_above)
     return assigned & grid.real
 
 
-def pyramid_box_deltas(op: YoloV3Loss, grid: Grid, predicted: Boxes, weights: Tensor) -> list[Tensor]:
+def pyramid_box_deltas(op: YoloV3Loss, grid: Grid, predicted: Boxes, weights: Tensor | float) -> Tensor:
     if op.box_loss == "mse":
-        return [each * weights for each in grid.squared_error_deltas()]
+        return torch.stack(grid.squared_error_deltas()) * weights
     deltas = iou_deltas(op.box_loss, predicted, grid.truth)
     if op.head.squash != "none":
-        deltas[2:] = [delta * size.exp() for delta, size in zip(deltas[2:], grid.at_truth[2:], strict=True)]
+        deltas = torch.cat([deltas[:2], deltas[2:] * grid.at_truth[2:].exp()])
     # A box that has collapsed or overflowed gives no usable direction, and Darknet drops it.
-    deltas = [torch.where(each.abs() < float("inf"), each * weights, 0.0) for each in deltas]
-    return deltas if op.max_delta is None else [each.clamp(-op.max_delta, op.max_delta) for each in deltas]
+    deltas = deltas.nan_to_num(0.0, 0.0, 0.0) * weights
+    return deltas if op.max_delta is None else deltas.clamp(-op.max_delta, op.max_delta)
 
 
 def pyramid_object_deltas(op: YoloV3Loss, grid: Grid, taken: Tensor, if_taken: Tensor) -> Tensor:

@@ -50,6 +50,11 @@ class OpenCLEngine(Engine):
     def open(self, device: Device) -> Workspace[Any]:
         return CompiledWorkspace(self._runtime(device))
 
+    def held_memory(self, device: Device) -> int:
+        from rewarm.engines.opencl.driver import TALLY
+
+        return TALLY.held_bytes
+
     def peak_trial(self, device: Device) -> contextlib.AbstractContextManager[Trial]:
         from rewarm.engines.compiled.peak import multiply_adds
 

@@ -74,6 +74,14 @@ class TorchEngine(Engine):
 
         return multiplies_bfloat16(device.name)
 
+    def held_memory(self, device: Device) -> int:
+        """On CUDA it is the most so far, since a step's tensors are freed by its end."""
+        import torch
+
+        if device.name.startswith("cuda"):
+            return torch.cuda.max_memory_allocated(device.name)
+        return torch.mps.driver_allocated_memory() if device.name == "mps" else super().held_memory(device)
+
     def free_memory(self, device: Device) -> int:
         if device.uses_host_memory:
             return super().free_memory(device)

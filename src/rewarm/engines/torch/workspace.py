@@ -100,7 +100,11 @@ class TorchWorkspace(Workspace[TorchProgram]):
             # oneDNN and tensor cores work channels-last; cuDNN's float32 kernels and MPS do not.
             channels_last = self.device.type == "cpu" or self.is_mixed(job)
             block = _UPDATED_AT_ONCE if self.device.type == "cpu" else _UPDATED_AT_ONCE_ON_GPU
-            step = UpdateStep(job, block) if job.update else step_of(job, self.device, channels_last)
+            step = (
+                UpdateStep(job, block, self.device.type == "cuda")
+                if job.update
+                else step_of(job, self.device, channels_last)
+            )
             self.programs[job.digest] = TorchProgram(job, step)
         return self.programs[job.digest]
 
