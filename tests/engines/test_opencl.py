@@ -110,3 +110,10 @@ def test_a_device_that_gives_wrong_numbers_is_not_used(opencl, tmp_path, monkeyp
 def test_an_absent_device_is_an_error(opencl):
     with pytest.raises(DeviceError, match=r"no opencl:99.*opencl:0"):
         choice.choose("opencl:99", None, choice.Preference(False))
+
+
+def test_pocl_is_never_asked_to_write_where_it_cannot(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("POCL_CACHE_DIR", str(tmp_path / "file" / "pocl"))
+    with pytest.raises(DeviceError, match="Free some disk space"):
+        pocl.require_room()

@@ -145,9 +145,9 @@ def test_a_trace_never_replaces_the_definition(write_solver, cli):
 
 
 def test_the_peak_is_measured_once_unless_real_work_beats_it(tmp_path, monkeypatch):
-    trials, product = [], peak._matrix_product
+    trials, product = [], peak._matmul
     monkeypatch.setenv("REWARM_CACHE", str(tmp_path))
-    monkeypatch.setattr(peak, "_matrix_product", lambda choice: trials.append(choice) or product(choice))
+    monkeypatch.setattr(peak, "_matmul", lambda choice: trials.append(choice) or product(choice))
     choice = choose("cpu", "torch", Preference(False))
     first = peak.peak_flops(choice)
     assert peak.peak_flops(choice) == first > 0 and len(trials) == 1

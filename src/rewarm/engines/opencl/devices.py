@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from rewarm.engines import self_test
 from rewarm.engines.device import Device
-from rewarm.engines.opencl import processor
+from rewarm.engines.opencl import pocl, processor
 from rewarm.engines.opencl.driver import Driver, identity_of, inherited, kind_of, library, require_own, target_of
 from rewarm.errors import DeviceError
 
@@ -54,7 +54,7 @@ def _obstacle(device: Any) -> str:
         return problem
     if not device.available or not device.compiler_available:
         return "its driver reports that it is not available, or has no compiler"
-    needs_linker = "Portable Computing Language" in device.platform.name and kind_of(device) == "cpu"
+    needs_linker = pocl.PLATFORM in device.platform.name and kind_of(device) == "cpu"
     if needs_linker and sys.platform == "linux" and not shutil.which("ld"):
         return "PoCL needs the system linker, ld, which is not on the PATH: install binutils"
     return ""

@@ -147,6 +147,8 @@ class Driver:
         return self._built(self.options, [self.device], [binary])
 
     def _built(self, options: bytes, *content: Any) -> Handle:
+        if pocl.PLATFORM in self.device.platform.name:
+            pocl.require_room()
         try:
             program = self.cl._cl._Program(self.context, *content)
             program._build(options, [self.device])
@@ -208,6 +210,5 @@ class Driver:
             )
         return DeviceError(
             f"The OpenCL driver of {self.description} failed while {doing}: {error} {log[:2000]}\n"
-            + "Check that the disk of the temporary folder has space. " * (doing == "compiling kernels")
-            + "Run `rewarm devices --check`, or use the torch engine."
+            "Run `rewarm devices --check`, or use the torch engine."
         )

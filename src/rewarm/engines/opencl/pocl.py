@@ -9,8 +9,12 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from rewarm.errors import DeviceError
 from rewarm.host import cores
 
+PLATFORM = "Portable Computing Language"
+
+_ROOM = 2**22
 _THREAD_COUNTS = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")  # before version 4, and since
 _OURS = "REWARM_POCL_SETTINGS"  # names what a parent process chose, which its children choose anew
 _PREFIX = "rewarm-pocl-"
@@ -45,6 +49,20 @@ def configure() -> None:
         settings["POCL_CACHE_DIR"] = _private_folder()
     ours = {name: value for name, value in settings.items() if name not in os.environ}
     os.environ.update(ours | {_OURS: "\n".join(f"{name}={value}" for name, value in ours.items())})
+
+
+def require_room() -> None:
+    """PoCL ends the process when it cannot write a kernel's files, so try that first."""
+    folder = Path(os.environ["POCL_CACHE_DIR"])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+            if file.write(bytes(_ROOM)) < _ROOM:
+                raise OSError("the disk is full")
+    except OSError as error:
+        raise DeviceError(
+            f"PoCL cannot write its kernels into {folder}: {error}. Free some disk space, or set POCL_CACHE_DIR"
+        ) from error
 
 
 def _private_folder() -> str:
