@@ -122,7 +122,11 @@ def test_upscaling_gives_the_image_of_the_python_call(serve, models):
 
 def test_bad_requests_are_refused_clearly_and_the_service_goes_on(serve, models):
     client, url = serve(models, max_pixels=20_000, max_body=50_000), "http://127.0.0.1/a.png"
+    Image.new("1", (8, 8)).save(
+        pages := io.BytesIO(), "TIFF", save_all=True, append_images=[Image.new("1", (300, 300))]
+    )
     for path, body, headers, status, cause in (
+        ("/upscale", pages.getvalue(), {}, 413, "90,000 pixels"),
         ("/upscale", b"", {}, 400, "holds no image"),
         ("/upscale", b"#EXTM3U\n", {}, 400, "not a readable image"),
         ("/upscale", png(scene(40, 50))[:-400], {}, 400, "The upload cannot be decoded"),

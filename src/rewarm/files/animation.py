@@ -56,11 +56,13 @@ class Animation:
         self.plays: int = 1 if loops is None else loops + (loops > 0 and self._image.format == "GIF")
 
     def __iter__(self) -> Iterator[TimedImage]:
-        time = Fraction(0)
+        time, size = Fraction(0), self._image.size
         with self._damage_reported():
             for number, frame in enumerate(ImageSequence.Iterator(self._image)):
                 if number == 0 and self._image.info.get("default_image"):
                     continue  # a still for viewers that cannot animate a PNG
+                if frame.size != size and frame.format != "TIFF":
+                    raise ValueError(f"frame {number + 1} lies outside the canvas")
                 image, duration = open_image(frame.copy()), self._duration()
                 yield TimedImage(image, time, duration)
                 time += duration

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageSequence
 
 from rewarm.api.model import Model
 from rewarm.api.net import Net
@@ -145,9 +145,12 @@ class Service:
         """Nothing is decoded before its size is known."""
         try:
             with Image.open(io.BytesIO(content), formats=FORMATS) as image:
-                self._require_pixels(image.width * image.height, "The image has")
                 frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
-                return Header(str(image.format).lower(), image.width, image.height, frames)
+                # Only a TIFF's pages may differ in size.
+                pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
+                width, height = max((page.size for page in pages), key=math.prod)
+                self._require_pixels(width * height, "The image has")
+                return Header(str(image.format).lower(), width, height, frames)
         except Image.DecompressionBombError as error:
             raise TooLargeError(f"The image has over {self.max_pixels:,} pixels. Send a smaller one.") from error
         except DAMAGE as error:

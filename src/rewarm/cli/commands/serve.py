@@ -47,6 +47,7 @@ def serve(
     from rewarm.server.app import build_app
     from rewarm.server.guard import Policy
     from rewarm.server.service import Service
+    from rewarm.training.memory.allocator import keep_freed_memory
     from rewarm.training.memory.planner import parse_size
 
     with contextlib.ExitStack() as stack:
@@ -65,6 +66,7 @@ def serve(
             definition.resolve().name, source, max_pixels, device=device, engine=engine, precision=precision
         )
         stack.callback(service.close)
+        keep_freed_memory()
         say(f"Running on {service.description()['placement']}")
         # Remembering which warnings were shown would grow with the requests.
         warnings.simplefilter("always", RewarmWarning)

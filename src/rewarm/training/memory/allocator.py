@@ -1,4 +1,4 @@
-"""Keep the C library's heap from outgrowing a memory plan."""
+"""Choose whether the C library's heap keeps freed memory, for speed, or returns it, to stay within a plan."""
 
 import contextlib
 import ctypes
@@ -24,6 +24,12 @@ def returning_freed_memory() -> Iterator[None]:
     try:
         yield
     finally:
+        _set_thresholds(_RELAXED_BYTES)
+
+
+def keep_freed_memory() -> None:
+    """Until glibc has seen larger blocks freed, it returns an image's buffers, and each image faults them in anew."""
+    if platform.libc_ver()[0] == "glibc":
         _set_thresholds(_RELAXED_BYTES)
 
 
