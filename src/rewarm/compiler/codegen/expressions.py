@@ -77,14 +77,13 @@ class Unit:
         self.helpers[name] = f"typedef {c_type}{width} __attribute__((aligned({size}))) {name};"
         return name
 
-    def exponential(self, suffix: str) -> str:
+    def exponential(self, function: str, suffix: str) -> str:
         if not self.on_cpu:
             return "exp"
-        name = f"LOCAL(exp{suffix})"
-        if name not in self.helpers:
+        if (name := f"exp{suffix}") not in self.helpers:
             template = resources.files(__package__).joinpath("exponential.cl").read_text()
             self.helpers[name] = template.replace("WIDTH", suffix)
-        return name
+        return f"LOCAL({function}{suffix})"
 
     def preamble(self) -> str:
         return "".join(f"{helper}\n" for helper in self.helpers.values())
@@ -144,7 +143,7 @@ class Writer:
         template = template or _BY_KIND[kind].get(function) or _OPERATORS.get(function)
         if template:
             return Term(template.format(*texts, n=suffix, type=self.type_of(kind, wide)), kind, wide)
-        name = self.unit.exponential(suffix) if function == "exp" else function
+        name = self.unit.exponential(function, suffix) if function in ("exp", "exp_of_small") else function
         return Term(f"{name}({', '.join(texts)})", kind, wide)
 
     def _expression(self, value: Value) -> Term:

@@ -15,7 +15,7 @@ Operand = Node | float
 COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 # These work on floats alone, and cost many times what a sum does.
 COSTLY = frozenset(
-    "divide sqrt exp expm1 log log1p tanh erf sin cos tan asin acos atan atan2 sinh cosh pow fmod".split()  # noqa: SIM905
+    "divide sqrt exp exp_of_small expm1 log log1p tanh erf sin cos tan asin acos atan atan2 sinh cosh pow fmod".split()  # noqa: SIM905
 )
 ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
 _LOGICAL = frozenset({"and", "or", "xor", "not"})

@@ -73,7 +73,7 @@ def silu_backward(gradient: Node, x: Node) -> Node:
 
 def _mish_gate(x: Node) -> Node:
     """tanh(softplus(x)) = n / (n + 2), where n = e^x * (e^x + 2)."""
-    grown = exp(apply("minimum", x, 20.0))
+    grown = apply("exp_of_small", apply("minimum", x, 20.0))
     n = multiply(grown, add(grown, 2.0))
     return divide(n, add(n, 2.0))
 
