@@ -20,7 +20,7 @@ from tests.export import nets
 from tests.ops.table import Case, all_cases, prediction_graph
 
 TEXTS = {"classifier": nets.classifier(), "yolo": nets.yolo(), "hed": nets.hed(), "ssd": nets.ssd()}
-NOISY = ("ContrastiveDivergence", "CropTo", "Dropout", "StochasticPool")
+NOISY = ("ContrastiveDivergence", "CropTo", "Dropout", "StochasticPool", "UniformNoise")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no offset after a Deconvolution")
 

@@ -325,6 +325,11 @@ def _permute(op: layout.Permute, site: Site) -> Modules:
     return new(layers.Apply, torch.permute, op.order)
 
 
+@form(layout.Flip)
+def _flip(op: layout.Flip, site: Site) -> Modules:
+    return new(layers.Apply, torch.flip, (op.axis,))
+
+
 @form(layout.Concat)
 def _concat(op: layout.Concat, site: Site) -> Modules:
     return new(layers.Concat, dim=op.axis)
@@ -424,7 +429,7 @@ def _yolo_head(op: YoloHead, site: Site) -> Modules:
 @form(ssd.PriorBoxes)
 def _prior_boxes(op: ssd.PriorBoxes, site: Site) -> Modules:
     options = {"variances": op.variances, "offset": op.offset, "clip": op.clip, "step": op.step, "image": op.picture}
-    return new(detectors.PriorBoxes, op.sizes, **options)
+    return None if op.doubled else new(detectors.PriorBoxes, op.sizes, **options)
 
 
 @form(ssd.SSDDetectionOutput)
@@ -441,7 +446,7 @@ def _detection_output(op: ssd.SSDDetectionOutput, site: Site) -> Modules:
         use_variances=not op.scaled_offsets,
         clip=op.clip,
     )
-    return replace(module, source_only=True)
+    return None if op.across_classes else replace(module, source_only=True)
 
 
 @form(windows.ROIPool)
