@@ -1,9 +1,10 @@
 import numpy as np
 
 from rewarm.model.ops import regions
+from rewarm.model.ops.convolution import BinaryConvolution, Convolution
 from rewarm.model.ops.layout import Flip
 from rewarm.model.ops.pointwise import UniformNoise
-from rewarm.model.ops.sequences import CTCGreedyDecoding
+from rewarm.model.ops.sequences import Carry, CTCGreedyDecoding
 from rewarm.model.ops.ssd import MultiBoxLoss, PriorBoxes, SSDDetectionOutput
 from tests.ops.table import Case
 
@@ -13,6 +14,8 @@ REGIONS = np.float32([[0, 1, 2, 9, 7], [1, -4, 3, 20, 11], [1, 5, 5, 5, 8]])
 
 def cases(random):
     yield Case(Flip(2), [(2, 3, 4, 5)])
+    yield Case(BinaryConvolution(Convolution(4, (2, 2))), [(2, 3, 4, 5)], {0: random.standard_normal((4, 3, 2, 2))})
+    yield Case(Carry(), [(1, 3)])
     yield Case(UniformNoise(), [np.zeros((2, 3, 4))])
     yield Case(UniformNoise(True), [np.zeros((2, 3, 4))])
     yield Case(CTCGreedyDecoding(), [random.integers(3, size=(9, 2))])

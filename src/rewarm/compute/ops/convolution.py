@@ -9,7 +9,14 @@ from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.convolution import BorrowedLinear, Convolution, FilterBank, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import (
+    BinaryConvolution,
+    BorrowedLinear,
+    Convolution,
+    FilterBank,
+    Linear,
+    TransposedConvolution,
+)
 
 _WIDEST_VECTOR = 16
 _CONVOLVE: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
@@ -33,6 +40,13 @@ def convolution(op: Convolution, call: Call) -> Tensor:
     else:
         y = _biased(_convolve(padded(x, padding), weights, op.stride, dilation, op.groups), bias)
     return _own_batch_axes(y, call.x)
+
+
+@computes(BinaryConvolution)
+def binary_convolution(op: BinaryConvolution, call: Call) -> Tensor:
+    weights, *bias = call.parameters
+    size = weights.abs().mean(tuple(range(1, weights.ndim)), keepdim=True)
+    return convolution(op.convolution, replace(call, parameters=[size.where(weights > 0, -size), *bias]))
 
 
 def _may_miss(op: Convolution, sizes: Sequence[int]) -> bool:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from rewarm.compute.ops.layout import padded
 from rewarm.compute.registry import Call, computes
-from rewarm.model.ops.sequences import CTCGreedyDecoding, Recurrence
+from rewarm.model.ops.sequences import Carry, CTCGreedyDecoding, Recurrence
 
 
 @computes(Recurrence)
@@ -40,3 +40,9 @@ def ctc_greedy_decoding(op: CTCGreedyDecoding, call: Call) -> Tensor:
     steps = torch.arange(best.shape[1], device=best.device).float()
     places = (kept[:, None, :] & (steps < steps[:, None])).float().sum(2)
     return torch.where(kept[:, None, :] & (places[:, None, :] == steps[:, None]), best[:, None, :] + 1, 0.0).sum(2) - 1
+
+
+@computes(Carry)
+def carry(op: Carry, call: Call) -> Tensor:
+    call.stored[0] = call.x
+    return call.x

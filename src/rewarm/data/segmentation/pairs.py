@@ -9,7 +9,7 @@ from rewarm.data.samples.base import refuse_all
 from rewarm.errors import DataError
 from rewarm.files.images import SUFFIXES
 from rewarm.files.listing import images_in
-from rewarm.files.paths import locate
+from rewarm.files.paths import locate_all
 from rewarm.files.text import read_text
 from rewarm.model.sources.base import Split
 
@@ -103,24 +103,25 @@ def _matched(images: Path, masks: Path) -> list[Pair]:
 
 def _listed(listing: Path, root: Path | None) -> list[Pair]:
     """A line has an image and its mask, or the name that the two share."""
-    pairs, problems, by_name = [], [], None
-    for number, line in enumerate(read_text(listing).splitlines(), 1):
-        words = line.split("\t") if "\t" in line.strip() else line.split()
-        if len(words) == 1 and root:
-            by_name = by_name or {
-                each.image.stem: each for _, *folders in _parts(root)[:1] for each in _matched(*folders)
-            }
-            found = list(by_name.get(words[0], [None]))
-        else:
-            found = [_file(word.strip(), listing, root) for word in words[:2]]
-        if len(found) == 2 and found[0] and found[1]:
-            pairs.append(Pair(found[0], found[1]))
-        elif words:
-            problems.append(f"{listing}:{number}: cannot find an image and a mask for {line.strip()!r}.")
-    refuse_all(problems or [f"{listing} is empty."] * (not pairs), "Give each line the paths of an image and its mask.")
-    return pairs
+    lines = {number: line.strip() for number, line in enumerate(read_text(listing).splitlines(), 1) if line.strip()}
+    rows = [line.split("\t" if "\t" in line else None) for line in lines.values()]
+    found: list[Pair | None]
+    if root and all(len(row) == 1 for row in rows):
+        named = {each.image.stem: each for _, *folders in _parts(root)[:1] for each in _matched(*folders)}
+        found = [named.get(row[0]) for row in rows]
+    else:
+        images, masks = (_files([[*row, ""][at].strip() for row in rows], listing, root) for at in (0, 1))
+        found = [Pair(image, mask) if image and mask else None for image, mask in zip(images, masks, strict=True)]
+    problems = [
+        f"{listing}:{number}: cannot find an image and a mask for {line!r}."
+        for (number, line), pair in zip(lines.items(), found, strict=True)
+        if not pair
+    ]
+    refuse_all(problems or [f"{listing} is empty."] * (not found), "Give each line the paths of an image and its mask.")
+    return list(filter(None, found))
 
 
-def _file(name: str, listing: Path, root: Path | None) -> Path | None:
-    joined = root / name.lstrip("/") if root else None
-    return joined if joined and joined.is_file() else locate(name, listing)
+def _files(names: list[str], listing: Path, root: Path | None) -> list[Path | None]:
+    if root and root.is_dir():
+        return [path if (path := root / name.lstrip("/")).is_file() else None for name in names]
+    return locate_all(names, listing)

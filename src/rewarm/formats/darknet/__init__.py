@@ -35,6 +35,8 @@ def read(request: Request) -> ModelData:
     options.remark_on_unknown_keys(cfg)
     for key, value in request.settings.items():
         cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
+    if request.purpose != "predict":
+        options.require_trainable(cfg)
     data = (DetectorData if heads.grid_indices(cfg) else TrainingData)(request.data) if request.data else None
     derived = derive(cfg, data, request) if request.trains else Derivation(cfg)
     net = graphs.build(cfg)
@@ -108,6 +110,7 @@ def _with_recipe(model: ModelData, cfg: Cfg, data: TrainingData | None, request:
     if request.purpose == "predict":
         said = dict(cfg.remarks)
         try:
+            options.require_trainable(cfg)
             return replace(model, recipe=recipe_of(cfg, model, None, None, testing=False))
         except RewarmError:
             return model  # whatever stands in the way of training is said when training is asked for

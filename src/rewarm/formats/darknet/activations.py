@@ -44,6 +44,7 @@ _CHAINS: dict[str, tuple[Op, ...]] = {
     "selu": (Activation("elu", 1.6732), Affine(1.0507)),
     "mish": (Activation("mish"),),
     "swish": (Activation("swish"),),
+    "silu": (Activation("swish"),),
 }
 _FORMULAS: dict[str, Callable[[DarknetNetwork, str], str]] = {
     "ramp": _ramp,

@@ -1,5 +1,6 @@
 """The syntax of a .cfg: sections of `key=value` lines."""
 
+import functools
 import math
 import re
 from collections.abc import Collection
@@ -9,6 +10,8 @@ from rewarm import limits
 from rewarm.errors import FormatError
 
 SETTING = 0  # the line of an option that the caller set
+
+YOLOR_KINDS = ("shift_channels", "control_channels")
 
 _ALIASES = {
     "network": "net",
@@ -108,6 +111,11 @@ class Cfg:
     net: Section
     layers: list[Section]
     remarks: dict[str, None]
+
+    @functools.cached_property
+    def is_yolor(self) -> bool:
+        """Whether it has words of YOLOR's alone. That PyTorch program reads some common sections in its own way."""
+        return any(each.kind in YOLOR_KINDS or each.text("activation") == "silu" for each in self.layers)
 
 
 def parse(text: str, file: str) -> Cfg:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rewarm.errors import ModelError, RewarmError
-from rewarm.formats.darknet import heads, learned, plumbing
-from rewarm.formats.darknet.cfg import Cfg
+from rewarm.formats.darknet import heads, learned, other_heads, plumbing
+from rewarm.formats.darknet.cfg import YOLOR_KINDS, Cfg
 from rewarm.formats.darknet.network import DATA, DarknetNetwork, batch_and_parts, input_size
 from rewarm.model import custom
 from rewarm.model.graph import Graph
@@ -16,6 +16,13 @@ from rewarm.model.record import Shape
 _LAYERS: dict[str, Callable[[DarknetNetwork], str]] = {
     "convolutional": learned.convolutional,
     "connected": learned.connected,
+    "local": learned.local,
+    **dict.fromkeys(("rnn", "crnn"), learned.recurrent),
+    **dict.fromkeys(("implicit", "implicit_add", "implicit_mul"), learned.implicit),
+    **dict.fromkeys(YOLOR_KINDS, plumbing.by_channel),
+    "route_lhalf": plumbing.route,
+    "detection": other_heads.detection,
+    "Gaussian_yolo": other_heads.gaussian,
     "batchnorm": learned.batchnorm,
     "activation": plumbing.activation,
     "maxpool": plumbing.pool,
@@ -91,7 +98,7 @@ def output_index(cfg: Cfg) -> int:
 
 
 def prediction_graph(net: DarknetNetwork) -> Graph:
-    return net.builder.finish(f"layer{index}" for index in heads.grid_indices(net.cfg) or [output_index(net.cfg)])
+    return net.builder.finish(f"layer{index}" for index in heads.detector_indices(net.cfg) or [output_index(net.cfg)])
 
 
 def training_graph(cfg: Cfg, size: Shape = (), truth: Shape | None = None) -> Graph:

@@ -1,6 +1,7 @@
 """The last layers: what they give, how it is read, and what they learn from."""
 
 import math
+from dataclasses import replace
 from typing import Any, cast
 
 from rewarm import limits
@@ -12,11 +13,12 @@ from rewarm.model.op import Op
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.losses import DistributionLoss, SquaredError
 from rewarm.model.ops.normalisation import Softmax
-from rewarm.model.ops.pointwise import Affine
+from rewarm.model.ops.pointwise import Activation, Affine
 from rewarm.model.ops.yolo import Anchors, ObjectnessFiller, YoloHead, YoloV2Loss, YoloV3Loss
 from rewarm.model.tasks.yolo import YoloDetections, YoloOutput
 
 GRID_KINDS = ("yolo", "region")
+REGRIDDED_KINDS = ("detection", "Gaussian_yolo")  # these give "layerN/grid" too, laid out as a [yolo] layer is
 _TRANSPARENT_KINDS = ("avgpool", "dropout", "activation")
 _GREEDY_POWER = 0.6
 _NEW_HEAD_SCALE = 0.1
@@ -25,6 +27,11 @@ _NEW_HEAD_OBJECTNESS = -4.5  # a logit: about one cell in a hundred
 
 def grid_indices(cfg: Cfg) -> list[int]:
     return [index for index, section in enumerate(cfg.layers) if section.kind in GRID_KINDS]
+
+
+def detector_indices(cfg: Cfg) -> list[int]:
+    """The heads that only predict count too."""
+    return [index for index, section in enumerate(cfg.layers) if section.kind in (*GRID_KINDS, *REGRIDDED_KINDS)]
 
 
 def class_layers(cfg: Cfg) -> dict[int, Section]:
@@ -52,7 +59,7 @@ def anchors_of(section: Section) -> Anchors:
 
 def mask_of(section: Section) -> tuple[int, ...]:
     count = len(anchors_of(section))
-    mask = (section.wholes("mask") if section.kind == "yolo" else ()) or tuple(range(count))
+    mask = (section.wholes("mask") if section.kind != "region" else ()) or tuple(range(count))
     if not all(0 <= each < count for each in mask):
         raise section.refusal("mask", f"With num={count} it picks from 0 to {count - 1}.")
     return mask
@@ -77,7 +84,14 @@ def grid(net: DarknetNetwork) -> str:
         raise net.section.refusal("classes", f"The layer before has {found} channels, and must have {right}.")
     if net.training and net.section.kind == "yolo":
         _start_calmly(net, op.classes)
+    if has_yolor_boxes(net.cfg, net.section):
+        return net.chain(net.previous, Activation("sigmoid"), replace(op, squash="none", stretch=2.0))
     return net.apply(op, net.previous)
+
+
+def has_yolor_boxes(cfg: Cfg, section: Section) -> bool:
+    """YOLOR always decodes as Darknet does after a logistic layer with new_coords=1 and scale_x_y=2."""
+    return cfg.is_yolor and section.kind == "yolo" and "new_coords" not in section
 
 
 def _start_calmly(net: DarknetNetwork, classes: int) -> None:
@@ -105,7 +119,7 @@ def _softmax_settings(section: Section) -> tuple[int, float]:
 
 
 def detection_task(cfg: Cfg) -> YoloDetections | None:
-    indices = grid_indices(cfg)
+    indices = detector_indices(cfg)
     if not indices:
         return None
     last, heads = cfg.layers[indices[-1]], []
@@ -116,9 +130,16 @@ def detection_task(cfg: Cfg) -> YoloDetections | None:
         if op.classes != classes:
             raise section.refusal("classes", f"The head on line {last.line} has {classes}: make all heads agree.")
         own = tuple(anchors[each] for each in mask_of(section))
-        unit = "cells" if section.kind == "region" else "pixels"
-        sizes = "squared" if op.squash == "none" else "exponential"
-        heads.append(YoloOutput(f"layer{index}", own, cast(Any, unit), cast(Any, sizes)))
+        if section.kind == "detection":
+            own = ((section.whole("side", 7) / 4,) * 2,) * len(own)  # so that a size is its output squared
+        unit = "cells" if section.kind in ("region", "detection") else "pixels"
+        squared = op.squash == "none" or section.kind == "detection" or has_yolor_boxes(cfg, section)
+        sizes = "squared" if squared else "exponential"
+        heads.append(
+            YoloOutput(
+                f"layer{index}" + "/grid" * (section.kind in REGRIDDED_KINDS), own, cast(Any, unit), cast(Any, sizes)
+            )
+        )
     powers = {"default": None, "greedynms": _GREEDY_POWER, "diounms": last.number("beta_nms", 0.6, least=0)}
     return YoloDetections(tuple(heads), classes, powers[last.choice("nms_kind", "default", powers)])
 

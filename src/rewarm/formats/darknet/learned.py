@@ -1,48 +1,113 @@
 """The layers that have weights. Keys are "layerN/" and weights, biases, scales, mean or variance."""
 
 import math
+from dataclasses import replace
 
 from rewarm.formats.darknet.activations import activated
+from rewarm.formats.darknet.cfg import Section
 from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 from rewarm.model import custom
-from rewarm.model.fillers import ConstantFiller, UniformFiller
+from rewarm.model.fillers import ConstantFiller, GaussianFiller, UniformFiller
 from rewarm.model.op import Op
-from rewarm.model.ops.convolution import Convolution, Linear
-from rewarm.model.ops.layout import Reshape
+from rewarm.model.ops.convolution import BinaryConvolution, Convolution, Linear
+from rewarm.model.ops.layout import Permute, Reshape
 from rewarm.model.ops.normalisation import BatchNorm
-from rewarm.model.ops.pointwise import DelayedGradient
+from rewarm.model.ops.pointwise import Affine, DelayedGradient, Elementwise, Scale, Variable
+from rewarm.model.ops.selection import Threshold
+from rewarm.model.ops.sequences import Carry
+from rewarm.model.ops.windows import Im2Col
 
 ONES = ConstantFiller(1.0)
+_YOLOR_EPSILON = 1e-4
 _NORM = ("scales", "mean", "variance")
 
 
 def convolutional(net: DarknetNetwork) -> str:
-    section = net.section
-    size, stride = section.whole("size", 1, least=1), section.whole("stride", 1, least=1)
+    section, owner, x = net.section, _owner(net), net.previous
+    op: Op = _convolution(section, section.whole("filters", 1, least=1), 1)
+    if section.flag("xnor"):
+        x = net.chain(x, Threshold(), Affine(2, -1))
+    if isinstance(op, Convolution) and (section.flag("xnor") or section.flag("binary")):
+        op = BinaryConvolution(op)
+    return _layer(net, op, x, owner, stores=owner == net.name)
+
+
+def _convolution(section: Section, filters: int, usual_size: int) -> Convolution:
+    size, stride = section.whole("size", usual_size, least=1), section.whole("stride", 1, least=1)
     dilation = section.whole("dilation", 1, least=1) if size > 1 else 1
     padding = dilation * (size // 2 if section.flag("pad") else section.whole("padding", 0, least=0))
-    normalised = section.flag("batch_normalize")
-    op = Convolution(
-        filters=section.whole("filters", 1, least=1),
+    return Convolution(
+        filters=filters,
         window=(size, size),
         stride=(section.whole("stride_y", stride, least=1), section.whole("stride_x", stride, least=1)),
         padding=((padding, padding),) * 2,
         dilation=(dilation, dilation),
         groups=max(section.whole("groups", 1), 1),
-        bias=not normalised,
+        bias=not section.flag("batch_normalize"),
     )
-    owner = _owner(net)
-    x = _weighted(net, op, owner, normalised)
-    if owner == net.name:
-        _store(net, ("biases", *_NORM * normalised, "weights"))
+
+
+def _linear(section: Section, outputs: int) -> Linear:
+    return Linear(outputs, bias=not section.flag("batch_normalize"))
+
+
+def _layer(net: DarknetNetwork, op: Op, x: str, owner: str, stores: bool = True) -> str:
+    """A convolution or a connected layer, with its batch normalisation and its activation."""
+    normalised = net.section.flag("batch_normalize")
+    x, norm = _weighted(net, op, x, owner, normalised), _NORM * normalised
+    if stores:
+        _store(net, ("biases", "weights", *norm) if isinstance(op, Linear) else ("biases", *norm, "weights"), owner)
     return activated(net, x, "logistic")
 
 
 def connected(net: DarknetNetwork) -> str:
-    normalised = net.section.flag("batch_normalize")
-    x = _weighted(net, Linear(net.section.whole("output", 1, least=1), bias=not normalised), net.name, normalised)
-    _store(net, ("biases", "weights", *_NORM * normalised))
-    return net.apply(Reshape((0, 0, 1, 1)), activated(net, x, "logistic"))
+    x = _layer(net, _linear(net.section, net.section.whole("output", 1, least=1)), net.previous, net.name)
+    return net.apply(Reshape((0, 0, 1, 1)), x)
+
+
+def recurrent(net: DarknetNetwork) -> str:
+    """One step of [rnn] or [crnn]. The state is carried to the next prediction."""
+    section = net.section
+    outputs = section.whole("output", 1, least=1)
+    hidden = section.whole("hidden", outputs, least=1)
+    inner, outer = (
+        _linear(section, each) if section.kind == "rnn" else _convolution(section, each, 3)
+        for each in (hidden, outputs)
+    )
+    drive, key = _layer(net, inner, net.previous, f"{net.name}/input"), f"{net.name}/state"
+    state = net.apply(Variable(net.shape(drive)), parameters=(key,))
+    net.builder.configure(key, role="carried")
+    terms = [drive, _layer(net, inner, state, f"{net.name}/self"), *[state] * section.flag("shortcut")]
+    state = net.apply(Carry(), net.apply(Elementwise("sum"), *terms), parameters=(key,))
+    x = _layer(net, outer, state, f"{net.name}/output")
+    return net.apply(Reshape((0, 0, 1, 1)), x) if section.kind == "rnn" else x
+
+
+def local(net: DarknetNetwork) -> str:
+    """A convolution with filters of its own at each place: one group for each window."""
+    section = net.section
+    size, stride, filters = (section.whole(key, 1, least=1) for key in ("size", "stride", "filters"))
+    pad = section.whole("pad", 0, least=0)
+    if pad and size != 2 * pad + 1:
+        raise section.refusal("pad", f"It is the amount of padding here, which must be {size // 2} or 0.")
+    windows = net.apply(Im2Col(Convolution(1, (size, size), (stride, stride), ((pad, pad),) * 2)), net.previous)
+    *_, height, width = net.shape(windows)
+    op = Convolution(height * width * filters, (1, 1), groups=height * width, bias=False)
+    x = _weighted(net, op, net.chain(windows, Permute((0, 2, 3, 1)), Reshape((0, -1, 1, 1))), net.name, False)
+    x = net.chain(x, Reshape((0, height, width, filters)), Permute((0, 3, 1, 2)))
+    x = net.apply(Scale(multiply=False, span=-1), x, parameters=(f"{net.name}/biases",))
+    _store(net, ("biases", "weights"))
+    return activated(net, x, "logistic")
+
+
+def implicit(net: DarknetNetwork) -> str:
+    """A learned vector."""
+    section, key = net.section, f"{net.name}/weights"
+    x = net.apply(Variable((1, section.whole("filters", 128, least=1), 1, 1)), parameters=(key,))
+    mean, spread = section.number("mean", section.kind == "implicit_mul"), 0.2 if section.kind == "implicit" else 0.02
+    net.builder.configure(key, filler=GaussianFiller(section.number("std", spread, least=0), mean))
+    _store(net, ("weights",))
+    return x
 
 
 def batchnorm(net: DarknetNetwork) -> str:
@@ -81,9 +146,10 @@ def _owner(net: DarknetNetwork) -> str:
     return owner
 
 
-def _weighted(net: DarknetNetwork, op: Op, owner: str, normalised: bool) -> str:
+def _weighted(net: DarknetNetwork, op: Op, x: str, owner: str, normalised: bool) -> str:
     weights = f"{owner}/weights"
-    x = net.apply(op, net.previous, parameters=(weights,) if normalised else (weights, f"{owner}/biases"))
+    count = len(net.builder.parameter_shapes(net.name, op, [x]))
+    x = net.apply(op, x, parameters=(weights, f"{owner}/biases")[:count])
     reach = math.sqrt(2 / math.prod(net.builder.parameters[weights].shape[1:]))
     net.builder.configure(weights, filler=UniformFiller(-reach, reach))
     return _delayed(net, _normalised(net, x, owner) if normalised else x)
@@ -93,6 +159,7 @@ def _normalised(net: DarknetNetwork, x: str, owner: str) -> str:
     learning = net.training and net.index > net.frozen_through
     keep = net.cfg.net.number("statistics_momentum", 0.99, 0, 1)
     op = BatchNorm(statistics="batch", keep=keep, unbiased=True) if learning else BatchNorm()
+    op = replace(op, epsilon=_YOLOR_EPSILON) if net.cfg.is_yolor else op
     mean, variance, scales, biases = (f"{owner}/{role}" for role in ("mean", "variance", "scales", "biases"))
     x = net.apply(op, x, parameters=(mean, variance, scales, biases))
     net.builder.configure(mean, role="statistic")
@@ -106,12 +173,12 @@ def _delayed(net: DarknetNetwork, x: str) -> str:
     return net.apply(DelayedGradient(samples), x) if samples else x
 
 
-def _store(net: DarknetNetwork, roles: tuple[str, ...]) -> None:
+def _store(net: DarknetNetwork, roles: tuple[str, ...], owner: str = "") -> None:
     """Note the layer's arrays in the file's order, and set how they learn."""
     section = net.section
     frozen = net.index <= net.frozen_through or section.flag("dont_update")
     rate = 0.0 if frozen else section.number("learning_rate", 1.0, least=0)
-    keys = [f"{net.name}/{role}" for role in roles]
+    keys = [f"{owner or net.name}/{role}" for role in roles]
     for key in keys:
         # Darknet's Adam decays everything, and its momentum rule the weights alone.
         net.builder.configure(key, rate=rate, decay=float(key.endswith("/weights") or net.cfg.net.flag("adam")))

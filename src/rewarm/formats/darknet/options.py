@@ -4,7 +4,8 @@ import difflib
 from collections.abc import Iterator
 
 from rewarm.errors import FormatError
-from rewarm.formats.darknet.cfg import Cfg, Section
+from rewarm.formats.darknet.cfg import YOLOR_KINDS, Cfg, Section
+from rewarm.formats.darknet.heads import has_yolor_boxes
 from rewarm.model import custom
 
 _MAX_LISTED = 20
@@ -17,13 +18,21 @@ _ACCEPTED = {
         max_batches burn_in power policy step scale steps scales gamma sgdr_cycle sgdr_mult adam B1 B2 eps angle
         aspect hue saturation exposure min_crop max_crop min_ratio max_ratio flip gaussian_noise mixup cutmix mosaic
         letter_box label_smooth_eps resize_step loss_scale use_cuda_graph optimized_memory workspace_size_limit_MB
-        max_chart_loss show_receptive_field augment_speed max_epochs seen""",
+        max_chart_loss show_receptive_field augment_speed max_epochs seen time_steps""",
     "convolutional": """filters size stride stride_x stride_y pad padding dilation groups activation
-        batch_normalize share_index flipped bin_output angle""",
+        batch_normalize share_index flipped bin_output angle xnor binary""",
+    "local": "filters size stride pad activation",
+    "rnn": "output hidden activation batch_normalize shortcut",
+    "crnn": "output hidden activation batch_normalize shortcut size stride dilation pad padding groups",
+    **dict.fromkeys(("implicit", "implicit_add", "implicit_mul"), "filters mean std"),
+    **dict.fromkeys(YOLOR_KINDS, "from"),
+    "route_lhalf": "layers",
+    "detection": """classes side num softmax sqrt rescore jitter max random forced reorg object_scale noobject_scale
+        class_scale coord_scale""",
     "connected": "output activation batch_normalize",
     "batchnorm": "",
     "activation": "activation",
-    "maxpool": "size stride stride_x stride_y padding out_channels",
+    "maxpool": "size stride stride_x stride_y padding out_channels strideW strideH",
     "local_avgpool": "size stride stride_x stride_y padding",
     "avgpool": "",
     "dropout": "probability dropblock_size_rel dropblock_size_abs",
@@ -32,7 +41,7 @@ _ACCEPTED = {
     "sam": "from activation",
     "scale_channels": "from scale_wh activation",
     "upsample": "stride scale",
-    "reorg": "stride reverse",
+    "reorg": "stride reverse extra",
     "reorg3d": "stride reverse",
     "crop": "crop_width crop_height noadjust",
     "empty": "",
@@ -46,13 +55,20 @@ _ACCEPTED = {
         track_ciou_norm embedding_layer thresh nms_threshold""",
 }
 
+_ACCEPTED["Gaussian_yolo"] = _ACCEPTED["yolo"] + " truth_thresh map"
+_ONLY_PREDICT = ("detection", "Gaussian_yolo", "rnn", "crnn")
+
 # Not implemented. Each has the value that turns it off.
 _CHANGES_OUTPUTS = {
-    "net": "time_steps=1",
-    "convolutional": "xnor=0 binary=0 antialiasing=0 coordconv=0 cbn=0",
+    "convolutional": "antialiasing=0 coordconv=0 cbn=0",
+    "rnn": "logistic=0",
+    "crnn": "xnor=0 output_filters= hidden_filters=",
+    "implicit": "atoms=1",
+    "detection": "coords=4",
+    "Gaussian_yolo": "yolo_point=center",
     "maxpool": "maxpool_depth=0 antialiasing=0 maxpool_zero_nonmax=0",
     "shortcut": "weights_type=none",
-    "reorg": "flatten=0 extra=0",
+    "reorg": "flatten=0",
     "softmax": "tree= spatial=0",
     "region": "tree= coords=4 classfix=0 background=0",
 }
@@ -84,6 +100,18 @@ def require_supported(cfg: Cfg) -> None:
             f"{cfg.net.file} uses layers or options that rewarm does not implement, and would give wrong results "
             f"without. {custom.HOW_TO_ADD}, or use a variant of the net that lacks them:"
             + "".join(f"\n  {each}" for each in faults)
+        )
+
+
+def require_trainable(cfg: Cfg) -> None:
+    """Refuse what rewarm implements for prediction alone."""
+    faults = [f"[{each.kind}] on line {each.line}" for each in _built_in(cfg) if each.kind in _ONLY_PREDICT]
+    faults += _grouped(_switched_on(cfg, {"net": "time_steps=1", "convolutional": "xnor=0 binary=0"}, ""))
+    faults += ["YOLOR's form of boxes"] * any(has_yolor_boxes(cfg, each) for each in cfg.layers)
+    if faults:
+        raise FormatError(
+            f"{cfg.net.file} can predict, but rewarm does not train or test {', '.join(faults[:_MAX_LISTED])}. "
+            "Use a variant of the net that lacks them."
         )
 
 

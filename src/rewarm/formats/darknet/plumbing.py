@@ -4,7 +4,7 @@ import math
 
 from rewarm.formats.darknet.activations import activated
 from rewarm.formats.darknet.network import DarknetNetwork
-from rewarm.model.ops.layout import Concat, DepthToSpace, Pad, Permute, Reshape, Resize, Slice
+from rewarm.model.ops.layout import Concat, Pad, Permute, Reshape, Resize, Slice, reorg_steps
 from rewarm.model.ops.pointwise import Affine, Dropout, Elementwise, Identity
 from rewarm.model.ops.pooling import Pool, Reduce
 
@@ -28,7 +28,9 @@ def avgpool(net: DarknetNetwork) -> str:
 
 def pool(net: DarknetNetwork) -> str:
     section = net.section
-    stride = section.whole("stride", 1, least=1)
+    # A pair is the height and the width, in the fork of the OCR nets.
+    pair = section.wholes("stride") if section.text("stride").count(",") == 1 else ()
+    stride, *_, across = pair * 2 if pair and min(pair) > 0 else [section.whole("stride", 1, least=1)] * 2
     size = section.whole("size", stride, least=1)
     total = section.whole("padding", size - 1, least=0)
     if total - total // 2 >= size:
@@ -36,7 +38,7 @@ def pool(net: DarknetNetwork) -> str:
     op = Pool(
         "max" if section.kind == "maxpool" else "average",
         window=(size, size),
-        stride=(section.whole("stride_y", stride, least=1), section.whole("stride_x", stride, least=1)),
+        stride=(section.whole("stride_y", stride, least=1), section.whole("stride_x", across, least=1)),
         padding=((total // 2, total - total // 2),) * 2,
         divisor="inside",
     )
@@ -46,7 +48,10 @@ def pool(net: DarknetNetwork) -> str:
 def route(net: DarknetNetwork) -> str:
     section = net.section
     values = net.referenced("layers")
-    groups, group = section.whole("groups", 1, least=1), section.whole("group_id", 0, least=0)
+    groups, group = (
+        section.whole("groups", 1 + (section.kind == "route_lhalf"), least=1),
+        section.whole("group_id", 0, least=0),
+    )
     if group >= groups:
         raise section.refusal("group_id", f"It must be less than groups={groups}.")
     if any(net.shape(value)[1] % groups for value in values):
@@ -94,6 +99,12 @@ def gated(net: DarknetNetwork) -> str:
     return activated(net, net.apply(Elementwise("product"), value, net.previous), "linear")
 
 
+def by_channel(net: DarknetNetwork) -> str:
+    """YOLOR's, which add an implicit vector or multiply by it."""
+    op = Elementwise("sum" if net.section.kind == "shift_channels" else "product")
+    return net.apply(op, net.previous, net.referenced("from")[0])
+
+
 def upsample(net: DarknetNetwork) -> str:
     stride, scale = net.section.whole("stride", 2), net.section.number("scale", 1)
     if stride < 0:
@@ -105,25 +116,18 @@ def upsample(net: DarknetNetwork) -> str:
 
 def reorg(net: DarknetNetwork) -> str:
     """[reorg3d] is space-to-depth with the phases slowest. No step names H or W, so any input size works."""
-    stride = net.section.whole("stride", 1, least=1)
-    channels, phases = net.shape(net.previous)[1], stride * stride
-    if net.section.flag("reverse"):
-        by_phase = (Reshape((phases, -1), 1, 1), Permute((0, 2, 1, 3, 4)), Reshape((-1,), 1, 2))
-        return net.chain(net.previous, *by_phase, DepthToSpace(stride))
-    if net.section.kind == "reorg3d":
+    section, channels = net.section, net.shape(net.previous)[1]
+    if extra := section.whole("extra", 0, least=0):  # zeros after the flattened input
+        return net.chain(net.previous, Reshape((0, -1)), Pad(((0, extra),)), Reshape((0, 0, 1, 1)))
+    focuses = net.cfg.is_yolor and "stride" not in section  # YOLOR's takes the phases down before across
+    stride = section.whole("stride", 1 + focuses, least=1)
+    if (section.kind == "reorg3d" or focuses) and not section.flag("reverse"):
         blocks = (Reshape((-1, stride), 3, 1), Reshape((-1, stride), 2, 1))
-        return net.chain(net.previous, *blocks, Permute((0, 3, 5, 1, 2, 4)), Reshape((-1,), 1, 3))
-    if channels % phases:
-        raise net.section.refusal("stride", f"Its square must divide the {channels} channels.")
-    # YOLOv2's takes the same phases of its input misread as [C / s^2, H * s, W * s].
-    return net.chain(
-        net.previous,
-        Reshape((0, -1, stride, 0, stride)),
-        Permute((0, 2, 4, 1, 3)),
-        Reshape((phases,), 1, 2),
-        Reshape((-1, stride), 3, 1),
-        Reshape((0, channels * phases, -1, 0)),
-    )
+        order = (0, 5, 3, 1, 2, 4) if focuses else (0, 3, 5, 1, 2, 4)
+        return net.chain(net.previous, *blocks, Permute(order), Reshape((-1,), 1, 3))
+    if channels % stride**2:
+        raise section.refusal("stride", f"Its square must divide the {channels} channels.")
+    return net.chain(net.previous, *reorg_steps(channels, stride, section.flag("reverse")))
 
 
 def crop(net: DarknetNetwork) -> str:

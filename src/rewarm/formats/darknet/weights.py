@@ -16,6 +16,7 @@ from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 
 Layout = Sequence[StoredArray]
 
+_EPSILON = 1e-5  # real files have variances just below zero, which batch normalisation survives
 _OLD_MARK = 1000  # a version past this marks a file whose connected weights are transposed
 
 
@@ -61,8 +62,8 @@ class Loaded:
 def layout_of(net: DarknetNetwork, header: Header, bare_norms: bool) -> list[StoredArray]:
     layout = []
     for layer in net.stored:
-        if layer.section.kind == "connected" and header.transposes:
-            layer = replace(layer, flipped=frozenset([f"layer{layer.index}/weights"]))
+        if layer.section.kind in ("connected", "rnn") and header.transposes:
+            layer = replace(layer, flipped=frozenset(key for key in layer.shapes if key.endswith("/weights")))
         if layer.section.kind == "batchnorm" and bare_norms:
             layer = _without(layer, "biases")
         layout.append(layer)
@@ -125,7 +126,7 @@ def _arrays(floats: np.ndarray, layout: Layout) -> dict[str, np.ndarray]:
 
 def _negative_variance(arrays: Mapping[str, np.ndarray]) -> str:
     """Floats read at the wrong place give themselves away here: about half of all weights are negative."""
-    return next((key for key, each in arrays.items() if key.endswith("/variance") and (each < 0).any()), "")
+    return next((key for key, each in arrays.items() if key.endswith("/variance") and (each < -_EPSILON).any()), "")
 
 
 def _checked(arrays: dict[str, np.ndarray], path: Path, net: DarknetNetwork) -> dict[str, np.ndarray]:

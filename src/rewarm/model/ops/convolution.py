@@ -129,3 +129,19 @@ class Linear(AlongAxis):
 @record("borrowed_linear")
 class BorrowedLinear(Linear):
     """A dense layer that leaves the training of its weights, though not of its bias, to their owner."""
+
+
+@record("binary_convolution")
+class BinaryConvolution(PerSampleOp):
+    """`convolution` with each weight replaced by its sign times its filter's mean magnitude, as in XNOR-Net."""
+
+    convolution: Convolution
+
+    def infer(self, inputs: Shapes) -> Shapes:
+        return self.convolution.infer(inputs)
+
+    def parameters(self, inputs: Shapes) -> Shapes:
+        return self.convolution.parameters(inputs)
+
+    def flops(self, inputs: Shapes) -> int:
+        return self.convolution.flops(inputs)

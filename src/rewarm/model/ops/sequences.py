@@ -4,7 +4,7 @@ import math
 from typing import Literal
 
 from rewarm import limits
-from rewarm.model.op import Op, Shapes, require
+from rewarm.model.op import Op, PointwiseOp, SampleRule, Shapes, require
 from rewarm.model.record import record
 
 
@@ -65,3 +65,14 @@ class CTCGreedyDecoding(Op):
     def infer(self, inputs: Shapes) -> Shapes:
         [(steps, samples)] = inputs
         return [(samples, steps)]
+
+
+@record("carry")
+class Carry(PointwiseOp):
+    """The identity, which also keeps its input in its parameter, for the next run to read."""
+
+    def parameters(self, inputs: Shapes) -> Shapes:
+        return inputs
+
+    def samples(self, inputs: Shapes) -> SampleRule:
+        return "mixed"

@@ -1,12 +1,22 @@
 """Convolutions and matrix products."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
 from rewarm.model.op import Padding
-from rewarm.model.ops.convolution import BorrowedLinear, Convolution, FilterBank, Linear, TransposedConvolution
+from rewarm.model.ops.convolution import (
+    BinaryConvolution,
+    BorrowedLinear,
+    Convolution,
+    FilterBank,
+    Linear,
+    TransposedConvolution,
+)
 
 
 def pads(padding: Padding) -> list[int]:
@@ -30,6 +40,14 @@ def _geometry(op: FilterBank) -> dict[str, Any]:
 @exports(Convolution)
 def convolution(op: Convolution, call: ExportCall) -> Tensor:
     return _own_batch_axes(op, call, convolve(op, _one_batch_axis(op, call), call.parameters))
+
+
+@exports(BinaryConvolution)
+def binary_convolution(op: BinaryConvolution, call: ExportCall) -> Tensor:
+    weights = call.array(0)
+    size = np.abs(weights).mean(tuple(range(1, weights.ndim)), keepdims=True)
+    signs = call.net.tensor(np.where(weights > 0, size, -size))
+    return convolution(op.convolution, replace(call, parameters=[signs, *call.parameters[1:]]))
 
 
 @exports(TransposedConvolution)

@@ -2,7 +2,7 @@
 
 from rewarm.formats.onnx.table import ExportCall, exports
 from rewarm.formats.onnx.tensors import Tensor
-from rewarm.model.ops.sequences import CTCGreedyDecoding, Recurrence
+from rewarm.model.ops.sequences import Carry, CTCGreedyDecoding, Recurrence
 
 
 @exports(Recurrence)
@@ -37,3 +37,8 @@ def ctc_greedy_decoding(op: CTCGreedyDecoding, call: ExportCall) -> Tensor:
     places = kept.cast().then("CumSum", call.net.tensor(1, "int64"), exclusive=1).cast("int64")
     # What is left out adds zero to the place of the next label.
     return best.filled(-1).then("ScatterElements", places, kept.where(best + 1, 0), axis=1, reduction="add")
+
+
+@exports(Carry)
+def carry(op: Carry, call: ExportCall) -> Tensor:
+    return call.x

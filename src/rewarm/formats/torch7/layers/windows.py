@@ -4,17 +4,19 @@ import functools
 import math
 from typing import Literal
 
+import numpy as np
+
 from rewarm.formats.torch7.translation import ModuleCall, Translations
 from rewarm.formats.torch7.tree import Module
 from rewarm.model.fillers import GaussianFiller, UniformFiller
 from rewarm.model.op import Padding
 from rewarm.model.ops.convolution import Convolution, Linear, TransposedConvolution
-from rewarm.model.ops.layout import Permute, Reshape
-from rewarm.model.ops.pointwise import Affine, Scale, Variable
-from rewarm.model.ops.pooling import AdaptivePool, Pool
+from rewarm.model.ops.layout import Pad, Permute, Reshape, Slice
+from rewarm.model.ops.pointwise import Affine, Constant, Elementwise, Scale, Variable
+from rewarm.model.ops.pooling import AdaptivePool, Pool, Reduce
 from rewarm.model.ops.selection import CropLike, TakeRows
 from rewarm.model.ops.windows import PoolIndices, Unpool
-from rewarm.model.record import Shape
+from rewarm.model.record import Shape, Table
 
 FIXED_FILTERS = ("EdgeFilter", "RandomBinaryConvolution")
 
@@ -48,6 +50,35 @@ def convolution(layer: ModuleCall, value: str) -> str:
     # waifu2x's rule: He's for a slope of 0.1, over the mean of the two fans.
     layer.configure("weight", filler=GaussianFiller(math.sqrt(4 / (1.01 * math.prod(window) * (channels + filters)))))
     return value
+
+
+def convolution_map(layer: ModuleCall, value: str) -> str:
+    """Each row of `connTable` joins an input plane to an output plane, with a filter of its own."""
+    planes, links = layer.integer("nOutputPlane", least=1), layer.tensor("connTable").array
+    if (
+        links.ndim != 2
+        or links.shape[1] != 2
+        or not ((links >= 1) & (links <= (layer.integer("nInputPlane"), planes))).all()
+    ):
+        layer.refuse("connTable", "a pair of plane numbers in each row")
+    layer.demand(value, (None, layer.integer("nInputPlane"), None, None))
+
+    def picked(value: str, channels: np.ndarray) -> str:
+        by_channel = layer.apply(Permute((1, 0, 2, 3)), value)
+        return layer.apply(TakeRows(), by_channel, layer.apply(Constant(Table.of(channels))))
+
+    op = Convolution(
+        len(links), each_axis(layer, "k", "HW"), each_axis(layer, "d", "HW", 1), groups=len(links), bias=False
+    )
+    value = layer.apply(op, layer.apply(Permute((1, 0, 2, 3)), picked(value, links[:, 0] - 1)), fields=["weight"])
+    # Planes with fewer links than the most are made up with a channel of zeros.
+    members = [np.flatnonzero(links[:, 1] == plane + 1) for plane in range(planes)]
+    table = np.array(
+        [np.pad(each, (0, max(map(len, members)) - len(each)), constant_values=len(links)) for each in members]
+    )
+    value = picked(layer.apply(Pad(((0, 1), (0, 0), (0, 0))), value), table)
+    value = layer.apply(Permute((1, 0, 2, 3)), layer.apply(Reduce("sum", (1,), keep=False), value))
+    return layer.apply(Scale(multiply=False), value, fields=["bias"])
 
 
 def linear(layer: ModuleCall, value: str) -> str:
@@ -111,9 +142,14 @@ def average_pooling(layer: ModuleCall, value: str) -> str:
 
 def subsampling(layer: ModuleCall, value: str) -> str:
     """A window's sum, with a learned scale and shift for each channel."""
-    layer.demand(value, (None, layer.tensor("weight").size, None, None))
+    planes, held = layer.tensor("bias").size, layer.tensor("weight").size
+    layer.demand(value, (None, planes, None, None))
     op = pool_of("average", layer)
     value = layer.apply(Affine(math.prod(op.window)), layer.apply(op, value))
+    if held > planes:  # early files hold more weights than Torch reads
+        weights = layer.apply(Slice(0, 0, planes), layer.apply(Variable((held,)), fields=["weight"]))
+        value = layer.apply(Elementwise("product"), value, layer.apply(Reshape((-1, 1, 1)), weights))
+        return layer.apply(Scale(multiply=False), value, fields=["bias"])
     return layer.apply(Scale(), value, fields=["weight", "bias"])
 
 
@@ -141,6 +177,7 @@ FOR_TENSORS: Translations = {
     },
     **dict.fromkeys(FIXED_FILTERS, convolution),
     **dict.fromkeys(("Linear", "LinearNoBias"), linear),
+    "SpatialConvolutionMap": convolution_map,
     "LookupTable": lookup_table,
     "TemporalConvolution": temporal_convolution,
     "TemporalMaxPooling": temporal_pooling,

@@ -1,0 +1,148 @@
+"""The sections of YOLOv1 and of the forks, against plain loops written from each one's source."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+
+import rewarm
+from tests.darknet.nets import cfg, write_net
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((1, 4, 4, 6)).astype(np.float32)
+
+
+@pytest.fixture
+def opened(tmp_path):
+    def open_net(*sections, arrays=(), shape=X.shape):
+        text = cfg(*sections, **dict(zip(("channels", "height", "width"), shape[1:], strict=True)))
+        return rewarm.load(*write_net(tmp_path, text, arrays)).on("cpu", "torch")
+
+    return open_net
+
+
+def output(net, x=X):
+    [found] = net.predict(x).values()
+    return found
+
+
+def convolved(x, weights_at):
+    """3 x 3 windows with padding, and the filters for each place."""
+    padded = np.pad(x[0], ((0, 0), (1, 1), (1, 1)))
+    rows = [[np.tensordot(weights_at(y, x), padded[:, y : y + 3, x : x + 3], 3) for x in range(6)] for y in range(4)]
+    return np.transpose(rows, (2, 0, 1))[None]
+
+
+def test_a_local_layer_has_filters_for_each_place(opened):
+    biases, weights = RANDOM.standard_normal((2, 4, 6)), RANDOM.standard_normal((4, 6, 2, 4, 3, 3))
+    with opened("local size=3 pad=1 filters=2 activation=linear", arrays=[biases, weights]) as net:
+        np.testing.assert_allclose(output(net), convolved(X, lambda y, x: weights[y, x]) + biases, atol=1e-5)
+
+
+@pytest.mark.parametrize(("option", "x"), [("xnor", np.sign(X)), ("binary", X)])
+def test_binary_convolutions(opened, option, x):
+    weights = RANDOM.standard_normal((2, 4, 3, 3))
+    signs = np.array([np.sign(each) * np.abs(each).mean() for each in weights])
+    with opened(f"convolutional size=3 pad=1 filters=2 activation=linear {option}=1", arrays=[[1, 1], weights]) as net:
+        np.testing.assert_allclose(output(net), convolved(x, lambda *_: signs) + 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["rnn", "crnn pad=1"])
+def test_a_recurrent_layer_carries_its_state(opened, kind):
+    shapes = [(3, X.size), (3, 3), (2, 3)] if kind == "rnn" else [(3, 4, 3, 3), (3, 3, 3, 3), (2, 3, 3, 3)]
+    weights = [RANDOM.normal(0, 0.3, shape) for shape in shapes]
+
+    def part(at, x):
+        return np.tanh(0.5 + (weights[at] @ x.ravel() if kind == "rnn" else convolved(x, lambda *_: weights[at])))
+
+    state = np.zeros(3 if kind == "rnn" else (1, 3, 4, 6))
+    arrays = [array for each in weights for array in (np.full(len(each), 0.5), each)]
+    with opened(f"{kind} hidden=3 output=2 activation=tanh", arrays=arrays) as net:
+        for _ in range(3):
+            state = part(0, X) + part(1, state)
+            np.testing.assert_allclose(output(net).ravel(), part(2, state).ravel(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("sections", "expected"),
+    [
+        (["empty", "route_lhalf layers=-1"], X[:, :2]),
+        (["reorg extra=2"], np.append(X, [0, 0]).reshape(1, -1, 1, 1)),
+        (["maxpool size=1 stride=2,1"], X[:, :, ::2]),
+        (
+            ["reorg", "activation activation=silu"],
+            np.hstack([(X * expit(X))[..., y::2, x::2] for x in (0, 1) for y in (0, 1)]),
+        ),
+    ],
+)
+def test_rearrangements(opened, sections, expected):
+    with opened(*sections) as net:
+        np.testing.assert_allclose(output(net), expected, atol=1e-6)
+
+
+def assert_detects(net, expected):
+    """`expected` has rows of (class, score, x, y, w, h) for an image of 100 x 100."""
+    found = net.detect(np.zeros((100, 100, 3), np.uint8), threshold=0.05, nms=0, clip=False)
+    rows = [(label, score, x - w / 2, y - h / 2, x + w / 2, y + h / 2) for label, score, x, y, w, h in expected]
+    rows = sorted((row for row in rows if row[1] > 0.05), key=lambda row: -row[1])
+    assert len(rows) > 3
+    np.testing.assert_allclose([(each.index, each.score, *np.divide(each.box, 100)) for each in found], rows, atol=1e-4)
+
+
+@pytest.mark.parametrize(("power", "normalised"), [(2, 0), (1, 1)])
+def test_yolov1_detects(opened, power, normalised):
+    values = RANDOM.random(4 * (3 + 5 * 2))
+    scores = softmax(values[:12].reshape(4, 3), 1) if normalised else values[:12].reshape(4, 3)
+    expected = []
+    for cell, box, label in itertools.product(range(4), range(2), range(3)):
+        x, y, w, h = values[20 + (cell * 2 + box) * 4 :][:4]
+        score = values[12 + cell * 2 + box] * scores[cell, label]
+        expected.append((label, score, (x + cell % 2) / 2, (y + cell // 2) / 2, w**power, h**power))
+    head = f"detection side=2 num=2 classes=3 sqrt={power - 1} softmax={normalised}"
+    with opened(
+        "connected output=52 activation=linear", head, arrays=[values, np.zeros((52, 12))], shape=(1, 3, 2, 2)
+    ) as net:
+        np.testing.assert_allclose(output(net, X[:, :3, :2, :2]).ravel(), [*scores.ravel(), *values[12:]], atol=1e-6)
+        assert_detects(net, expected)
+
+
+def constant_grid(values):
+    """Return a section that gives `values`, C x 2 x 2, for any input of 2 x 2 pixels, and its arrays."""
+    return f"local filters={len(values)} activation=linear", [values, np.zeros(values.size * 3)]
+
+
+def test_gaussian_yolo_detects(opened):
+    values, expected = RANDOM.standard_normal((2, 11, 2, 2)), []
+    for at, y, x, label in itertools.product(range(2), repeat=4):
+        raw, own = values[at, :, y, x], expit(values[at, :, y, x])
+        sizes = np.exp(raw[[4, 6]]) * [(1, 2), (3, 1)][at] / 2
+        expected.append(
+            (label, own[8] * own[9 + label] * (1 - own[1:8:2].mean()), (x + own[0]) / 2, (y + own[2]) / 2, *sizes)
+        )
+    section, arrays = constant_grid(values.reshape(-1, 2, 2))
+    with opened(section, "Gaussian_yolo num=2 classes=2 anchors=1,2,3,1", arrays=arrays, shape=(1, 3, 2, 2)) as net:
+        assert_detects(net, expected)
+
+
+def test_yolor_shifts_scales_and_squares(opened, tmp_path):
+    values, shift, scale = (RANDOM.standard_normal(shape) for shape in ((7, 2, 2), 7, 7))
+    expected = []
+    for y, x, label in itertools.product(range(2), repeat=3):
+        own = expit((values[:, y, x] + shift) * scale)
+        expected.append(
+            (label, own[4] * own[5 + label], *(own[:2] * 2 - 0.5 + (x, y)) / 2, *(own[2:4] * 2) ** 2 * (0.5, 1))
+        )
+    section, arrays = constant_grid(values)
+    sections = [section, "implicit_add filters=7", "implicit_mul filters=7", "route layers=0", "shift_channels from=1"]
+    sections += ["control_channels from=2", "yolo num=1 classes=2 anchors=1,2"]
+    with opened(*sections, arrays=[*arrays, shift, scale], shape=(1, 3, 2, 2)) as net:
+        assert_detects(net, expected)
+    with pytest.raises(rewarm.RewarmError, match="can predict, but rewarm does not train or test YOLOR"):
+        rewarm.train(tmp_path / "net.cfg", data=tmp_path)
+
+
+def test_a_variance_just_below_zero_is_no_misfit(opened):
+    arrays = [np.zeros(4), np.ones(4), np.zeros(4), np.full(4, -7e-44)]
+    with opened("batchnorm", arrays=arrays) as net:
+        np.testing.assert_allclose(output(net), X / 1e-5**0.5, rtol=1e-5)
