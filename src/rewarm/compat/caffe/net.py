@@ -157,7 +157,8 @@ class Net:
             self._new_pass(layers).forward(needed.union(wanted))
 
     def _new_pass(self, layers: Sequence[Wired]) -> Pass:
-        return Pass(self._builder.segment(layers), self._runtime, self._builder.noise())
+        segment = self._builder.segment(layers)
+        return Pass(segment, self._runtime, self._builder.noise() if segment.trains else 0)
 
     def _run_backward(self, last: int, first: int, wanted: Collection[Buffer] = ()) -> None:
         singly = "before_backward" in self._callbacks or "after_backward" in self._callbacks
