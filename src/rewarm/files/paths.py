@@ -13,8 +13,6 @@ from rewarm.errors import FormatError, warn
 PathLike = str | os.PathLike[str]
 
 _ANCESTORS = 6
-_SNAPSHOTS = (".safetensors", ".jsonl")
-_WEIGHTS = (".caffemodel", ".solverstate", ".h5", ".weights", ".jld", ".t7")
 # In a quoted string, the backslash of data\train.txt has already been taken for an escape.
 _UNESCAPED = str.maketrans({control: f"/{letter}" for control, letter in zip("\a\b\f\n\r\t\v", "abfnrtv", strict=True)})
 
@@ -114,16 +112,3 @@ def _folders(*referrers: Path) -> list[Path]:
 
 def _exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110 (unlike Path's, this is False for names too long or forbidden)
-
-
-def require_distinct(output: Path, *inputs: Path | None) -> None:
-    for each in inputs:
-        if each is not None and _exists(output) and _exists(each) and (output.samefile(each) or _holds(each, output)):
-            raise FormatError(f"{output} is also an input, and would be lost. Choose another output path.")
-
-
-def _holds(folder: Path, file: Path) -> bool:
-    """A folder that is given as a model stands for its snapshots, or without any for its weights files."""
-    if not (folder.is_dir() and file.parent.samefile(folder)):
-        return False
-    return file.suffix in (_SNAPSHOTS if any(folder.glob("*.safetensors")) else _WEIGHTS)

@@ -7,7 +7,8 @@ from rewarm.data.classes import numbers_of
 from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.files.names import read_names
-from rewarm.files.paths import existing, require_distinct
+from rewarm.files.outputs import require_replaceable
+from rewarm.files.paths import existing
 from rewarm.files.text import decode_text, read_text
 from rewarm.formats.darknet import graphs, heads, options, weights
 from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
@@ -168,7 +169,7 @@ def write(model: ModelData, path: Path) -> None:
 
 def cut_backbone(definition: Path, source: Path, target: Path, layers: int) -> None:
     """Write the weights of the first `layers` layers, as a file that has seen nothing."""
-    require_distinct(target, definition, source)
+    require_replaceable(target, definition, source, written_as=".weights")
     net = _network(read_text(existing(definition)), str(definition))
     loaded = weights.load(existing(source), net, lenient=True)
     layout = [each for each in weights.layout_of(net, loaded.header, loaded.bare_norms) if each.index < layers]
