@@ -16,7 +16,9 @@ def untouched_process(tmp_path, monkeypatch):
     for mode in (runtime.MODE, library.MODE):
         monkeypatch.setattr(mode, "device", "cpu")
         monkeypatch.setattr(mode, "engine", "torch")
-    monkeypatch.setattr(ctypes.CDLL, "__new__", staticmethod(lambda cls, *_, **__: object.__new__(cls)))
     yield
+    # CPython cannot take a __new__ off a class again, so a plain one replaces it.
+    if "__new__" in vars(ctypes.CDLL):
+        ctypes.CDLL.__new__ = staticmethod(lambda cls, *_, **__: object.__new__(cls))
     for name in [name for name in sys.modules if name.split(".")[0] in ("caffe", "darknet", "own_layers")]:
         del sys.modules[name]
