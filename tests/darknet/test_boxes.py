@@ -4,6 +4,7 @@ import pytest
 from rewarm.model.boxes import Detections, corners, nms
 from rewarm.tasks.anchors import cluster_anchors
 from rewarm.training.evaluation.mean_ap import MeanAP, best_threshold, rates_at
+from rewarm.training.evaluation.scorers.detections import in_darknet_order
 
 
 def random_boxes(random, count):
@@ -94,6 +95,16 @@ def test_average_precision_equals_pycocotools():
     np.testing.assert_allclose(np.ravel(rates_at(np.array([0.25]), tally.ranking(), count)), rates(0.25))
     threshold, best = best_threshold(tally.ranking(), count)
     assert best == rates(threshold)[2] == max(rates(each - 1e-9)[2] for each in scores)
+
+
+def test_darknet_s_order_is_that_of_sorting_by_each_class_in_turn():
+    random = np.random.default_rng(0)
+    boxes, scores = random_boxes(random, 30), random.random((30, 3), np.float32) * (random.random((30, 3)) < 0.5)
+    order, (entries, classes) = list(range(30)), scores.nonzero()
+    for column in scores.T:
+        order.sort(key=lambda row, column=column: -column[row])
+    rows = in_darknet_order(Detections(boxes[entries], scores[entries, classes], classes), np.arange(len(entries)))
+    assert list(dict.fromkeys(entries[rows])) == [each for each in order if scores[each].any()]
 
 
 def test_anchors_find_the_clusters():

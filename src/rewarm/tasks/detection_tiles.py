@@ -30,10 +30,17 @@ def _starts(length: int, tile: int) -> list[int]:
     return np.linspace(0, spare, math.ceil(spare / (tile * (1 - _OVERLAP))) + 1).round().astype(int).tolist()
 
 
+def _beyond_tiles(whole: Detections, places: Sequence[Window]) -> Detections:
+    """What lies inside a tile has been judged there, at a better scale."""
+    boxes, tiles = whole.boxes.clip(0, 1)[:, None] * np.tile(places[0][2:], 2), np.array(places[1:])
+    inside = ((boxes[..., :2] >= tiles[:, :2]) & (boxes[..., 2:] <= tiles[:, 2:])).all(2)
+    return whole.take(np.flatnonzero(~inside.any(1)))
+
+
 def merged(found: Sequence[Detections], places: Sequence[Window], threshold: float, power: float | None) -> Detections:
     """Join the detections of each window. A box that a tile's edge cut goes if another shows more of its object."""
     size, moved, cut = np.tile(places[0][2:], 2), [], []
-    for each, window in zip(found, places, strict=True):
+    for each, window in zip([_beyond_tiles(found[0], places), *found[1:]], places, strict=True):
         frame = np.divide(window, size)
         inner = np.concatenate([frame[:2] > 0, frame[2:] < 1])
         cut.append((np.hstack([each.boxes[:, :2] < _EDGE, each.boxes[:, 2:] > 1 - _EDGE]) & inner).any(1))

@@ -47,8 +47,11 @@ class UltralyticsSet(DetectionSet):
 
     def has_test_split(self) -> bool:
         """Roboflow names a validation folder even where it exports none."""
-        places = [self.places(each) for each in self.written("test")]
-        return any(place.exists() for each in places for place in each)
+        written = self.written("test")
+        exists = any(place.exists() for each in written for place in self.places(each))
+        if written and not exists:
+            warn(f"{self.path}: cannot find {written[0]!r}, so the set counts as having no validation split.")
+        return exists
 
     def read(self, split: Split, classes: int | None, findings: Findings) -> list[AnnotatedImage]:
         written = self.written(split if split == "train" or self.has_test_split() else "train")

@@ -24,6 +24,8 @@ class DetectionScorer(Scorer):
         self.scoring, self.labels = scoring, labels_by_number(model)
         self.as_darknet = scoring.rule == "darknet"
         self.tally = MeanAP(np.array([scoring.overlap, *COCO_IOUS]), voc_rule=scoring.rule != "coco")
+        # Darknet counts at a threshold in another order than it averages in.
+        self.counted = MeanAP(self.tally.levels[:1], voc_rule=True) if self.as_darknet else self.tally
 
     def add(self, batch: Batch, outputs: dict[str, np.ndarray], count: int) -> None:
         for image, found in self.detections(batch, outputs, count):
@@ -38,13 +40,16 @@ class DetectionScorer(Scorer):
             found = found.within(batch["frame"][sample]) if "frame" in batch else found
             # A crowd must not be capped below its size.
             most = None if self.as_darknet else max(_MAX_BOXES, 2 * len(image.boxes))
-            yield image, found.take(nms(found, scoring.nms, distance_power(scoring.task), most))
+            rows = nms(found, scoring.nms, distance_power(scoring.task), most)
+            yield image, found.take(in_darknet_order(found, rows) if self.as_darknet else rows)
 
     def add_image(self, image: AnnotatedImage, found: Detections) -> Ranking:
-        boxes = corners(image.boxes)
-        if not self.as_darknet:
+        boxes, classes = corners(image.boxes), image.boxes[:, 4].astype(np.intp)
+        if self.as_darknet:
+            self.tally.add(found.take(np.argsort(-found.scores, kind="stable")), boxes, classes, image.ignored)
+        else:
             found, boxes = found._replace(boxes=found.boxes.clip(0, 1)), boxes.clip(0, 1)
-        return self.tally.add(found, boxes, image.boxes[:, 4].astype(np.intp), image.ignored)
+        return self.counted.add(found, boxes, classes, image.ignored)
 
     def name(self, number: int) -> str:
         distinct = number < len(self.labels) == len(set(self.labels))
@@ -53,7 +58,7 @@ class DetectionScorer(Scorer):
     def result(self) -> Metrics:
         if not self.tally.truths:
             raise DataError("The test images hold no boxes, so there is no precision. Check their label files.")
-        precisions, ranking = self.tally.precisions(self.scoring.points), self.tally.ranking()
+        precisions, ranking = self.tally.precisions(self.scoring.points), self.counted.ranking()
         classes = getattr(self.scoring.task, "classes", 0) if self.as_darknet else len(precisions)
         mean, truths = np.sum(list(precisions.values()), 0) / classes, sum(self.tally.truths.values())
         title, rates = f"AP@{self.scoring.overlap:g}", rates_at(np.array([self.scoring.confidence]), ranking, truths)
@@ -76,6 +81,16 @@ class DetectionScorer(Scorer):
         if self.as_darknet:
             counts |= {"detections": len(ranking.scores), "IoU": float(kept.ious.sum()) / max(len(kept.ious), 1)}
         return counts
+
+
+def in_darknet_order(found: Detections, rows: np.ndarray) -> np.ndarray:
+    """Darknet's NMS sorts the boxes by each class in turn, which leaves them by the last class's score first."""
+    if not len(rows):
+        return rows
+    entries = np.unique(found.boxes, axis=0, return_inverse=True)[1].ravel()
+    scores = np.zeros((found.classes.max() + 1, entries.max() + 1), np.float32)
+    scores[found.classes, entries] = found.scores
+    return rows[np.lexsort(-scores[:, entries[rows]])]
 
 
 scorer.register(AveragePrecision, DetectionScorer)
