@@ -1,5 +1,6 @@
 """A job's executable, from the disk cache if it is there. Only a miss imports torch and the compiler's passes."""
 
+import functools
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +21,15 @@ def _key(job: Job, target: Target) -> str:
     return cache.key_of(job.digest, cache.fingerprint("compute", "compiler", "model"), target.key)
 
 
+@functools.lru_cache(maxsize=1)
+def _decoded(stored: bytes) -> Executable:
+    """Looking for a job's kernels comes just before loading them."""
+    return Executable.from_bytes(stored)
+
+
 def cached(job: Job, target: Target) -> Executable | None:
     stored = cache.get(_SECTION, _key(job, target))
-    return None if stored is None else Executable.from_bytes(stored)
+    return None if stored is None else _decoded(stored)
 
 
 def executable_of(job: Job, target: Target) -> Executable:

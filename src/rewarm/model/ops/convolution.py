@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from rewarm.model.op import AlongAxis, Padding, PerSampleOp, Shapes, axis_of, require
-from rewarm.model.record import Shape, record
+from rewarm.model.record import Shape, frozen, record
 
 
-@dataclass(frozen=True)
+@frozen
 class FilterBank(PerSampleOp):
     """What a convolution and its adjoint share: filters over the last `len(window)` axes, after the channels."""
 
