@@ -5,6 +5,7 @@ Only what PyTorch has no function for, such as a detector's loss, borrows rewarm
 
 import collections
 import itertools
+import sys
 
 import torch
 import torch.nn.functional as F
@@ -115,7 +116,10 @@ def trainers(stage, weights, batches, device, every_way=False):
 
     found = [contender(*each) for each in LAYOUTS.items()]
     if every_way:
-        found.append(contender("torch.compile", torch.channels_last, compiled=True))
+        try:
+            found.append(contender("torch.compile", torch.channels_last, compiled=True))
+        except torch._dynamo.exc.TorchDynamoException as error:
+            print(f"torch.compile failed, and is left out: {error}", file=sys.stderr)
     if every_way and multiplies_bfloat16(str(torch_device(device))):
         found.append(contender("PyTorch channels-last", torch.channels_last, "mixed"))
     return found

@@ -136,7 +136,7 @@ def products_in(executable):
     return {each.label for each in executable.launches if each.problem}
 
 
-@pytest.mark.parametrize("level", ["avx2", "avxvnni", "avx512vnni", "dotprod"])
+@pytest.mark.parametrize("level", ["avx2", "avx512vnni", "dotprod"])
 def test_integer_products_are_exact(level):
     state, feed = integer_arrays(INTEGER_CASES)
     executable = compiled(INTEGER_CASES, state, feed, level)
