@@ -140,7 +140,8 @@ def products_in(executable):
 def test_integer_products_are_exact(level):
     state, feed = integer_arrays(INTEGER_CASES)
     executable = compiled(INTEGER_CASES, state, feed, level)
-    assert products_in(executable) == {"direct int8", "pointwise int8", "matmul int8"}
+    in_float = {"direct"} if level == "avx2" else set()  # three channels would not repay padding to four
+    assert products_in(executable) == {"direct int8", "pointwise int8", "matmul int8"} | in_float
     found = run(executable, state, feed)
     for name, expected in in_float64(INTEGER_CASES, state, feed).items():
         np.testing.assert_array_equal(found[name], expected.astype(np.float32), name)

@@ -98,9 +98,9 @@ def test_tuning_reports_each_learned_layer(solver, cli, monkeypatch, tmp_path):
     assert {each["layers"][0] for each in json.loads(out)} == {"conv", "score"}
 
 
-def test_mixed_precision_is_refused_off_cuda(model):
-    with pytest.raises(rewarm.RewarmError, match="needs a CUDA device"):
-        model.on("cpu", precision="mixed")
+def test_mixed_precision_says_where_it_has_no_instructions(model):
+    with pytest.warns(rewarm.RewarmWarning, match="no bfloat16 instructions"):
+        model.on("cpu", "onnxruntime", precision="mixed")
 
 
 def devices_touched(job, device):
