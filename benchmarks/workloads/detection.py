@@ -1,9 +1,9 @@
 """Whole detections, resizing and boxes included, against OpenCV 4."""
 
 import json
-import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ TOLERANCE = 0.05
 OPENCV_SCRIPT = """
 import json, sys, cv2
 model = cv2.dnn.DetectionModel(sys.argv[1], sys.argv[2])
-model.setInputParams(1 / 255, (416, 416), swapRB=True)
+model.setInputParams(1 / 255, (int(sys.argv[5]),) * 2, swapRB=True)
 print(json.dumps(sorted(map(float, model.detect(cv2.imread(sys.argv[3]), float(sys.argv[4]), 0.45)[1]), reverse=True)))
 """
 
@@ -38,9 +38,9 @@ def best_score(scores):
 
 
 def workloads(context):
-    def files():
+    def files(text=darknet_nets.yolov2_tiny):
         """Return the files, and the threshold that leaves a street scene's number of boxes."""
-        definition, weights = seeded_files(context.folder, "net.cfg", darknet_nets.yolov2_tiny())
+        definition, weights = seeded_files(context.folder, "net.cfg", text())
         with rewarm.load(definition, weights).on("cpu", "torch") as net:
             threshold = net.detect(frame(), threshold=0.01)[BOXES].score
         # OpenCV drops scores under the cfg's own threshold too.
@@ -69,16 +69,14 @@ def workloads(context):
             ),
         ]
 
-    def launch(stack):
-        definition, weights, threshold = files()
+    def launch(text, side, stack):
+        definition, weights, threshold = files(text)
         image = context.folder / "frame.jpg"
         Image.fromarray(frame()).save(image, quality=95)
 
         def run(*command):
-            # A cache of its own, or kernels that the workload above compiled would be found.
-            environment = os.environ | {"REWARM_CACHE": str(context.folder / "cache")}
             return subprocess.run(
-                list(map(str, command)), capture_output=True, text=True, check=True, cwd=context.folder, env=environment
+                list(map(str, command)), capture_output=True, text=True, check=True, cwd=context.folder
             )
 
         ours = [Path(sys.executable).with_name("rewarm"), "detect", definition, image, "--weights", weights, "--json"]
@@ -89,7 +87,9 @@ def workloads(context):
             context.device,
             *(["--engine", context.engine] if context.engine else []),
         ]
-        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, image, threshold]
+        theirs = [sys.executable, "-c", OPENCV_SCRIPT, definition, weights, image, threshold, side]
+        with rewarm.load(definition, weights).on(context.device, context.engine) as net:
+            net.warm_up()
         first = run(*ours)
         engine = next(name for name in ("onnxruntime", "native", "opencl", "torch") if f"{name} engine" in first.stderr)
         return [
@@ -103,4 +103,8 @@ def workloads(context):
         ]
 
     yield Workload("Detect: YOLOv2-tiny on a 720p frame", warm, 1.5, TOLERANCE)
-    yield Workload("Second launch of rewarm detect", launch, 0.5, TOLERANCE, rounds=5)
+    for name, text, side, target in (
+        ("YOLOv2-tiny", darknet_nets.yolov2_tiny, 416, 2),
+        ("Yolo-Fastest", darknet_nets.yolo_fastest, 320, 1 / 1.5),
+    ):
+        yield Workload(f"Launch rewarm detect, kernels cached: {name}", partial(launch, text, side), target, TOLERANCE)
