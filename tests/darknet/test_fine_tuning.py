@@ -59,6 +59,8 @@ def test_a_tenth_is_held_back_and_found_again(published, data, tmp_path):
     assert "1 of 10 images" in (tmp_path / "run/events.jsonl").read_text()
     assert sum(value for name, value in run.metrics.items() if name[:3] in ("TP/", "FN/")) == 1
     assert rewarm.evaluate(run.snapshot, data=folder, engine="torch", quiet=True) == run.metrics
+    files = tmp_path / "run/net.cfg", tmp_path / "run/net_last.weights"
+    assert rewarm.evaluate(*files, data=folder, engine="torch", quiet=True, settings={"hold_back": 1}) == run.metrics
 
 
 def test_scores_follow_the_names_and_not_their_order(tmp_path, data):

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rewarm.data.classes import numbers_of
 from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.files.names import read_names
@@ -12,14 +12,15 @@ from rewarm.files.paths import existing
 from rewarm.files.text import decode_text, read_text
 from rewarm.formats.darknet import graphs, heads, options, weights
 from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
-from rewarm.formats.darknet.derivation import Derivation, derive
 from rewarm.formats.darknet.network import DarknetNetwork, batch_and_parts
 from rewarm.formats.darknet.recipe import class_count, recipe_of
-from rewarm.formats.darknet.training_data import DetectorData, TrainingData
 from rewarm.formats.request import Request
 from rewarm.model.model import ModelData, Origin
 from rewarm.model.recipe import Progress
 from rewarm.model.tasks.base import Classification, ImageInput
+
+if TYPE_CHECKING:
+    from rewarm.formats.darknet.training_data import TrainingData
 
 FAMILY = "darknet"
 _MAX_WARNINGS = 20
@@ -36,13 +37,10 @@ def read(request: Request) -> ModelData:
     options.remark_on_unknown_keys(cfg)
     for key, value in request.settings.items():
         cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
-    if request.purpose != "predict":
-        options.require_trainable(cfg)
-    data = (DetectorData if heads.grid_indices(cfg) else TrainingData)(request.data) if request.data else None
-    derived = derive(cfg, data, request) if request.trains else Derivation(cfg)
+    data, text, notes = (None, text, ()) if request.purpose == "predict" else _for_data(cfg, text, request)
     net = graphs.build(cfg)
-    model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": derived.patched(text).encode()}))
-    model = replace(model, labels=_labels(model, data, request), notes=tuple(dict.fromkeys(derived.notes)))
+    model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
+    model = replace(model, labels=_labels(model, data, request), notes=notes)
     model = _with_recipe(model, cfg, data, request)
     if request.weights:
         model = _with_weights(model, net, request.weights, request.purpose)
@@ -52,6 +50,21 @@ def read(request: Request) -> ModelData:
     if remarks[_MAX_WARNINGS:]:
         warn(f"{request.definition} has more such faults, which are not shown.")
     return model
+
+
+def _for_data(cfg: Cfg, text: str, request: Request) -> "tuple[TrainingData | None, str, tuple[str, ...]]":
+    """Return the data, and the cfg's text as it is derived for them, with notes. Predicting imports none of this."""
+    from rewarm.formats.darknet.derivation import derive
+    from rewarm.formats.darknet.training_data import DetectorData, TrainingData
+
+    options.require_trainable(cfg)
+    data = (DetectorData if heads.grid_indices(cfg) else TrainingData)(request.data) if request.data else None
+    if request.trains:
+        derived = derive(cfg, data, request)
+        return data, derived.patched(text), tuple(dict.fromkeys(derived.notes))
+    if isinstance(data, DetectorData) and cfg.net.flag("hold_back"):
+        data.hold_back()
+    return data, text, ()
 
 
 def _cfg(text: str, file: str) -> Cfg:
@@ -82,11 +95,13 @@ def _own_labels(model: ModelData, request: Request) -> tuple[str, ...]:
     return names if len(names) == class_count(model) else ()
 
 
-def _labels(model: ModelData, data: TrainingData | None, request: Request) -> tuple[str, ...]:
+def _labels(model: ModelData, data: "TrainingData | None", request: Request) -> tuple[str, ...]:
     if model.task is None:
         return ()
     if data is None:
         return _own_labels(model, request)
+    from rewarm.data.classes import numbers_of
+
     classes, stated, names = class_count(model), data.stated_classes(), data.names
     own = _own_labels(model, request) if names and request.purpose != "fine-tune" else ()
     if own and None not in numbers_of(names, own):
@@ -107,7 +122,7 @@ def _labels(model: ModelData, data: TrainingData | None, request: Request) -> tu
     return names[:classes]
 
 
-def _with_recipe(model: ModelData, cfg: Cfg, data: TrainingData | None, request: Request) -> ModelData:
+def _with_recipe(model: ModelData, cfg: Cfg, data: "TrainingData | None", request: Request) -> ModelData:
     if request.purpose == "predict":
         said = dict(cfg.remarks)
         try:

@@ -3,13 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from rewarm.errors import DataError
 from rewarm.formats.darknet import graphs, heads
 from rewarm.formats.darknet.cfg import Cfg, Section
 from rewarm.formats.darknet.network import DATA, TRUTH, batch_and_parts, input_size
-from rewarm.formats.darknet.training_data import TrainingData
 from rewarm.model import schedules
 from rewarm.model.graph import Graph, Node
 from rewarm.model.model import ModelData
@@ -23,6 +22,9 @@ from rewarm.model.sources.images import BoxedImages, ClassedImages, ColorJitter
 from rewarm.model.tasks.base import Classification
 from rewarm.model.tasks.yolo import AveragePrecision, YoloDetections
 
+if TYPE_CHECKING:
+    from rewarm.formats.darknet.training_data import TrainingData
+
 _POLICIES = ("constant", "steps", "step", "exp", "poly", "sigmoid", "sgdr")
 _INTERVAL = 100  # steps between snapshots, and the fewest between tests
 _EPOCHS_BETWEEN_TESTS = 4
@@ -33,7 +35,7 @@ _MAX_POINTS = 10_001
 
 
 def recipe_of(
-    cfg: Cfg, model: ModelData, data: TrainingData | None, arrays: Mapping[str, Shape] | None, testing: bool
+    cfg: Cfg, model: ModelData, data: "TrainingData | None", arrays: Mapping[str, Shape] | None, testing: bool
 ) -> Recipe:
     """`testing` asks for the test even where the data are not divided, and spares the train split."""
     net = cfg.net
@@ -172,7 +174,7 @@ def _random_sizes(net: Section, head: Section, size: Shape) -> tuple[Shape, ...]
 
 
 def _test(
-    net: Section, model: ModelData, source: BoxedImages | ClassedImages, data: TrainingData | None
+    net: Section, model: ModelData, source: BoxedImages | ClassedImages, data: "TrainingData | None"
 ) -> tuple[Test, Goal]:
     batch = min(source.batch, _LARGEST_TEST_BATCH)
     graph = replace(model.graph, inputs={DATA: (batch, *source.size)})
@@ -207,7 +209,7 @@ def _with_accuracies(graph: Graph, tops: list[int]) -> Graph:
     return replace(graph, inputs=inputs, nodes=(*graph.nodes, *nodes), outputs=names)
 
 
-def _test_interval(net: Section, data: TrainingData, batch: int) -> int:
+def _test_interval(net: Section, data: "TrainingData", batch: int) -> int:
     """Unless the user names the epochs, tests fall on the steps that have snapshots."""
     epochs = net.whole("test_epochs", _EPOCHS_BETWEEN_TESTS, least=1)
     if "test_epochs" in net:
