@@ -49,7 +49,8 @@ def test_halves_as_opencv_shrinks_them():
 @pytest.mark.parametrize("order", ["mean variance count scale bias", "scale bias mean variance count"])
 def test_nvcaffe_batch_norm_is_read_and_written_in_its_own_order(order):
     held = {"mean": normal(4), "variance": np.arange(1, 5), "scale": normal(4, seed=1), "bias": normal(4, seed=2)}
-    weights = caffemodel(out=[np.reshape(held.get(role, 7), (1, -1, 1, 1)) for role in order.split()])
+    count = 7 if order.endswith("count") else 1  # any other count in third place marks the sums of Intel's fork
+    weights = caffemodel(out=[np.reshape(held.get(role, count), (1, -1, 1, 1)) for role in order.split()])
     expected = (X - held["mean"]) / np.sqrt(held["variance"] + 1e-5) * held["scale"] + held["bias"]
     assert_allclose(run(layer("BatchNorm"), weights, data=X)["out"], expected, atol=1e-5)
     rewarm.load("net.prototxt", weights).save("copy.caffemodel")
