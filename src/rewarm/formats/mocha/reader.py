@@ -107,6 +107,10 @@ class Reader:
                 model = self.bare_model()
             except UnknownShapeError as other:
                 raise self.shapeless(other) from None
+            except ModelError as error:
+                raise ModelError(
+                    f"{error}\nThe samples' shape {self.inputs.assumed} was a guess. Give the setting input_shape."
+                ) from error
         if self.stored is None:
             return model
         model = weights.with_weights(model, self.shared, self.layers, self.stored, self.request.purpose == "fine-tune")
