@@ -118,7 +118,9 @@ def test_host_ops_change_neither_dropout_nor_statistics_nor_accumulation(tmp_pat
     assert CALLS == ["run", "backward"] * 6 + ["run"] * 2
 
 
-@pytest.mark.parametrize("layers", [{"conv"}, {"norm", "drop"}, {"conv", "relu", "score", "loss"}], ids=str)
+@pytest.mark.parametrize(
+    "layers", [{"conv"}, {"norm", "drop"}, {"conv", "relu", "score", "loss"}], ids=lambda names: "+".join(sorted(names))
+)
 def test_host_ops_may_stand_anywhere(tmp_path, layers):
     solver = write_project(tmp_path, extra=BATCH_NORM)
     assert_alike(trained(solver, **TORCH), trained(solver, lambda graph: copied_before(graph, layers), **TORCH))
