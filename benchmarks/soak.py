@@ -1,6 +1,6 @@
-"""Does a net on OpenCL slow down or grow? 100,000 frames and 20,000 training steps through a small region net.
+"""Does a compiled net slow down or grow? 100,000 frames and 20,000 training steps through a small region net.
 
-    python benchmarks/soak.py [--device opencl] [--frames 100000] [--steps 20000]
+    python benchmarks/soak.py [--device cpu|opencl] [--frames 100000] [--steps 20000]
 
 At its end the worn net takes turns with a fresh one in a new process, block by block, so that whatever else
 the machine does weighs on both alike. The exit status is 1 if it is over 3 % slower, or if memory grew.
@@ -40,9 +40,13 @@ NET = (
 )
 
 
+def engine_of(device):
+    return "native" if device == "cpu" else "opencl"
+
+
 def detect(definition, device, blocks, after_block):
     frames = np.random.default_rng(0).integers(0, 256, (FRAMES_A_BLOCK, 72, 96, 3), np.uint8)
-    with rewarm.load(definition, allow_missing=True).on(device, "opencl") as net:
+    with rewarm.load(definition, allow_missing=True).on(device, engine_of(device)) as net:
         threshold = net.detect(frames[0], threshold=0)[BOXES_A_FRAME].score
         for _ in range(blocks):
             for frame in frames:
@@ -64,7 +68,8 @@ def train(definition, device, blocks, after_block):
 
     steps = blocks * STEPS_A_BLOCK
     run_training(
-        model, replace(options, device=device, engine="opencl", steps=steps, seed=0, folder=None, listeners=[hear])
+        model,
+        replace(options, device=device, engine=engine_of(device), steps=steps, seed=0, folder=None, listeners=[hear]),
     )
 
 
@@ -117,7 +122,7 @@ def soak(name, work, count, per_block, definition, device):
     holds = ratio <= ALLOWED_SLOWING and growth <= ALLOWED_GROWTH and not created
     print(
         f"{count:,} {name}: worn {worn_time:.3f} ms, fresh {fresh_time:.3f} ms, median ratio {ratio:.3f}; over the "
-        f"last 90 %: memory {growth / 2**20:+.1f} MiB, {created} device objects made: {'holds' if holds else 'FAILS'}",
+        f"last 90 %: memory {growth / 2**20:+.1f} MiB, {created} OpenCL objects made: {'holds' if holds else 'FAILS'}",
         flush=True,
     )
     return holds
@@ -125,7 +130,7 @@ def soak(name, work, count, per_block, definition, device):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--device", default="opencl")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--frames", type=int, default=100_000)
     parser.add_argument("--steps", type=int, default=20_000)
     options = parser.parse_args()
