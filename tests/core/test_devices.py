@@ -148,6 +148,8 @@ def test_a_net_keeps_its_device_in_another_thread(model, place):
         net.predict({"data": X}, ["score"])
 
 
-def test_ten_steps_never_wait_for_a_compiler(solver):
-    recipe = prepare_training(solver)[0].recipe
-    assert [cost_model.for_training(recipe, steps).compiled for steps in (10, 100_000)] == [False, True]
+def test_a_run_s_engine_follows_its_schedule_and_not_its_calls(solver):
+    short = prepare_training(solver)[0].recipe
+    long = replace(short, stages=(replace(short.stages[0], steps=100_000),))
+    for steps in (None, 9):
+        assert [cost_model.for_training(recipe, steps).compiled for recipe in (short, long)] == [False, True]

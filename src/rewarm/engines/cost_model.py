@@ -50,11 +50,11 @@ def calls_worth_compiling(job: Job) -> float:
 
 
 def for_training(recipe: Recipe, steps: int | None) -> Preference:
-    """Without `steps` the whole recipe counts, not what is left, so a resumed run keeps its engine."""
+    """The whole schedule counts, so a run has one engine and the same bits however it is cut into calls."""
     saved, cost = 0.0, _COMPILE_SECONDS
     for stage in recipe.stages:
         batch = 3 * flops(stage.graph) / _FLOPS_PER_SECOND + len(stage.graph.nodes) * _SECONDS_PER_NODE["train"]
-        count = stage.steps if steps is None else steps if stage is recipe.stages[-1] else min(steps, stage.steps)
+        count = max(stage.steps, steps or 0) if stage is recipe.stages[-1] else stage.steps
         saved += (_SHARE_SAVED * batch + _SECONDS_PER_EAGER_STEP) * stage.parts * count
         cost += seconds_to_compile(stage.graph, _KERNELS_PER_TRAINED_LAYER) - _COMPILE_SECONDS
     return _weighed(saved, cost)
