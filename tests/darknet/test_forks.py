@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from scipy.special import expit, softmax
 
@@ -105,6 +106,13 @@ def test_yolov1_detects(opened, power, normalised):
     ) as net:
         np.testing.assert_allclose(output(net, X[:, :3, :2, :2]).ravel(), [*scores.ravel(), *values[12:]], atol=1e-6)
         assert_detects(net, expected)
+
+
+def test_yolov1_is_exported_with_its_boxes(tmp_path):
+    text = cfg("connected output=52 activation=linear", "detection side=2 num=2 classes=3 sqrt=1", width=2, height=2)
+    model = rewarm.load(*write_net(tmp_path, text, [RANDOM.random(52), np.zeros((52, 12))]))
+    model.save(tmp_path / "net.onnx", decode=True)
+    assert {"boxes", "scores"} <= {each.name for each in onnx.load(tmp_path / "net.onnx").graph.output}
 
 
 def constant_grid(values):

@@ -15,6 +15,7 @@ from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData
 from rewarm.model.ops.quantization import is_quantized
 from rewarm.model.record import Shape
+from rewarm.model.tasks.yolo import YoloDetections
 from rewarm.model.weights import for_prediction, layers_of, listed
 
 LARGEST_FILE = 2**31 - 2**24  # what Protocol Buffers can parse, less room for the nodes
@@ -64,7 +65,9 @@ def write(model: ModelData, path: Path, options: Options = AS_IT_IS) -> None:
 
 def exported_graph(model: ModelData, options: Options = AS_IT_IS) -> Graph:
     """Return the part of the model that its outputs need, at the sizes asked for."""
-    graph = model.graph.needed_for(map(model.graph.value, model.graph.outputs))
+    # YOLOv1's boxes are decoded from a value that is no output.
+    heads = [head.output for head in model.task.heads] if isinstance(model.task, YoloDetections) else []
+    graph = model.graph.needed_for(map(model.graph.value, (*model.graph.outputs, *heads)))
     if not graph.outputs:
         raise ModelError(f"{model.origin.name} has no outputs to export. Use a definition for prediction.")
     if unknown := [name for name in options.shapes or () if name not in model.graph.inputs]:
