@@ -27,6 +27,7 @@ ALIASES = (
     "api.training:Data",
     "api.comparison:Inputs",
     "api.upscaling:Progress",
+    "compat.opencv.readers:Source",
 )
 
 # The stand-ins' other names are the original programs'.
@@ -36,7 +37,9 @@ RESULTS = (
     "api.comparison:Comparison",
     "api.comparison:Difference",
     "api.inspection:Inspection",
+    "training.forecast:Forecast",
     "api.quantization:Report",
+    "compute.calibration:LayerError",
     "api.upscaling:Converted",
     "tasks.frames:DetectionStream",
 )

@@ -3,6 +3,7 @@
 import functools
 import re
 import shlex
+from collections import Counter
 
 from markdown_it import MarkdownIt
 
@@ -30,7 +31,8 @@ def anchors(page):
     """As GitHub makes them from the headings."""
     tokens = tokens_of(page)
     titles = [tokens[at + 1].content for at, each in enumerate(tokens) if each.type == "heading_open"]
-    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+    counts = Counter(re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles)
+    return {f"{name}-{repeat}" if repeat else name for name, count in counts.items() for repeat in range(count)}
 
 
 def command_lines(text):

@@ -10,6 +10,7 @@ import typer
 
 from rewarm.cli.commands import run
 from rewarm.cli.main import build_app
+from rewarm.cli.waifu2x import ports
 from tests.core.test_public import original_commands
 from tests.manual import api_page
 from tests.manual.pages import PAGES, anchors, blocks, inlines
@@ -29,6 +30,7 @@ def flags():
     known["run"] |= set(re.findall(r"-[-\w]+", run.parser().format_usage()))
     for name, words in original_commands():
         known[name.split()[1]] |= {dash + word for word in words for dash in ("", "-")}
+    known["waifu2x"] |= {dash + word for word in ports._PORTS_ONLY for dash in ("-", "--")}
     return known
 
 

@@ -27,7 +27,7 @@ def places_in(text: str) -> list[tuple[str, str | None]]:
         if near and not engine and not device.startswith(near[0]):
             raise DeviceError(f"--compare {text}: there is no device or engine {device!r}. Did you mean {near[0]}?")
     if len(places) < 2:
-        raise DeviceError(f"--compare {text} names fewer than two places. Write it like cpu,opencl,cpu/onnxruntime.")
+        raise DeviceError(f"--compare {text} names fewer than two places. Write it like native,torch,onnxruntime.")
     return places
 
 

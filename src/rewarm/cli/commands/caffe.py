@@ -33,7 +33,7 @@ FLAGS: Mapping[str, dict[str, Any]] = {
     "sighup_effect": {"choices": _EFFECTS, "default": "snapshot", "help": "train: what SIGHUP does (snapshot)"},
     "log_dir": {"type": Path, "help": "also write the log to caffe.INFO in this folder"},
     "device": {"help": "in place of -gpu: auto, cpu, cuda[:N], mps or opencl[:N]"},
-    "engine": {"help": "torch, opencl or onnxruntime"},
+    "engine": {"help": "native, torch, opencl or onnxruntime"},
     "data": {"help": "train, test: a data set that replaces the net's sources"},
     "out": {"help": "train: a folder that replaces that of snapshot_prefix"},
     "memory_limit": {"help": "train, test: such as 512M or 6G"},

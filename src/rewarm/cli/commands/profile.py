@@ -30,7 +30,7 @@ def profile(
     size: Annotated[str | None, typer.Option(metavar="HxW", help="The input's size, such as 416 or 480x640.")] = None,
     runs: Annotated[int | None, typer.Option(help="How often to measure. By default for a few seconds.")] = None,
     unfused: Annotated[bool, typer.Option("--unfused", help="Give every layer rows of its own.")] = False,
-    compare: Annotated[str | None, typer.Option(help="Places to set side by side: cpu,opencl,cpu/onnxruntime.")] = None,
+    compare: Annotated[str | None, typer.Option(help="Places to set side by side: native,torch,cuda:0.")] = None,
     trace: Annotated[Path | None, typer.Option(help="Write a trace that Perfetto opens to this .json file.")] = None,
     device: options.Device = "auto",
     engine: options.Engine = None,

@@ -23,7 +23,7 @@ def _allocate(size: int) -> np.ndarray:
         block = np.empty(size + _ALIGNMENT, np.uint8)
     except MemoryError as error:
         raise OutOfMemoryError(
-            f"The CPU has no memory for {size:,} more bytes. Use a smaller batch, or set a --memory-limit."
+            f"The CPU has no memory for {size:,} more bytes. Use a smaller input or batch, or limit training's memory."
         ) from error
     start = -block.ctypes.data % _ALIGNMENT
     return block[start : start + size]

@@ -206,7 +206,7 @@ class Driver:
         if getattr(error, "code", None) in _OUT_OF_MEMORY:
             return OutOfMemoryError(
                 f"{self.description} ran out of memory while {doing} ({error}). "
-                "Set a lower --memory-limit, or use a smaller batch."
+                "Use a smaller input or batch, or train with a lower memory limit."
             )
         return DeviceError(
             f"The OpenCL driver of {self.description} failed while {doing}: {error} {log[:2000]}\n"

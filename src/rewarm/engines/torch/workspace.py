@@ -155,7 +155,9 @@ class TorchWorkspace(Workspace[TorchProgram]):
                 ) from error
             if not re.search(_OUT_OF_MEMORY, str(error), re.IGNORECASE):
                 raise
-            raise OutOfMemoryError(f"{self.device} is out of memory. Use a smaller batch or --memory-limit.") from error
+            raise OutOfMemoryError(
+                f"{self.device} is out of memory. Use a smaller input or batch, or train with a memory limit."
+            ) from error
 
     def fetch(self, program: TorchProgram) -> dict[str, np.ndarray]:
         with self.failures_explained():

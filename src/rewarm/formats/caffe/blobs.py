@@ -77,7 +77,7 @@ def _shaped(values: np.ndarray, dims: Sequence[int] | None, old: Mapping[str, in
     if limits.checked_size(shape, f"{place}: a blob") != values.size:
         raise FormatError(
             f"{place}: a blob of shape {shape} holds {values.size:,} values, not {math.prod(shape):,}. "
-            "The file is damaged, or packed by a tool of its own: export it again as plain floats."
+            "The file is damaged, or packed by a tool of its own: use a copy that holds plain floats."
         )
     with np.errstate(all="ignore"):
         return values.astype(np.float32).reshape(shape)

@@ -29,7 +29,7 @@ class GraphTranslation:
         if lacking := layers_without_form(graph):
             raise ModelError(
                 f"ONNX cannot express the layer(s) {listed(lacking)}. They draw noise or serve training alone: "
-                "use a definition for prediction without them, or the torch or opencl engine."
+                "use a definition for prediction without them, or the native or torch engine."
             )
         self.net, self.weights, self.inputs = net, weights, inputs
         self.shapes = graph.shapes(shapes)

@@ -27,7 +27,7 @@ def tree_from_json(text: str, file: str) -> Instance:
     try:
         entries = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise FormatError(f"{file} is damaged or cut short: {error}. Download or export it again.") from None
+        raise FormatError(f"{file} is damaged or cut short: {error}. Download or copy it again.") from None
     if not isinstance(entries, list) or not entries or not all(isinstance(each, dict) for each in entries):
         raise FormatError(
             f"{file} is JSON, but no waifu2x model. That is a list of layers, as export_model.lua writes."
@@ -57,7 +57,7 @@ def layer_from(entry: dict[str, Any], place: str) -> Instance:
     except (KeyError, TypeError, ValueError, OverflowError):
         fits = False
     if not fits:
-        raise FormatError(f"{place} is no convolution with a 4-D weight and a bias. Export the model again.")
+        raise FormatError(f"{place} is no convolution with a 4-D weight and a bias. Use the model's .t7 instead.")
     sizes = {"dW": 1, "dH": 1, "padW": 0, "padH": 0} | dict.fromkeys(["adjW", "adjH"] if "Full" in name else [], 0)
     sizes |= {field: entry[field] for field in GEOMETRY if is_scalar(entry.get(field))}
     weight = weight.reshape(len(weight), -1) if name.endswith("MM") else weight

@@ -32,7 +32,7 @@ def require_known_modules(network: Module) -> None:
         listed = ", ".join(f"{name!r} (module {path})" for name, path in list(unknown.items())[:50])
         raise ModelError(
             f"{network.file} uses classes that rewarm does not know: {listed}. "
-            f"Their Lua code is never run. {HOW_TO_ADD}, or replace it in Torch7 and save the model again."
+            f"Their Lua code is never run. {HOW_TO_ADD}."
         )
 
 

@@ -58,7 +58,7 @@ class BinaryCursor:
         return f"{self.place}, byte {self.at:,}"
 
     def fail(self, cause: str) -> NoReturn:
-        raise FormatError(f"{self.where()}: {cause}. The file is damaged or is no Torch7 file: fetch or save it again.")
+        raise FormatError(f"{self.where()}: {cause}. The file is damaged or is no Torch7 file: fetch or copy it again.")
 
     def require_room(self, size: int) -> None:
         left = len(self.content) - self.at
@@ -238,7 +238,7 @@ class Parser:
         if self.cursor.integer() != Tag.TABLE:
             raise FormatError(
                 f"{self.cursor.where()}: {instance!r} is saved in a layout that only its own Lua code can read. "
-                "In Torch7, save the network alone."
+                "Use a file that holds the network alone."
             )
         self.cursor.at = start
         instance.fields = yield

@@ -48,7 +48,7 @@ class Module:
 
     def refuse(self, name: str, wanted: str) -> NoReturn:
         found = "missing" if self.get(name) is None else f"{self.get(name)!r:.60}"
-        raise FormatError(f"{self.place}: the field {name!r} is {found}, where {wanted} belongs. Save the model again.")
+        raise FormatError(f"{self.place}: the field {name!r} is {found}, where {wanted} belongs. Use another copy.")
 
     def flag(self, name: str, default: bool = False) -> bool:
         return default if self.get(name) is None else self.get(name) is not False
@@ -145,7 +145,7 @@ def network_in(root: Any, file: str) -> Module:
     if choices:
         raise FormatError(
             f"{file} holds several networks, under {sorted(found)[:10]}. "
-            "In Torch7, save the one that you want alone, or under the key 'model'."
+            "Use a file with only one, or with one under the key 'model'. rewarm.load_lua reads the arrays of all."
         )
     raise FormatError(
         f"{file} holds {root!r:.60} and no network. Pass a file saved from an nn module, or use rewarm.load_lua."

@@ -62,7 +62,7 @@ class Weights:
     def add(self, module: Module, field: str) -> None:
         tensor = module.tensor(field)
         if tensor.array.dtype.kind != "f":
-            raise FormatError(f"{module.place}: its {field} holds whole numbers. In Torch7, call :float() and save it.")
+            raise FormatError(f"{module.place}: its {field} holds whole numbers. Use a copy with float weights.")
         epsilon = module.number("eps", 1e-5) if field == "running_std" else None
         name = "running_var" if field == "running_std" and not module.has("running_var") else field
         self.by_view.setdefault(view_of(tensor), StoredTensor(f"{module.path}/{name}", tensor, epsilon))
