@@ -136,7 +136,7 @@ class Assembly:
         if source and lacks_mean and self.request.arrays is None:
             name = source.transform_param.mean_file
             self.shared.warnings.append(
-                f"{source.place}: cannot find {name!r}, so images keep their mean. Pass --mean."
+                f"{source.place}: cannot find {name!r}, so images keep their mean. Pass --set mean=VALUES."
             )
         file = str(self.request.weights or self.request.definition)
         weights, unmatched = matched_weights(self.shared.stored, self.shared.holders, model.parameters(), strict, file)

@@ -83,7 +83,7 @@ class Tester:
         if self.need > room:
             raise OutOfMemoryError(
                 f"Testing needs {size_text(self.need)} beside the weights, and {size_text(max(room, 0))} is left. "
-                "Use a smaller test batch, a higher limit, or --test-device."
+                "Use a smaller test batch, a higher limit or, when training, --test-device."
             )
 
     def run(self, workspace: Workspace[Any], on_batch: Callable[[Arrays], None] | None = None) -> TestResult:
