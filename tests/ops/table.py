@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from rewarm.engines.runner import specs_of
 from rewarm.model.builder import GraphBuilder
 from rewarm.model.graph import Loss
+from rewarm.model.job import COUNTERS, WEIGHING, Job, prediction_job
 from rewarm.model.op import Op
+from rewarm.model.ops.quantization import Int8, Quantize
 
 
 @dataclass
@@ -75,3 +78,13 @@ def training_graph(case, seed=0):
         seed_value = builder.input(f"seed of {output}", builder.shapes[output])
         builder.losses.append(Loss.plain(builder.apply("loss", Elementwise("product"), output, seed_value)))
     return _finished(builder, graph.outputs, weights), feed, weights
+
+
+def fullest_job(case):
+    """Return a job of the op's gradients, or of its outputs if it is one that cannot train; its feed; its weights."""
+    if isinstance(case.op, Quantize | Int8):
+        graph, feed, weights = prediction_graph(case)
+        return prediction_job(graph, specs_of(feed)), feed, weights
+    graph, feed, weights = training_graph(case)
+    job = Job("gradients", graph, specs_of(feed), {name: graph.value(name) for name in graph.outputs}, tuple(weights))
+    return job, feed | {COUNTERS: np.int32([12345, 2, 0]), WEIGHING: np.float32([0, 1, 64])}, weights

@@ -1,4 +1,4 @@
-"""Every op: its shape rule against its output, and OpenCL against PyTorch in values and gradients."""
+"""Every op: its shape rule against its output, and compiled kernels against PyTorch in values and gradients."""
 
 import contextlib
 import json
@@ -8,13 +8,13 @@ import pytest
 
 from rewarm.discovery import import_all
 from rewarm.engines.choice import Preference, choose
-from rewarm.engines.runner import GraphRunner, specs_of
+from rewarm.engines.runner import GraphRunner
 from rewarm.model import schema
-from rewarm.model.job import COUNTERS, DEFAULT_NUMERICS, WEIGHING, Job
+from rewarm.model.job import DEFAULT_NUMERICS
 from rewarm.model.op import HostOp, Op
 from rewarm.model.ops.python_layer import PythonLayer
 from rewarm.model.record import CLASS_OF_TAG
-from tests.ops.table import all_cases, prediction_graph, training_graph
+from tests.ops.table import all_cases, fullest_job, prediction_graph
 
 CASES = all_cases()
 DEVICE_CASES = [case for case in CASES if not isinstance(case.op, HostOp)]
@@ -33,20 +33,18 @@ def predict(graph, inputs, weights):
 
 
 def outputs_and_state(case, device, engine):
-    graph, feed, weights = training_graph(case)
-    job = Job("gradients", graph, specs_of(feed), {name: graph.value(name) for name in graph.outputs}, tuple(weights))
+    job, feed, weights = fullest_job(case)
     with workspace_on(device, engine) as workspace:
         workspace.write({name: np.zeros(spec.shape, np.float32) for name, spec in job.state().items()} | weights)
         program = workspace.prepare(job)
-        workspace.run(program, feed | {COUNTERS: np.int32([12345, 2, 0]), WEIGHING: np.float32([0, 1, 64])})
+        workspace.run(program, feed)
         return workspace.fetch(program) | workspace.read(job.state())
 
 
 def test_every_op_has_a_case():
     import_all("rewarm.model")
-    assert {cls for cls in CLASS_OF_TAG.values() if issubclass(cls, Op)} - {PythonLayer} == {
-        type(case.op) for case in CASES
-    }
+    ops = {cls for cls in CLASS_OF_TAG.values() if issubclass(cls, Op) and cls.__module__.startswith("rewarm.model")}
+    assert ops - {PythonLayer} == {type(case.op) for case in CASES}
 
 
 @pytest.mark.parametrize("case", [*CASES, *all_cases(1), *all_cases(2)], ids=str)
@@ -61,8 +59,8 @@ def test_the_shape_rule_holds(case):
 
 
 @pytest.mark.parametrize("case", DEVICE_CASES, ids=str)
-def test_opencl_agrees_with_pytorch(case, opencl):
-    found = outputs_and_state(case, opencl, "opencl")
+def test_compiled_kernels_agree_with_pytorch(case):
+    found = outputs_and_state(case, "cpu", "native")
     for name, expected in outputs_and_state(case, "cpu", "torch").items():
         allowed = 1e-4 * np.abs(expected).max(initial=0.1)
         np.testing.assert_allclose(found[name], expected, rtol=0, atol=allowed, err_msg=name)
