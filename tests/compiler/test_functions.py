@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from rewarm.compute.tracing import trace_step
 from rewarm.errors import DeviceError
 from rewarm.model.job import Spec
+from tests.compiler.rig import assert_agree, check, eagerly, on_device
 from tests.conftest import ROOT
-from tests.opencl.rig import assert_agree, check, eagerly, on_device
 
 IMAGE = (2, 11, 6, 7)
 EDGES = np.float32([np.nan, np.inf, -np.inf, 0, -0.5, 3, 88, -100, 89.5, -120] * 8)

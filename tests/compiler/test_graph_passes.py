@@ -7,7 +7,7 @@ import torch
 
 from rewarm.compute.steps import step_of
 from rewarm.model.job import Job, Spec
-from tests.opencl.rig import assert_agree, eagerly
+from tests.compiler.rig import assert_agree, eagerly
 from tests.random_nets import random_model
 
 CASES = {"caffe": 60, "darknet": 20, "torch7": 30, "mocha": 6, "dbn": 2}

@@ -13,7 +13,7 @@ from rewarm.engines.native.targets import Platform
 from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.model.job import Numerics, gradient_name
 from tests.compiler import nets
-from tests.opencl.rig import arrays_for
+from tests.compiler.rig import arrays_for
 from tests.random_nets import random_model
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from tests.opencl.rig import assert_agree, check, eagerly, on_device
+from tests.compiler.rig import assert_agree, check, eagerly, on_device
 
 SHAPE = (2, 8, 4, 4)
 

@@ -5,7 +5,7 @@ import contextlib
 from rewarm.engines.choice import Preference, choose
 from rewarm.engines.torch.workspace import TorchWorkspace
 from tests.compiler.nets import dense_net, gradients, predicting, residual_net, updating
-from tests.opencl.rig import arrays_for, assert_agree
+from tests.compiler.rig import arrays_for, assert_agree
 
 TRAINING = [gradients(residual_net()), updating(residual_net())]
 PREDICTING = predicting(residual_net(statistics="stored"))

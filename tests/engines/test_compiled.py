@@ -14,9 +14,9 @@ from rewarm.files import cache
 from rewarm.model.job import ROWS, WEIGHING, Spec, prediction_job, resident_name
 from rewarm.model.ops.pointwise import Affine
 from tests.compiler.nets import Net, gradients, residual_net
+from tests.compiler.rig import arrays_for
 from tests.conftest import ROOT
 from tests.engines.jobs import PREDICTING, SMALL, TRAINING, assert_like_torch, opened, run
-from tests.opencl.rig import arrays_for
 
 
 @pytest.fixture(params=["native", "opencl"])

@@ -23,8 +23,8 @@ from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import DataError, DeviceError, OutOfMemoryError
 from rewarm.model.job import Numerics
 from rewarm.tasks import video
+from tests.compiler.rig import arrays_for, on_device
 from tests.engines.jobs import SMALL, opened, run
-from tests.opencl.rig import arrays_for, on_device
 
 ANY = choice.Preference(False)
 

@@ -21,8 +21,8 @@ from rewarm.engines.native import libraries, pool, sources, toolchain
 from rewarm.engines.native.targets import LEVELS, Platform
 from rewarm.errors import DeviceError
 from tests.compiler.nets import Linear, Net, gradients, updating
+from tests.compiler.rig import arrays_for, on_device
 from tests.engines.jobs import PREDICTING, SMALL, assert_like_torch, opened, results_of, run
-from tests.opencl.rig import arrays_for, on_device
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 ODD = np.float32([0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e-20, 88, -100, np.inf, -np.inf, np.nan])

@@ -12,8 +12,8 @@ from rewarm.engines.opencl import devices, pocl
 from rewarm.engines.opencl.driver import TALLY
 from rewarm.engines.opencl.runtime import OpenCLRuntime
 from rewarm.errors import DeviceError, OutOfMemoryError
+from tests.compiler.rig import arrays_for
 from tests.engines.jobs import PREDICTING, SMALL, TRAINING, opened, results_of, run
-from tests.opencl.rig import arrays_for
 
 
 @pytest.fixture

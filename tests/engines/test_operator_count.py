@@ -19,7 +19,7 @@ from rewarm.model.job import Job, Spec
 from rewarm.model.ops.normalisation import BatchNorm
 from rewarm.training.memory.planner import gradients_job, update_job
 from tests.compiler.nets import residual_net, updating
-from tests.opencl.rig import arrays_for, assert_agree, eagerly
+from tests.compiler.rig import arrays_for, assert_agree, eagerly
 from tests.ops.table import Case, training_graph
 
 CPU = torch.device("cpu")

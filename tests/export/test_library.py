@@ -12,8 +12,8 @@ import pytest
 import rewarm
 from rewarm.api.standalone import Decoding, compile_library
 from rewarm.engines.native.targets import Platform, platform_named
+from tests.compiler.rig import assert_agree
 from tests.export import nets
-from tests.opencl.rig import assert_agree
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="it builds and runs a Linux program")
 

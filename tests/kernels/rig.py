@@ -9,7 +9,7 @@ from rewarm.compiler.kernels import routines
 from rewarm.compiler.kernels.contract import ConvolutionProblem, Epilogue, MatMulProblem, Routine
 from rewarm.compiler.target import Target
 from rewarm.files.cache import key_of
-from tests.opencl.rig import runtime_on
+from tests.compiler.rig import runtime_on
 
 GUARD = 1024
 CPU = Target("cpu", 2, 8, 4096, (4096, 4096, 4096), 1 << 19)

@@ -7,7 +7,7 @@ import pytest
 
 import rewarm
 from rewarm.formats.caffe.stored import read_weights
-from tests.opencl.rig import assert_agree
+from tests.compiler.rig import assert_agree
 
 CAFFE, DARKNET = (Path(__file__).parent / name for name in ("caffe", "darknet"))
 TOLERANCE = 1e-4

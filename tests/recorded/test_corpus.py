@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import rewarm
+from tests.compiler.rig import assert_agree
 from tests.conftest import RECORDED
-from tests.opencl.rig import assert_agree
 from tests.recorded.test_answers import darknet_floats
 
 TOLERANCE = 2e-4
