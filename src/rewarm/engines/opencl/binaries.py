@@ -1,7 +1,7 @@
-"""Kernels by the digest of their source, compiled at most once for each device.
+"""An executable's kernels as the driver's programs, compiled at most once for each device.
 
-Missing kernels are built in batches, as each program has a fixed cost. The cache holds each batch's binary, and
-for each kernel the batch that it is in.
+Kernels are built in batches, as each program has a fixed cost in time and megabytes. Executables share whole batches
+or none: a batch that lent single kernels would outlive its executable, and a net that sees many sizes would grow.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from rewarm.engines.workspace import CompileProgress
 from rewarm.errors import DeviceError
 from rewarm.files import cache
 
-_BATCHES, _KERNELS = "opencl-binaries", "opencl-kernels"
+_SECTION = "opencl-binaries"
 _BATCH_TEXT = 160_000  # characters of source; a few seconds of compiling
 _SLIGHT = 1000  # microseconds of one core
 
@@ -34,29 +34,35 @@ class Binaries:
         grouped = any(max(launch.group) > 1 for launch in executable.launches)
         options = b"-cl-opt-disable" * (self.driver.is_cpu and slight and grouped)
         key_of = functools.partial(cache.key_of, self.driver.identity, (self.driver.options + options).decode())
+        found, compiled = dict[str, Handle](), False
         with self.driver.lock:
-            found = {digest: each for digest in executable.kernels if (each := self._load(key_of(digest)))}
-            missing = {digest: kernel for digest, kernel in executable.kernels.items() if digest not in found}
-            for digests in _cut(missing):
-                if on_compile:
-                    on_compile(len(found), len(executable.kernels))
-                source, batch = assemble({entry_name(each): missing[each].source for each in digests}), key_of(*digests)
-                program = self._loaded[batch] = self.driver.compile(source, options)
-                cache.put(_BATCHES, batch, self.driver.binary(program))
-                for digest in digests:
-                    found[digest] = program
-                    cache.put(_KERNELS, key_of(digest), batch.encode())
-        if missing and on_compile:
+            for digests in _batches(executable):
+                batch = key_of(*digests)
+                program = self._loaded.get(batch) or self._load(batch)
+                if program is None:
+                    if on_compile:
+                        on_compile(len(found), len(executable.kernels))
+                    source = assemble({entry_name(each): executable.kernels[each].source for each in digests})
+                    program, compiled = self.driver.compile(source, options), True
+                    cache.put(_SECTION, batch, self.driver.binary(program))
+                self._loaded[batch] = program
+                found |= dict.fromkeys(digests, program)
+        if compiled and on_compile:
             on_compile(len(found), len(found))
         return found
 
-    def _load(self, key: str) -> Handle | None:
-        batch = (cache.get(_KERNELS, key) or b"").decode(errors="replace")
-        program = self._loaded.get(batch)
-        if program is None and batch.isalnum() and (binary := cache.get(_BATCHES, batch)):
+    def _load(self, batch: str) -> Handle | None:
+        if binary := cache.get(_SECTION, batch):
             with contextlib.suppress(DeviceError):  # a binary that the driver refuses is built again
-                program = self._loaded[batch] = self.driver.load(binary)
-        return program
+                return self.driver.load(binary)
+        return None
+
+
+def _batches(executable: Executable) -> list[list[str]]:
+    """Kernels that work on the weights alone, or take their shapes as arguments, are the same for other input sizes."""
+    once = {launch.kernel for launch in executable.prologue}
+    common = {digest: each for digest, each in executable.kernels.items() if digest in once or each.numbers}
+    return [*_cut(common), *_cut({digest: each for digest, each in executable.kernels.items() if digest not in common})]
 
 
 def _cut(kernels: Mapping[str, Kernel]) -> list[list[str]]:
