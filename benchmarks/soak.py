@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.engines.opencl.driver import TALLY
 from rewarm.training.run import run_training
 

@@ -11,17 +11,17 @@ if TYPE_CHECKING:
     from rewarm.api.conversion import convert as convert
     from rewarm.api.custom_layers import register_layer as register_layer
     from rewarm.api.devices import devices as devices
+    from rewarm.api.evaluation import SnapshotScore as SnapshotScore
+    from rewarm.api.evaluation import evaluate as evaluate
+    from rewarm.api.evaluation import evaluate_snapshots as evaluate_snapshots
     from rewarm.api.inspection import inspect as inspect
     from rewarm.api.lua import load_lua as load_lua
     from rewarm.api.model import Model as Model
     from rewarm.api.model import load as load
     from rewarm.api.net import Net as Net
     from rewarm.api.profiling import profile as profile
-    from rewarm.api.snapshots import SnapshotScore as SnapshotScore
-    from rewarm.api.snapshots import evaluate_snapshots as evaluate_snapshots
     from rewarm.api.training import Run as Run
     from rewarm.api.training import Trainer as Trainer
-    from rewarm.api.training import evaluate as evaluate
     from rewarm.api.training import train as train
     from rewarm.api.upscaling import Upscaler as Upscaler
     from rewarm.api.weights import Weights as Weights
@@ -47,11 +47,11 @@ _HOMES = {
     "load": "api.model",
     "Net": "api.net",
     "profile": "api.profiling",
-    "SnapshotScore": "api.snapshots",
-    "evaluate_snapshots": "api.snapshots",
+    "SnapshotScore": "api.evaluation",
+    "evaluate_snapshots": "api.evaluation",
     "Run": "api.training",
     "Trainer": "api.training",
-    "evaluate": "api.training",
+    "evaluate": "api.evaluation",
     "train": "api.training",
     "Upscaler": "api.upscaling",
     "Weights": "api.weights",

@@ -8,7 +8,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.compute.steps import step_of
 from rewarm.engines import choice, cost_model
 from rewarm.engines.device import Device

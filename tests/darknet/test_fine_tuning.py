@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.formats.request import Overrides
 from tests.darknet.nets import cfg, two_heads, two_heads_arrays, write_net, write_squares
 

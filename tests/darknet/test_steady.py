@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.engines.opencl.driver import TALLY
 from rewarm.training.run import run_training
 from tests.darknet.nets import cfg

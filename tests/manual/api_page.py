@@ -24,7 +24,7 @@ ALIASES = (
     "files.images:ImageLike",
     "model.record:Shape",
     "api.net:Shapes",
-    "api.training:Data",
+    "api.preparation:Data",
     "api.comparison:Inputs",
     "api.upscaling:Progress",
     "compat.opencv.readers:Source",

@@ -28,7 +28,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def assert_alike(layer, data=None, **settings):
-    from rewarm.api.training import read_with_data
+    from rewarm.api.preparation import read_with_data
 
     Path("net.prototxt").write_text(layer + BODY + SCORES)
     tested = read_with_data("net.prototxt", None, "test", data, settings)[0]

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.model.graph import Node
 from rewarm.model.op import HostOp
 from rewarm.model.record import record

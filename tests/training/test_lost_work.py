@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.training.run import run_training
 from tests.projects import logged, samples, write_project
 

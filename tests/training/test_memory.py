@@ -8,6 +8,7 @@ import pytest
 
 import rewarm
 from benchmarks import caffe_nets
+from rewarm.api.evaluation import open_evaluator
 from rewarm.engines.native.runtime import NativeRuntime
 from rewarm.engines.torch.workspace import TorchWorkspace
 from rewarm.errors import OutOfMemoryError
@@ -142,9 +143,7 @@ def test_testing_adds_no_memory_to_training(tmp_path, cli, place):
 def test_a_sliced_test_gives_the_same_scores(tmp_path):
     solver = write_project(tmp_path, extra=BATCH_NORM)
     run = rewarm.train(solver, steps=3, engine="torch", out=tmp_path / "run", quiet=True)
-    with contextlib.closing(
-        rewarm.api.training.open_bench(run.model._data, engine="torch", memory_limit="24K")
-    ) as bench:
+    with contextlib.closing(open_evaluator(run.model._data, engine="torch", memory_limit="24K")) as bench:
         assert bench.testers[0].slices > 1
         assert bench.score(run.model._data)[0].metrics == pytest.approx(run.metrics, rel=1e-5)
 

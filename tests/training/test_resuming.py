@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.formats import native
 from rewarm.training.run import run_training
 from tests.projects import BATCH_NORM, logged, write_project

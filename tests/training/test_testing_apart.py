@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.training import sweep
 from rewarm.training.evaluation.evaluator import Evaluator
 from rewarm.training.run import run_training

@@ -1,14 +1,10 @@
 import signal
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import rewarm
-from rewarm.api.training import prepare_training
-from rewarm.model.job import gradient_name
-from rewarm.training.run import open_run
 from tests.projects import logged, write_project
 
 TORCH = {"device": "cpu", "engine": "torch", "quiet": True}
@@ -80,19 +76,3 @@ def test_a_diverged_trainer_neither_goes_on_nor_saves(tmp_path):
         with pytest.raises(rewarm.RewarmError, match="cannot go on"):
             trainer.save()
     assert not list(tmp_path.glob("run/step*"))
-
-
-def test_gradients_and_update_run_apart_on_state_that_may_be_edited(solver, place):
-    whole = rewarm.train(solver, steps=2, out="whole", quiet=True, **place)
-    model, options = prepare_training(solver)
-    with open_run(model, replace(options, folder=None, **place)) as run:
-        for expected in whole.losses:
-            assert run.take_gradients()[0] == expected
-            run.apply_update()
-        assert_same_weights(run.state.current(), whole.model)
-        names = ["score/weights", *run.state.slot_names(), *run.state.gradient_names()]
-        run.state.write({name: np.zeros_like(each) for name, each in run.state.read(names).items()})
-        run.state.write({gradient_name("score/weights"): np.ones((3, 288))})
-        rate = run.loop.stepper.rate(run.state.progress)
-        run.apply_update()
-        np.testing.assert_allclose(run.state.read(["score/weights"])["score/weights"], -rate, rtol=1e-6)

@@ -12,7 +12,7 @@ import pytest
 
 import rewarm
 from benchmarks.darknet_nets import Cfg
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.training.run import run_training
 from tests.projects import NET, logged, write_project
 

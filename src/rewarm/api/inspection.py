@@ -42,7 +42,7 @@ def inspect(
 
 
 def _plan(request: Request, device: str, engine: str | None, limit: int | str | None) -> "Forecast":
-    from rewarm.api.training import read_with_data
+    from rewarm.api.preparation import read_with_data
     from rewarm.training.forecast import forecast
     from rewarm.training.memory.planner import parse_size
     from rewarm.training.options import RunOptions

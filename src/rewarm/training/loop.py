@@ -53,8 +53,7 @@ class StageLoop:
     def run(self, last: int, losses: "array[float]", saves_last: bool) -> bool:
         """Train up to step `last`, adding to `losses`. Return False if a signal stopped it sooner."""
         state, stage = self.state, self.stage
-        # Whoever edits the state before each step would pay for a copy each time.
-        if not self.restore_point.is_usable and last - state.progress.step > bool(state.edits):
+        if not self.restore_point.is_usable and state.progress.step < last:
             self.renew_restore_point()
         self.start_clock()
         while state.progress.step < last:
@@ -98,13 +97,9 @@ class StageLoop:
         return outputs
 
     def step(self, loaded: Loaded, report: bool = False) -> dict[str, np.ndarray]:
-        outputs = self.take_gradients(loaded, report)
-        self.state.progress = self.stepper.apply_update(self.state.progress)
-        return outputs
-
-    def take_gradients(self, loaded: Loaded, report: bool) -> dict[str, np.ndarray]:
         outputs = self.stepper.take_gradients(self.state.progress, loaded, report)
         self.group.combine(self.workspace, self.gradients, self.kept)
+        self.state.progress = self.stepper.apply_update(self.state.progress)
         return outputs
 
     def losses_of(self, steps: range) -> list[float]:

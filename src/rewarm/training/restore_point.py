@@ -20,12 +20,7 @@ class RestorePoint:
         self.shapes = state.shapes | state.slot_shapes()
         self.file: BinaryIO = io.BytesIO()
         self.progress, self.time = state.progress, time.perf_counter()
-        self.edits: int | None = None
-
-    @property
-    def is_usable(self) -> bool:
-        """An edit between steps cannot be replayed."""
-        return self.edits == self.state.edits
+        self.is_usable = False
 
     def renew(self) -> None:
         self.close()
@@ -36,7 +31,7 @@ class RestorePoint:
             for name in self.shapes:
                 self.file.write(self.state.workspace.peek(name).reshape(-1).data)
             self.file.flush()
-            self.edits = self.state.edits
+            self.is_usable = True
 
     def restore(self) -> None:
         self.file.seek(0)
@@ -45,6 +40,6 @@ class RestorePoint:
             self.state.workspace.write({name: array.reshape(shape)})
 
     def close(self) -> None:
-        self.edits = None
+        self.is_usable = False
         with contextlib.suppress(OSError):
             self.file.close()

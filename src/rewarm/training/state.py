@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.engines.workspace import Arrays, Workspace
-from rewarm.errors import ModelError
+from rewarm.engines.workspace import Workspace
 from rewarm.model.job import gradient_name
 from rewarm.model.model import ModelData, slot_name
 from rewarm.model.recipe import Progress, Stage
@@ -44,15 +43,14 @@ class TrainState:
         self.workspace = workspace
         self.progress: Progress = model.progress
         self.shapes = {key: each.shape for key, each in model.parameters().items()}
-        self.edits = 0
 
     @property
     def stage(self) -> Stage:
         return self.stages[self.progress.stage]
 
     @property
-    def version(self) -> tuple[int, int, int]:
-        return self.progress.stage, self.progress.step, self.edits
+    def version(self) -> tuple[int, int]:
+        return self.progress.stage, self.progress.step
 
     def slot_shapes(self) -> dict[str, Shape]:
         slots = self.stage.update.rule.slots
@@ -66,15 +64,6 @@ class TrainState:
 
     def read(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return self.workspace.read(names)
-
-    def write(self, arrays: Arrays) -> None:
-        """Overwrite arrays between steps, on this worker alone."""
-        shapes = self.shapes | self.slot_shapes() | {gradient_name(key): self.shapes[key] for key in self.stage.trained}
-        for name, array in arrays.items():
-            if shapes.get(name) != array.shape:
-                raise ModelError(f"The run has no array {name!r} of shape {array.shape}.")
-        self.workspace.write({name: np.asarray(array, np.float32) for name, array in arrays.items()})
-        self.edits += 1
 
     def first_non_finite(self) -> str | None:
         keys = self.stage.graph.parameters

@@ -35,7 +35,7 @@ _TO_THE_END, _CLOSE = -1, -2  # the leader's orders, beside a number of steps
 
 
 class TrainingRun:
-    """`rewarm.training.run.open_run` makes one. Between calls, `state` may be read and written.
+    """`rewarm.training.run.open_run` makes one. Between calls, `state` may be read.
 
     Every stage that `options.steps` reaches is planned at the start. Without it, all are.
     """
@@ -59,7 +59,7 @@ class TrainingRun:
         self.resources = contextlib.ExitStack()
         self.planned: deque[tuple[int, int, Phases]] = deque()
         self.started = time.perf_counter()
-        self.first_version: tuple[int, int, int] | None = None
+        self.first_version: tuple[int, int] | None = None
         self.failure: BaseException | None = None
         self.announced = 0
 
@@ -92,19 +92,6 @@ class TrainingRun:
         while (order := self.agreed(0, False))[0] != _CLOSE:
             with self.working(), self.stop:
                 self.advance(*order, array("f"))
-
-    def take_gradients(self) -> tuple[float, dict[str, np.ndarray]]:
-        """Store the gradients of the step that is due, and return its loss and outputs. For one worker only."""
-        with self.working():
-            step = self.state.progress.step
-            outputs = self.loop.take_gradients(self.loop.stepper.next(step), report=True)
-            return self.loop.losses_of(range(step, step + 1))[0], outputs
-
-    def apply_update(self) -> None:
-        """Make a step from the stored gradients, whoever wrote them. It is not reported, tested or saved."""
-        with self.working():
-            self.state.progress = self.loop.stepper.apply_update(self.state.progress)
-            self.state.edits += 1
 
     def test(self) -> Metrics:
         with self.working():

@@ -116,7 +116,8 @@ def _train(flags: argparse.Namespace, log: "Log") -> None:
 
 def _test(flags: argparse.Namespace, log: "Log") -> None:
     _require(flags, "model", "weights")
-    from rewarm.api.training import open_bench, read_with_data
+    from rewarm.api.evaluation import open_evaluator
+    from rewarm.api.preparation import read_with_data
     from rewarm.compat.caffe.hdf5_output import appending
     from rewarm.compat.caffe.log import loss_weight, numbers, output_lines
     from rewarm.formats.caffe import output_files
@@ -136,14 +137,14 @@ def _test(flags: argparse.Namespace, log: "Log") -> None:
             log(f"Batch {batch}, {name} = {value:g}")
 
     where = _one_device(flags), flags.engine, flags.memory_limit
-    with appending(files) as append, open_bench(model, None, flags.iterations, *where, quiet=True) as bench:
-        log(f"Use {bench.placement}")
+    with appending(files) as append, open_evaluator(model, None, flags.iterations, *where, quiet=True) as evaluator:
+        log(f"Use {evaluator.placement}")
         for path in files:
             log(f"Saving HDF5 file {path}")
-        for note in (note for tester in bench.testers for note in tester.coverage()):
+        for note in (note for tester in evaluator.testers for note in tester.coverage()):
             log(note)
         log(f"Running for {flags.iterations} iterations.")
-        for tester, result in zip(bench.testers, bench.score(model, show_batch), strict=True):
+        for tester, result in zip(evaluator.testers, evaluator.score(model, show_batch), strict=True):
             graph = tester.test.graph
             log(f"Loss: {sum(loss_weight(graph, name) * value for name, value in numbers(result.metrics)):g}")
             for line in output_lines(logged(result.metrics), graph):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from rewarm.api.detection import proposals, task_of
+from rewarm.api.evaluation import evaluate
 from rewarm.api.model import load
-from rewarm.api.training import evaluate
 from rewarm.cli.darknet.arguments import Arguments
 from rewarm.cli.output import say, show
 from rewarm.data.detection.splits import read_split

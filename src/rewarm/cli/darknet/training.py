@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.cli.darknet.arguments import Arguments
 from rewarm.cli.darknet.scoring import map_settings
 from rewarm.cli.output import say

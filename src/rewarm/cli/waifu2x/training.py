@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import rewarm
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.cli.output import say, show
 from rewarm.cli.waifu2x.flags import Flags
 from rewarm.errors import TrainingError, warn

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rewarm.api.training import prepare_training
+from rewarm.api.preparation import prepare_training
 from rewarm.compat.caffe.log import Log, SolverLog
 from rewarm.files.atomic import set_aside
 from rewarm.formats import caffe

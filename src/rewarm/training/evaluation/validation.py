@@ -32,7 +32,7 @@ class Validator:
         self.side = ThreadPoolExecutor(1, thread_name_prefix="rewarm-test")
         self.waiting: deque[tuple[ModelData, Future[list[TestResult]]]] = deque()
         self.metrics: Metrics = {}
-        self.tested: tuple[int, int, int] | None = None
+        self.tested: tuple[int, int] | None = None
 
     def test(self, scheduled: bool = True) -> None:
         """Only a `scheduled` test may change the rate, or stopping and resuming would. All workers join in those."""
