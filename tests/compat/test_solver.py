@@ -35,7 +35,7 @@ def test_steps_agree_with_rewarm_train(tmp_path, fields):
     solver.net.save("start.caffemodel")
     solver.step(3)
     run = rewarm.train("solver.prototxt", weights="start.caffemodel", steps=3, **TORCH)
-    assert_close(solver._losses[-1], run.losses[-1])
+    assert_close(solver._lines.losses[-1], run.losses[-1])
     assert_close(solver.test_nets[0].params["conv"][0].data, run.model.weights["conv/weights"])
     assert_close(solver.net.params["norm"][0].data, run.model.weights["norm/mean"])
     assert type(solver).__name__ == f"{fields.get('type', 'SGD')}Solver"

@@ -46,6 +46,11 @@ class Goal:
     rate_on_setback: float = 1.0
 
 
+def due(step: int, interval: int) -> bool:
+    """An interval of 0 means never."""
+    return interval > 0 and step % interval == 0
+
+
 @record("stage")
 class Stage:
     """`steps` updates of the `trained` parameters, each on the mean gradient of `parts` batches.

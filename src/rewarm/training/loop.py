@@ -13,7 +13,7 @@ from rewarm.engines.workspace import Arrays
 from rewarm.errors import NonFiniteError, TrainingError
 from rewarm.model.job import LOSS_RING, LOSSES, Job
 from rewarm.model.ops.normalisation import BatchNorm
-from rewarm.model.recipe import Progress
+from rewarm.model.recipe import Progress, due
 from rewarm.report.monitor import memory_in_use
 from rewarm.training.evaluation.validation import Validator
 from rewarm.training.restore_point import RestorePoint
@@ -27,10 +27,6 @@ _ACTIVITIES = ("data", "copy", "compute", "test", "snapshot")
 
 class DivergenceError(TrainingError, NonFiniteError):
     pass
-
-
-def due(step: int, interval: int) -> bool:
-    return interval > 0 and step % interval == 0
 
 
 class StageLoop:

@@ -17,6 +17,7 @@ from rewarm.errors import RewarmError, TrainingError, warn
 from rewarm.files.atomic import set_aside
 from rewarm.formats import darknet, folders, native
 from rewarm.model.model import ModelData
+from rewarm.model.recipe import due
 from rewarm.report.console import console
 from rewarm.report.events import Event
 from rewarm.training.folder import alternatives, is_live
@@ -52,7 +53,7 @@ class WeightsFiles:
     def on_snapshot(self, model: ModelData) -> None:
         self.write(model, "last")
         step = model.step
-        if step and self.stage.snapshot_kept_every and step % self.stage.snapshot_kept_every == 0:
+        if step and due(step, self.stage.snapshot_kept_every):
             self.write(model, step)
 
     def on_best(self, model: ModelData) -> None:

@@ -5,7 +5,7 @@ import datetime
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from rewarm.files.text import printable
 from rewarm.model.graph import Graph
-from rewarm.model.recipe import Stage
+from rewarm.model.recipe import Stage, due
 from rewarm.report.events import Event
 from rewarm.report.profile import Profile
 
@@ -92,6 +92,47 @@ def benchmark_lines(profile: Profile) -> Iterator[str]:
     yield "*** Benchmark ends ***"
 
 
+class SolverLines:
+    """What a solver logs, in pycaffe and in `caffe train` alike. The loss shown is the mean of `losses`."""
+
+    def __init__(self, log: Log, average_loss: int) -> None:
+        self.log = log
+        self.forget_losses(average_loss)
+        self.start_clock(0)
+
+    def forget_losses(self, average_loss: int) -> None:
+        self.losses: collections.deque[float] = collections.deque(maxlen=max(average_loss, 1))
+
+    def start_clock(self, step: int) -> None:
+        self.shown_step, self.shown_at = step, time.perf_counter()
+
+    def display(self, step: int, interval: int) -> None:
+        lapse = time.perf_counter() - self.shown_at
+        speed = f"{(step - self.shown_step) / (lapse or 1):g} iter/s, {lapse:g}s/{interval} iters"
+        self.start_clock(step)
+        self.log(f"Iteration {step} ({speed}), loss = {np.mean(self.losses):g}", "solver.cpp")
+
+    def outputs(self, title: str, lines: Iterable[str]) -> None:
+        for index, line in enumerate(lines):
+            self.log(f"    {title} net output #{index}: {line}", "solver.cpp")
+
+    def rate(self, step: int, rate: float) -> None:
+        self.log(f"Iteration {step}, lr = {rate:g}", "sgd_solver.cpp")
+
+    def testing(self, step: int, net: int) -> None:
+        self.log(f"Iteration {step}, Testing net (#{net})", "solver.cpp")
+
+    def snapshot(self, weights: Path, state: Path) -> None:
+        form = "HDF5" if weights.suffix == ".h5" else "binary proto"
+        self.log(f"Snapshotting to {form} file {weights}", "solver.cpp")
+        self.log(f"Snapshotting solver state to {form} file {state}", "sgd_solver.cpp")
+
+    def last_loss(self, step: int, loss: float) -> None:
+        """`loss` is that of the final weights on the next batch."""
+        self.losses.append(loss)
+        self.log(f"Iteration {step}, loss = {np.mean(self.losses):g}", "solver.cpp")
+
+
 class SolverLog:
     """A listener that prints what `caffe train` does.
 
@@ -100,14 +141,11 @@ class SolverLog:
 
     def __init__(self, log: Log, stage: Stage, policy: str, average_loss: int) -> None:
         self.log, self.stage, self.policy = log, stage, policy
-        self.recent: collections.deque[float] = collections.deque(maxlen=max(average_loss, 1))
-        self.shown_at, self.shown_step = time.perf_counter(), 0
+        self.lines = SolverLines(log, average_loss)
         self.last_tests: list[Event] = []
-        self.folder: Path | None = None
 
     def __call__(self, event: Event) -> None:
         if event.kind == "start":
-            self.folder = Path(event["folder"]) if event["folder"] else None
             self.log(
                 f"Use {event['device']} ({event['description']}) with the {event['engine']} engine: {event['reason']}"
             )
@@ -115,46 +153,33 @@ class SolverLog:
         elif event.kind in ("note", "warning"):
             self.log(event["text"], level="W" if event.kind == "warning" else "I")
         elif event.kind == "stage":
-            self.shown_at, self.shown_step = time.perf_counter(), event["step"]
+            self.lines.start_clock(event["step"])
         elif event.kind == "steps":
             self.steps(event)
         elif event.kind == "test" and event["step"] >= self.stage.steps:
             self.last_tests.append(event)
         elif event.kind == "test":
-            self.test(event["step"], event["index"], event["metrics"])
+            self.test(event)
 
     def begin(self, name: str) -> None:
         self.log("Starting Optimization")
         self.log(f"Solving {name}", "solver.cpp")
         self.log(f"Learning Rate Policy: {self.policy}", "solver.cpp")
 
-    def displays(self, step: int) -> bool:
-        return self.stage.report_every > 0 and step % self.stage.report_every == 0
-
     def steps(self, event: Event) -> None:
-        self.recent.extend(event["losses"])
-        step, now = event["step"] - 1, time.perf_counter()
-        if not event["losses"] or not self.displays(step):
-            return
-        lapse = now - self.shown_at
-        speed = f"{(step - self.shown_step) / (lapse or 1):g} iter/s, {lapse:g}s/{self.stage.report_every} iters"
-        self.shown_at, self.shown_step = now, step
-        self.log(f"Iteration {step} ({speed}), loss = {np.mean(self.recent):g}", "solver.cpp")
-        for index, line in enumerate(output_lines(event["outputs"], self.stage.graph)):
-            self.log(f"    Train net output #{index}: {line}", "solver.cpp")
-        self.log(f"Iteration {step}, lr = {event['rates'][-1]:g}", "sgd_solver.cpp")
+        self.lines.losses.extend(event["losses"])
+        step = event["step"] - 1
+        if event["losses"] and due(step, self.stage.report_every):
+            self.lines.display(step, self.stage.report_every)
+            self.lines.outputs("Train", output_lines(event["outputs"], self.stage.graph))
+            self.lines.rate(step, event["rates"][-1])
 
-    def test(self, step: int, net: int, metrics: Mapping[str, Any]) -> None:
-        self.log(f"Iteration {step}, Testing net (#{net})", "solver.cpp")
-        for index, line in enumerate(output_lines(metrics, self.stage.tests[net].graph)):
-            self.log(f"    Test net output #{index}: {line}", "solver.cpp")
+    def test(self, event: Event) -> None:
+        self.lines.testing(event["step"], event["index"])
+        self.lines.outputs("Test", output_lines(event["metrics"], self.stage.tests[event["index"]].graph))
 
-    def finish(self, step: int, loss: float | None) -> None:
-        """`loss` is that of the final weights on the next batch."""
-        if loss is not None:
-            self.recent.append(loss)
-            self.log(f"Iteration {step}, loss = {np.mean(self.recent):g}", "solver.cpp")
+    def finish(self) -> None:
         for event in self.last_tests:
-            self.test(event["step"], event["index"], event["metrics"])
+            self.test(event)
         self.log("Optimization Done.", "solver.cpp")
         self.log("Optimization Done.")

@@ -2,23 +2,20 @@
 
 import collections
 import difflib
-import functools
-import itertools
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rewarm.compat.caffe.blob import Blob, BlobVec, Buffer
+from rewarm.compat.caffe.blob import Blob, BlobVec
 from rewarm.compat.caffe.building import NetBuilder, Setting
 from rewarm.compat.caffe.data_layers import MemoryDataLayer
 from rewarm.compat.caffe.layer import Layer
-from rewarm.compat.caffe.segment import Pass
+from rewarm.compat.caffe.passes import Passes
 from rewarm.compat.caffe.wiring import Wired
 from rewarm.engines.device import Placement
-from rewarm.engines.workspace import CACHED_PROGRAMS
 from rewarm.errors import ModelError, warn
 from rewarm.files.paths import PathLike, existing
 from rewarm.formats.caffe.definition import Phase, open_definition
@@ -78,8 +75,7 @@ class Net:
         self._inputs, self._outputs = (list(map(self._blob_names.index, each)) for each in (self.inputs, self.outputs))
         self._blob_loss_weights = list(self.blob_loss_weights.values())
         self._losses = [blob for blob in self._blobs if blob._loss_weight]
-        self._callbacks: dict[str, list[Callable[[int], object]]] = {}
-        self._stretches = functools.lru_cache(CACHED_PROGRAMS)(functools.partial(_stretches, self._wired))
+        self._passes = Passes(built, setting.runtime)
 
     def _by_layer(self, describe: Callable[[Wired], Any]) -> collections.OrderedDict[str, Any]:
         return collections.OrderedDict((each.spec.name, describe(each)) for each in self._wired)
@@ -101,7 +97,7 @@ class Net:
         wanted = self._named([*(self.outputs if end is None else self.top_names[end]), *(blobs or ())])
         for name, blob, array in self._given(inputs, self.inputs, "inputs"):
             blob._fill(_broadcast(array, blob, name))
-        self._run_forward(first, last, [blob._data for blob in wanted.values()])
+        self._passes.forward(first, last, [blob._data for blob in wanted.values()])
         return {name: blob.data for name, blob in wanted.items()}
 
     def backward(self, diffs: Names = None, start: str | None = None, end: str | None = None, **outputs: Any) -> Arrays:
@@ -112,7 +108,7 @@ class Net:
             blob._diff.assign(_broadcast(array, blob, name))
         if not any(each.runs_backward for each in self._wired):
             warn(f"{self._builder.file} has no loss, so backward leaves all diffs at zero. Add `force_backward: true`.")
-        self._run_backward(last, first, [blob._diff for blob in wanted.values()])
+        self._passes.backward(last, first, [blob._diff for blob in wanted.values()])
         return {name: blob.diff for name, blob in wanted.items()}
 
     def _index(self, layer: str | None, default: int) -> int:
@@ -130,104 +126,30 @@ class Net:
         return [(name, self.blobs[name], array) for name, array in arrays.items()]
 
     def _forward(self, first: int, last: int) -> float:
-        self._run_forward(first, last)
+        self._passes.forward(first, last)
         return self._loss()
 
     def _backward(self, last: int, first: int) -> None:
-        self._run_backward(last, first)
+        self._passes.backward(last, first)
 
     def _loss(self) -> float:
         return sum(blob._loss_weight * float(blob._values().sum()) for blob in self._losses)
 
-    def _run_forward(self, first: int, last: int, wanted: Collection[Buffer] = ()) -> None:
-        if "before_forward" in self._callbacks or "after_forward" in self._callbacks:
-            for at in range(first, last + 1):
-                self._call("before_forward", at)
-                self._advance(*self._stretches(at, at)[0], wanted)
-                self._call("after_forward", at)
-            return
-        for layers, needed in self._stretches(first, last):
-            self._advance(layers, needed, wanted)
-
-    def _advance(self, layers: Sequence[Wired], needed: frozenset[Buffer], wanted: Collection[Buffer] = ()) -> None:
-        if (each := layers[0]).on_host:
-            each.layer.reshape(each.bottoms, each.tops)
-            each.layer.forward(each.bottoms, each.tops)
-        else:
-            self._new_pass(layers).forward(needed.union(wanted))
-
-    def _new_pass(self, layers: Sequence[Wired]) -> Pass:
-        segment = self._builder.segment(layers)
-        return Pass(segment, self._runtime, self._builder.noise() if segment.trains else 0)
-
-    def _run_backward(self, last: int, first: int, wanted: Collection[Buffer] = ()) -> None:
-        singly = "before_backward" in self._callbacks or "after_backward" in self._callbacks
-        spans = [(at, at) for at in range(last, first - 1, -1)] if singly else [(first, last)]
-        for span in spans:
-            self._call("before_backward", span[0])
-            for layers, _ in reversed(self._stretches(*span)):
-                self._retreat(layers, wanted)
-            self._call("after_backward", span[0])
-
-    def _retreat(self, layers: Sequence[Wired], wanted: Collection[Buffer] = ()) -> None:
-        if (each := layers[0]).on_host:
-            if each.runs_backward:
-                each.layer.backward(each.tops, each.propagate_down, each.bottoms)
-            return
-        groups = [list(group) for _, group in itertools.groupby(layers, lambda layer: layer.latest)]
-        for group in reversed(groups):
-            if not each.host_ops and any(layer.runs_backward for layer in group):
-                (group[0].latest or self._new_pass(group)).backward(group[0].index, group[-1].index, wanted)
-
-    def _forward_backward(self, observed: bool) -> None:
-        """The solver's pass. The last segment takes both ways in one job, and hands back nothing unless `observed`."""
-        stretches = self._stretches(0, len(self._wired) - 1)
-        turn = max(
-            (at for at, (layers, _) in enumerate(stretches) if any(each.runs_backward for each in layers)), default=0
-        )
-        layers, needed = stretches[turn]
-        if self._callbacks or layers[0].on_host or layers[0].host_ops:
-            self._run_forward(0, len(self._wired) - 1)
-            self._run_backward(len(self._wired) - 1, 0)
-            return
-        for each in stretches[:turn]:
-            self._advance(*each)
-        self._new_pass(layers).forward(needed, backward=True, fetch=observed or turn < len(stretches) - 1)
-        for each in stretches[turn + 1 :]:
-            self._advance(*each)
-        for layers, _ in reversed(stretches[:turn]):
-            self._retreat(layers)
-
-    def _forget(self) -> None:
-        """Let go of the last passes, which the next is about to replace, so that no weights are kept for them."""
-        for layer in self._wired:
-            layer.latest = None
-        for blob in self._blobs:
-            blob._data.pending = blob._diff.pending = None
-
-    def _call(self, event: str, layer: int) -> None:
-        for callback in self._callbacks.get(event, ()):
-            callback(layer)
-
     def before_forward(self, callback: Callable[[int], object]) -> None:
-        self._callbacks.setdefault("before_forward", []).append(callback)
+        self._passes.callbacks.setdefault("before_forward", []).append(callback)
 
     def after_forward(self, callback: Callable[[int], object]) -> None:
-        self._callbacks.setdefault("after_forward", []).append(callback)
+        self._passes.callbacks.setdefault("after_forward", []).append(callback)
 
     def before_backward(self, callback: Callable[[int], object]) -> None:
-        self._callbacks.setdefault("before_backward", []).append(callback)
+        self._passes.callbacks.setdefault("before_backward", []).append(callback)
 
     def after_backward(self, callback: Callable[[int], object]) -> None:
-        self._callbacks.setdefault("after_backward", []).append(callback)
+        self._passes.callbacks.setdefault("after_backward", []).append(callback)
 
     def reshape(self) -> None:
         """Pass a change in the inputs' shapes on to all blobs, as `forward` does anyway."""
-        for layers, _ in self._stretches(0, len(self._wired) - 1):
-            if (each := layers[0]).on_host:
-                each.layer.reshape(each.bottoms, each.tops)
-            else:
-                self._builder.segment(layers).reshape()
+        self._passes.reshape()
 
     def forward_all(self, blobs: Names = None, **inputs: Any) -> Arrays:
         """Run any number of samples, a batch at a time."""
@@ -345,15 +267,3 @@ def _broadcast(array: Any, blob: Blob, name: str) -> np.ndarray:
             f"Call net.blobs[{name!r}].reshape first, or use forward_all for another number of samples."
         ) from None
     return filled
-
-
-def _stretches(wired: Sequence[Wired], first: int, last: int) -> list[tuple[list[Wired], frozenset[Buffer]]]:
-    """Cut layers into what runs in one go. Each stretch comes with the buffers that must be filled when it ends."""
-    found = []
-    for _, group in itertools.groupby(wired[first : last + 1], lambda each: (each.on_host or each.host_ops) and each):
-        layers = list(group)
-        later = [blob for each in wired[layers[-1].index + 1 :] for blob in each.bottoms]
-        read_here = {blob for each in layers for blob in each.bottoms if blob not in each.tops}
-        ends = [blob for each in layers for blob in each.tops if blob._loss_weight or blob not in read_here]
-        found.append((layers, frozenset(blob._data for blob in (*later, *ends))))
-    return found

@@ -1,17 +1,18 @@
-"""`caffe.get_solver` and the solver classes."""
+"""`caffe.get_solver` and the solver classes.
 
-import collections
+The steps are made here and not by `rewarm.training`, as a script may change a net's blobs, diffs and shapes between
+any two. The update, the schedule, the log and the snapshots are those of `caffe train`.
+"""
+
 import math
 import os
-import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from rewarm.compat.caffe.building import Setting, set_random_seed
-from rewarm.compat.caffe.log import GLOG, weighted_lines
+from rewarm.compat.caffe.log import GLOG, SolverLines, weighted_lines
 from rewarm.compat.caffe.net import Net
 from rewarm.engines import cost_model
 from rewarm.errors import ModelError, warn
@@ -19,13 +20,13 @@ from rewarm.files.paths import PathLike, existing, find
 from rewarm.formats.caffe.definition import Phase, open_definition
 from rewarm.formats.caffe.matching import history_order, matched_history
 from rewarm.formats.caffe.message import Message
-from rewarm.formats.caffe.solver import schedule_of, snapshot_prefix, update_of
+from rewarm.formats.caffe.solver import schedule_of, snapshot_files, snapshot_prefix, update_of
 from rewarm.formats.caffe.stored import read_solver_state
 from rewarm.formats.caffe.writer import write_history
 from rewarm.model.graph import Graph
 from rewarm.model.job import SETTINGS, Job
 from rewarm.model.model import slot_name
-from rewarm.model.recipe import Recipe, Stage
+from rewarm.model.recipe import Recipe, Stage, due
 
 _STEADY = 8  # steps on one shape, after which a script that chooses the shapes is expected to keep it
 
@@ -76,8 +77,7 @@ class Solver:
                 net.copy_from(find(name, definition.path))
         self._iter, self._steps_made, self._next_weighing = 0, 0, 1
         self._callbacks: list[tuple[Callable[[], object], Callable[[], object]]] = []
-        self._losses: collections.deque[float] = collections.deque()
-        self._shown = (0, time.perf_counter())
+        self._lines = SolverLines(GLOG, message.average_loss)
 
     @property
     def iter(self) -> int:
@@ -98,33 +98,36 @@ class Solver:
         settings, last = self.param._message, self._iter + iters
         window, display = max(settings.average_loss, 1), settings.display
         test_interval, snapshot = settings.test_interval, settings.snapshot
-        self._losses = collections.deque(maxlen=window)
+        self._lines.forget_losses(window)
         while self._iter < last:
             self._weigh_compiling(last - self._iter)
             self.net.clear_param_diffs()
-            if _due(self._iter, test_interval) and (self._iter or settings.test_initialization):
+            if due(self._iter, test_interval) and (self._iter or settings.test_initialization):
                 self._test_all()
             for on_start, _ in self._callbacks:
                 on_start()
             shown_soon = display and -self._iter % display < window
             self._take_gradients(observed=bool(shown_soon or self._callbacks or last - self._iter <= window))
-            if _due(self._iter, display):
-                self._display()
+            if due(self._iter, display):
+                self._lines.display(self._iter, display)
+                self._log_outputs(
+                    "Train", self.net, {name: self.net.blobs[name]._values() for name in self.net.outputs}
+                )
             for _, on_gradients_ready in self._callbacks:
                 on_gradients_ready()
             self.apply_update()
-            if _due(self._iter, snapshot):
+            if due(self._iter, snapshot):
                 self.snapshot()
 
     def _take_gradients(self, observed: bool) -> None:
         loss, parts = 0.0, self.param._message.iter_size
         for _ in range(parts):
-            self.net._forget()
-            self.net._forward_backward(observed)
+            self.net._passes.forget()
+            self.net._passes.forward_backward(observed)
             loss += self.net._loss() / parts if observed else 0
         self._steps_made += 1
         if observed:
-            self._losses.append(loss)
+            self._lines.losses.append(loss)
             if not math.isfinite(loss):
                 warn(f"The loss of {self._path} is {loss}. Lower base_lr, or check the data's scale.")
 
@@ -135,7 +138,7 @@ class Solver:
         if steps < self._next_weighing or (scripted and self._steps_made < _STEADY):
             return
         self._next_weighing = 2 * steps
-        stretches = self.net._stretches(0, len(self.net.layers) - 1)
+        stretches = self.net._passes.stretches(0, len(self.net.layers) - 1)
         segments = [self.net._builder.segment(layers) for layers, _ in stretches if not layers[0].on_host]
         if segments:
             graph = max((each.graph for each in segments), key=cost_model.flops)
@@ -148,8 +151,8 @@ class Solver:
     def apply_update(self) -> None:
         """Update the weights by their diffs, and count an iteration."""
         rate, momentum = self.lr, self.param._message.momentum
-        if _due(self._iter, self.param._message.display):
-            GLOG(f"Iteration {self._iter}, lr = {rate:g}", "sgd_solver.cpp")
+        if due(self._iter, self.param._message.display):
+            self._lines.rate(self._iter, rate)
         if self._job.trained:
             self._runtime.add_state(self._slots)
             rate *= self._update.rule.rate_factor(self._iter, momentum)
@@ -163,25 +166,17 @@ class Solver:
         if resume_file:
             self.restore(resume_file)
         self.step(settings.max_iter - self._iter)
-        if settings.snapshot_after_train and not _due(self._iter, settings.snapshot):
+        if settings.snapshot_after_train and not due(self._iter, settings.snapshot):
             self.snapshot()
-        if _due(self._iter, settings.display):
-            self._losses.append(self.net._forward(0, len(self.net.layers) - 1))
-            GLOG(f"Iteration {self._iter}, loss = {np.mean(self._losses):g}", "solver.cpp")
-        if _due(self._iter, settings.test_interval):
+        if due(self._iter, settings.display):
+            self._lines.last_loss(self._iter, self.net._forward(0, len(self.net.layers) - 1))
+        if due(self._iter, settings.test_interval):
             self._test_all()
         GLOG("Optimization Done.", "solver.cpp")
 
-    def _display(self) -> None:
-        (step, then), now = self._shown, time.perf_counter()
-        self._shown = (self._iter, now)
-        speed = f"{(self._iter - step) / (now - then):g} iter/s, {now - then:g}s/{self.param.display} iters"
-        GLOG(f"Iteration {self._iter} ({speed}), loss = {np.mean(self._losses):g}", "solver.cpp")
-        _log_outputs("Train", self.net, {name: self.net.blobs[name]._values() for name in self.net.outputs})
-
     def _test_all(self) -> None:
         for number, (net, batches) in enumerate(zip(self.test_nets, self.param.test_iter, strict=True)):
-            GLOG(f"Iteration {self._iter}, Testing net (#{number})", "solver.cpp")
+            self._lines.testing(self._iter, number)
             means: dict[str, Any] = {}
             loss = 0.0
             for _ in range(batches):
@@ -189,15 +184,17 @@ class Solver:
                 means = {name: means.get(name, 0) + net.blobs[name]._values() / batches for name in net.outputs}
             if self.param.test_compute_loss:
                 GLOG(f"Test loss: {loss:g}", "solver.cpp")
-            _log_outputs("Test", net, means)
+            self._log_outputs("Test", net, means)
+
+    def _log_outputs(self, title: str, net: Net, outputs: dict[str, Any]) -> None:
+        self._lines.outputs(title, weighted_lines(outputs, net.blob_loss_weights.__getitem__))
 
     def snapshot(self) -> None:
         """Write PREFIX_iter_N.caffemodel and .solverstate."""
         settings = self.param._message
-        stem, hdf5 = f"{snapshot_prefix(settings, self._path)}_iter_{self._iter}", settings.snapshot_format == "HDF5"
-        weights, state = (Path(f"{stem}.{kind}{'.h5' * hdf5}") for kind in ("caffemodel", "solverstate"))
-        GLOG(f"Snapshotting to {'HDF5' if hdf5 else 'binary proto'} file {weights}", "solver.cpp")
-        (self.net.save_hdf5 if hdf5 else self.net.save)(weights)
+        weights, state = snapshot_files(settings, snapshot_prefix(settings, self._path), self._iter)
+        self._lines.snapshot(weights, state)
+        (self.net.save_hdf5 if settings.snapshot_format == "HDF5" else self.net.save)(weights)
         self._runtime.settle()
         self._runtime.add_state(self._slots)
         slots, holders = self._runtime.workspace.read(self._slots), self.net._builder.holders
@@ -223,15 +220,6 @@ def _net(phase: Phase, setting: Setting) -> Net:
     net = Net.__new__(Net)
     net._build(phase, setting)
     return net
-
-
-def _due(iteration: int, interval: int) -> bool:
-    return interval > 0 and iteration % interval == 0
-
-
-def _log_outputs(title: str, net: Net, outputs: dict[str, Any]) -> None:
-    for index, line in enumerate(weighted_lines(outputs, net.blob_loss_weights.__getitem__)):
-        GLOG(f"    {title} net output #{index}: {line}", "solver.cpp")
 
 
 class SGDSolver(Solver):

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from rewarm.api.preparation import prepare_training
-from rewarm.compat.caffe.log import Log, SolverLog
+from rewarm.compat.caffe.log import Log, SolverLines, SolverLog
 from rewarm.files.atomic import set_aside
 from rewarm.formats import caffe
 from rewarm.model.model import ModelData
+from rewarm.model.recipe import due
 from rewarm.model.schedules import Fixed
-from rewarm.training.loop import due
 from rewarm.training.memory.planner import parse_size
 from rewarm.training.options import Outcome, RunOptions
 from rewarm.training.run import open_run, recipe_of, run_training
@@ -46,7 +46,7 @@ def train(flags: TrainFlags, log: Log, device: str, weights: str | None, setting
     solver, [stage] = caffe.solver_of(model), recipe_of(model).stages
     prefix = caffe.snapshot_prefix(solver, Path(flags.solver))
     prefix = Path(flags.out, prefix.name) if flags.out else prefix
-    listener, snapshots = SolverLog(log, stage, solver.lr_policy, solver.average_loss), Snapshots(log, prefix, model)
+    listener = SolverLog(log, stage, solver.lr_policy, solver.average_loss)
     log(f"Snapshots go to {prefix}_iter_N.caffemodel and .solverstate")
     options = replace(
         options,
@@ -55,7 +55,7 @@ def train(flags: TrainFlags, log: Log, device: str, weights: str | None, setting
         memory_limit=parse_size(flags.memory_limit),
         folder=options.folder if flags.out or solver.snapshot_prefix else Path(f"{prefix}_run"),
         listeners=[listener],
-        on_snapshot=snapshots.write,
+        on_snapshot=Snapshots(listener.lines, prefix, model).write,
     )
     listener.begin(model.origin.name)
     retests = 0 < model.step < stage.steps and due(model.step, stage.test_every)
@@ -67,26 +67,26 @@ def train(flags: TrainFlags, log: Log, device: str, weights: str | None, setting
         outcome = _complete_through_signals(run, flags, log)
     assert outcome.model.progress
     step = outcome.model.progress.step
-    listener.finish(step, _next_loss(outcome, options) if listener.displays(step) else None)
+    if due(step, stage.report_every):
+        listener.lines.last_loss(step, _next_loss(outcome, options))
+    listener.finish()
 
 
 class Snapshots:
     """Writes each snapshot as Caffe's pair of files. Older files of those names are kept as NAME.~1~."""
 
-    def __init__(self, log: Log, prefix: Path, model: ModelData) -> None:
-        self.log, self.prefix, self.solver = log, prefix, caffe.solver_of(model)
+    def __init__(self, lines: SolverLines, prefix: Path, model: ModelData) -> None:
+        self.lines, self.prefix, self.solver = lines, prefix, caffe.solver_of(model)
 
     def write(self, model: ModelData) -> None:
         assert model.progress
         step, solver = model.progress.step, self.solver
         if step >= solver.max_iter and not solver.snapshot_after_train and not due(step, solver.snapshot):
             return
-        suffix, form = (".h5", "HDF5") if solver.snapshot_format == "HDF5" else ("", "binary proto")
-        weights, state = (Path(f"{self.prefix}_iter_{step}.{kind}{suffix}") for kind in ("caffemodel", "solverstate"))
+        weights, state = caffe.snapshot_files(solver, self.prefix, step)
         for path, kept in set_aside(weights, state).items():
-            self.log(f"Keeping the older {path} as {kept}", level="W")
-        self.log(f"Snapshotting to {form} file {weights}", "solver.cpp")
-        self.log(f"Snapshotting solver state to {form} file {state}", "sgd_solver.cpp")
+            self.lines.log(f"Keeping the older {path} as {kept}", level="W")
+        self.lines.snapshot(weights, state)
         caffe.write(model, state)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from torch import nn
 
 from rewarm.compute.module import layers
-from rewarm.compute.module.forms import New, Site, modules_of, new
+from rewarm.compute.module.constructors import New, new
+from rewarm.compute.module.forms import Site, modules_of
 from rewarm.model.graph import Graph, Node
 from rewarm.model.model import ModelData
 from rewarm.model.ops.normalisation import BatchNorm

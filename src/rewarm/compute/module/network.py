@@ -13,8 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.fx import Proxy
 
+from rewarm.compute.module.constructors import New
 from rewarm.compute.module.fallback import OpLayer
-from rewarm.compute.module.forms import New, Site
+from rewarm.compute.module.forms import Site
 from rewarm.compute.module.layout import Step, arrange, averaged, sums
 from rewarm.errors import ModelError
 from rewarm.model.graph import Graph, Node, Parameter

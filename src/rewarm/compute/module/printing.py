@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import nn
 
-from rewarm.compute.module.forms import New
+from rewarm.compute.module.constructors import New
 
 WIDTH = 88
 INDENT = "    "

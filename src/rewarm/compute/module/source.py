@@ -10,7 +10,8 @@ import numpy as np
 import safetensors.numpy
 
 from rewarm.compute.module import detectors, layers
-from rewarm.compute.module.forms import New, Site
+from rewarm.compute.module.constructors import New
+from rewarm.compute.module.forms import Site
 from rewarm.compute.module.layout import Step, arrange, averaged
 from rewarm.compute.module.printing import Brackets, Code, after, definitions_for, lines, literal, names_in, packed
 from rewarm.errors import FormatError, ModelError

@@ -101,3 +101,9 @@ def snapshot_prefix(solver: Message, path: Path) -> Path:
     if not prefix:
         return path.with_suffix("")
     return Path(prefix, path.stem) if prefix.endswith("/") or os.path.isdir(prefix) else Path(prefix)  # noqa: PTH112
+
+
+def snapshot_files(solver: Message, prefix: Path, iteration: int) -> tuple[Path, Path]:
+    """Return the names of the weights and of the solver state."""
+    suffix = ".h5" if solver.snapshot_format == "HDF5" else ""
+    return Path(f"{prefix}_iter_{iteration}.caffemodel{suffix}"), Path(f"{prefix}_iter_{iteration}.solverstate{suffix}")
