@@ -105,6 +105,20 @@ def test_a_damaged_deleted_or_unwritable_cache_costs_only_time(workspace, tmp_pa
     assert not compiles()
 
 
+def test_another_process_that_traces_a_job_anew_compiles_nothing(workspace, engine):
+    """Kernels are cached by the batch, so their order must not follow the hashes of a process."""
+    assert_like_torch(workspace, TRAINING)
+    script = f"""
+from rewarm.engines.compiled import executables
+from tests.engines.jobs import TRAINING, opened
+executables.cached = lambda *_: None
+with opened({engine!r}) as workspace:
+    workspace.on_compile = print
+    print(len([workspace.prepare(job) for job in TRAINING]))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == f"{len(TRAINING)}\n"
+
+
 def test_a_cached_executable_runs_without_torch(workspace, engine):
     assert_like_torch(workspace, [SMALL])
     script = f"""

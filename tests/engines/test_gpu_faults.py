@@ -1,5 +1,6 @@
 """What real GPUs and their drivers do, acted by mocks."""
 
+import functools
 import itertools
 import json
 import sys
@@ -123,6 +124,17 @@ def test_another_thread_s_run_does_not_change_a_strict_step_s_flags():
     done.set()
     other.join()
     assert (flags, seen, torch.backends.cudnn.deterministic) == ((False, True), [True], False)
+
+
+@pytest.mark.parametrize("convolutions", ["ieee", "tf32"])
+def test_a_program_s_own_tf32_settings_are_set_aside_and_put_back(convolutions, request):
+    operators = torch.backends.cudnn.conv, torch.backends.cuda.matmul
+    for operator, precision in zip(operators, (convolutions, "tf32"), strict=True):
+        request.addfinalizer(functools.partial(setattr, operator, "fp32_precision", operator.fp32_precision))
+        operator.fp32_precision = precision
+    with TorchWorkspace("cuda:0").numerics(SMALL):
+        assert [each.fp32_precision for each in operators] == ["ieee", "ieee"]
+    assert [each.fp32_precision for each in operators] == [convolutions, "tf32"]
 
 
 def test_auto_takes_no_accelerator_and_an_integrated_gpu_is_budgeted_from_the_host(opencl, monkeypatch):

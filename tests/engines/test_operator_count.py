@@ -10,8 +10,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import rewarm
 from benchmarks import darknet_nets
+from rewarm.compute.noise import Noise
 from rewarm.compute.ops import normalisation
 from rewarm.compute.optimizers import UpdateStep
+from rewarm.compute.registry import Call
 from rewarm.compute.steps import step_of
 from rewarm.engines.runner import specs_of
 from rewarm.model import optimizers
@@ -67,6 +69,32 @@ def test_the_library_s_batch_norm_gives_the_same_numbers(shape, settings, monkey
     monkeypatch.setattr(normalisation, "_on_gpu", lambda x: True)
     assert_agree(eagerly(step_of(job, CPU), feed, state), expected)
     np.testing.assert_equal(state, before)
+
+
+def test_cudnn_s_backward_pass_is_given_no_slice(monkeypatch):
+    monkeypatch.setattr(normalisation, "_on_gpu", lambda x: True)
+    x, statistics = torch.ones(2, 6, 3, 3, requires_grad=True), [torch.ones(3) for _ in range(4)]
+    y = normalisation.batch_norm(BatchNorm(statistics="batch"), Call([x[:, 3:]], statistics, None, 0))
+    assert y.grad_fn.saved_tensors[0].is_contiguous()
+
+
+def test_noise_is_two_rounds_of_murmur_in_few_operators():
+    def mix(bits):
+        bits = (bits ^ bits >> 16) * np.uint32(0x85EBCA6B)
+        bits = (bits ^ bits >> 13) * np.uint32(0xC2B2AE35)
+        return bits ^ bits >> 16
+
+    def expected(key, first_sample, stream):
+        index = np.arange(15, dtype=np.uint32) + np.uint32((5 * first_sample + stream * 0x9E3779B1) % 2**32)
+        return (mix(mix(index) ^ np.uint32(key % 2**32)) % 2**24).reshape(3, 5) / 2**24
+
+    np.testing.assert_array_equal(Noise(CPU).uniform((3, 5), 7), expected(0, 0, 7))
+    noise = Noise(CPU, *torch.tensor([-123456789, 2**29], dtype=torch.int32))
+    for stream in (1, 2**32 - 2):
+        with Counting() as counting:
+            found = noise.uniform((3, 5), stream)
+        np.testing.assert_array_equal(found, expected(-123456789, 2**29, stream))
+    assert counting.counts.total() <= 24
 
 
 RULES = [

@@ -12,7 +12,9 @@ from rewarm.compute.registry import Call, Context, form_of
 from rewarm.model.graph import Graph, Node
 from rewarm.model.op import Op
 from rewarm.model.ops.convolution import FilterBank, Linear
+from rewarm.model.ops.losses import ContrastiveDivergence
 from rewarm.model.ops.normalisation import BatchNorm
+from rewarm.model.ops.sequences import Recurrence
 from rewarm.model.record import Shape
 
 
@@ -37,6 +39,18 @@ UNOBSERVED = Observer()
 def _bears_bfloat16(op: Op) -> bool:
     """Under autocast, what is not named here gets float32: losses, boxes, softmax and sums above all."""
     return op.selects or op.pixelwise or isinstance(op, FilterBank | Linear | BatchNorm)
+
+
+def _multiplies_in_bfloat16(op: Op) -> bool:
+    """Other ops' matmuls pick boxes and labels or add terms up, and must not round them."""
+    return _bears_bfloat16(op) or isinstance(op, Recurrence | ContrastiveDivergence)
+
+
+def _precision_of(op: Op, device: torch.device) -> AbstractContextManager[object]:
+    mixed = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    if mixed and not _multiplies_in_bfloat16(op):
+        return torch.autocast(device.type, enabled=False)
+    return contextlib.nullcontext()
 
 
 class Executor:
@@ -76,10 +90,11 @@ class Executor:
                 if self.widens[at]:
                     inputs = [each.float() if each.dtype == torch.bfloat16 else each for each in inputs]
                 call = Call(inputs, shaped, context, self.identities[at])
-                result = self.forms[at](node.op, call)
+                with _precision_of(node.op, context.device):
+                    result = self.forms[at](node.op, call)
                 outputs = observer.produced(node, [result] if isinstance(result, Tensor) else list(result))
                 for index, value in call.stored.items():
-                    statistics[node.parameters[index]] = value.detach().reshape(held[index].shape)
+                    statistics[node.parameters[index]] = value.detach().float().reshape(held[index].shape)
             values.update(zip(node.outputs, outputs, strict=True))
             del inputs, call, result, outputs
             for name in self.dying[at]:

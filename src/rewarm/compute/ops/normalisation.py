@@ -79,6 +79,8 @@ class NormaliseBatchOnGpu(torch.autograd.Function):
         shrink: float,
     ) -> Tensor:
         root = math.sqrt(shrink)
+        if not x.is_contiguous(memory_format=torch.channels_last):
+            x = x.contiguous()  # cuDNN's backward pass refuses a slice
         used = torch.ones_like(running[0]) if scale is None else scale
         # The kernel moves the statistics in place. One operator copies both, and scales the scale.
         running[0], running[1], used = torch._foreach_mul([*running, used], [1.0, 1.0, root])

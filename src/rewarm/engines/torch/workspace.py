@@ -131,8 +131,11 @@ class TorchWorkspace(Workspace[TorchProgram]):
         with contextlib.ExitStack() as stack:
             if self.device.type == "cuda":
                 stack.enter_context(_CUDNN_FLAGS)
-                flags = {"benchmark": not strict, "deterministic": strict, "allow_tf32": mixed}
-                stack.enter_context(torch.backends.cudnn.flags(enabled=True, **flags))
+                # `cudnn.flags` leaves matmuls out, and raises in a program that has set an `fp32_precision`.
+                cudnn, cublas = torch.backends.cudnn, torch.backends.cuda.matmul
+                _set_within(stack, cudnn, enabled=True, benchmark=not strict, deterministic=strict)
+                _set_within(stack, cudnn.conv, fp32_precision="tf32" if mixed else "ieee")  # type: ignore[attr-defined]
+                _set_within(stack, cublas, fp32_precision="ieee", allow_bf16_reduced_precision_reduction=False)
             if mixed:
                 stack.enter_context(torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False))
             yield
@@ -179,6 +182,12 @@ class TorchWorkspace(Workspace[TorchProgram]):
         self.latest = None
         if self.device.type == "cuda":
             torch.cuda.empty_cache()
+
+
+def _set_within(stack: contextlib.ExitStack, flags: object, **wanted: object) -> None:
+    for name, value in wanted.items():
+        stack.callback(setattr, flags, name, getattr(flags, name))
+        setattr(flags, name, value)
 
 
 def _to_host(tensor: Tensor) -> np.ndarray:
