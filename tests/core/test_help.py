@@ -17,7 +17,9 @@ def test_no_help_shows_a_python_type(cli):
         status, out, _ = cli(*words, "--help")
         assert (status, re.findall(r"<(?:bool|str|int|float|path|list)|\\\[", out)) == (0, []), words
     out = cli("classify", "--help")[1]
-    assert re.search(r"(?s)DEFINITION IMAGES\.\.\..*--top TOP .*default: 5.*--json  .*Darknet .*letter_box", out)
+    assert re.search(r"(?s)DEFINITION IMAGES\.\.\..*--top N .*default: 5.*--json  .*Darknet .*letter_box", out)
+    assert "map_iou" not in out and "map_iou" in cli("test", "--help")[1]
+    assert re.search(r"--out PATH .*\[required\]", cli("compile", "--help")[1])
 
 
 @pytest.mark.parametrize("family", DEFINITIONS)

@@ -64,6 +64,7 @@ def test_a_mistyped_key_is_pointed_out(read):
         (cfg("convolutional activation=leeky"), "net.cfg:6: .*leeky"),
         (cfg("maxpool", "route layers=-3"), "net.cfg:7: .*This is layer 1"),
         (cfg("maxpool", "maxpool stride=2", "route layers=0,1"), "net.cfg:8: .*cannot be joined"),
+        (cfg("convolutional").replace("channels", "Channels"), "has Channels. Keys are lower case"),
         (cfg("convolutional filters=many"), "whole number"),
         (cfg("convolutional filters=2000000000 size=3"), "past the limit"),
         (cfg("convolutional filters=6", "yolo classes=1 mask=3 num=2"), "picks from 0 to 1"),

@@ -169,6 +169,14 @@ def test_the_tenth_that_is_held_back_stays_apart_wherever_the_set_goes(tmp_path)
     assert len(read_split(label_studio(tmp_path / "c"), "test", held_back=held)) == 3
 
 
+def test_a_category_s_name_is_stripped_and_must_be_there(tmp_path):
+    file = coco(tmp_path / "a.json", tmp_path, "a", extra=[{"id": 9, "name": " bird "}])
+    assert open_set(file).names()[-1] == "bird"
+    coco(file, tmp_path, "a", extra=[{"id": 9, "name": None}])
+    with pytest.raises(rewarm.RewarmError, match="each category needs"):
+        open_set(file).names()
+
+
 def test_faults_of_exported_labels_are_listed_with_their_places(tmp_path):
     file = label_studio_coco(tmp_path)
     document = json.loads(file.read_text())

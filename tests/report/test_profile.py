@@ -127,7 +127,7 @@ def test_a_model_without_a_loss_gets_one_and_says_so():
     [
         (["--runs", 0], "above 0"),
         (["--size", "big"], "not a size"),
-        (["--size", 9], "Layer 'dense'"),
+        (["--size", "9x12"], "12 wide and 9 high does not fit. Layer 'dense'"),
         (["--batch", 10**9], "limit"),
         (["--compare", "cpu"], "fewer than two"),
         (["--compare", "cpu,tpu"], "no device 'tpu'"),

@@ -1,7 +1,8 @@
 """`--help`, in the words of a command line. Typer's own shows Python's types."""
 
 import inspect
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
 
 from typer.core import TyperCommand, TyperGroup
 
@@ -26,9 +27,15 @@ SETTINGS = {
     ),
 }
 
+# The commands that never train or test leave out the settings that only those read.
+_TRAINING_COMMANDS = ("inspect", "profile", "test", "train")
+_TO_PREDICT = {"Darknet": "letter_box", "Mocha": "net input_shape data_scale", "Torch7": "input_shape project"}
+_VALUES = {Path: "PATH", int: "N", float: "NUMBER"}
+
 
 class _Help:
     help: str | None
+    callback: Any
     get_params: Any
 
     def collect_usage_pieces(self, context: Any) -> list[str]:
@@ -44,11 +51,12 @@ class _Help:
                     formatter.write_dl(rows)
 
     def sections(self, context: Any) -> dict[str, list[tuple[str, str]]]:
-        options = self.shown(context, "option")
-        settings = SETTINGS.items() if any("--set" in each.opts for each in options) else ()
+        options, hints = self.shown(context, "option"), get_type_hints(self.callback)
+        known = SETTINGS if context.info_name in _TRAINING_COMMANDS else SETTINGS | _TO_PREDICT
+        settings = known.items() if any("--set" in each.opts for each in options) else ()
         return {
             "Arguments": [(_argument(each), each.help or "") for each in self.shown(context, "argument")],
-            "Options": [(_option(each), _explanation(each)) for each in options],
+            "Options": [(_option(each, hints.get(each.name)), _explanation(each)) for each in options],
             "Settings for --set, which each family's guide explains": [
                 (family, ", ".join(names.split())) for family, names in settings
             ],
@@ -78,11 +86,17 @@ def _argument(argument: Any) -> str:
     return name if argument.required else f"[{name}]"
 
 
-def _option(option: Any) -> str:
-    names = ", ".join([*option.opts, *option.secondary_opts])
-    return names if option.is_flag else f"{names} {option.metavar or option.name.upper()}"
+def _option(option: Any, hint: Any) -> str:
+    names = ", ".join([*sorted(option.opts, key=len, reverse=True), *option.secondary_opts])
+    while get_args(hint):  # list[Path] | None
+        hint = get_args(hint)[0]
+    value = option.metavar or _VALUES.get(hint) or option.opts[0].split("-")[-1].upper()
+    return names if option.is_flag else f"{names} {value}"
 
 
 def _explanation(option: Any) -> str:
-    default = "" if option.is_flag or option.default is None else f" [default: {option.default}]"
-    return f"{option.help or ''}{default}"
+    default = "" if option.is_flag or option.default is None else option.default
+    if option.secondary_opts:
+        default = (option.opts if option.default else option.secondary_opts)[0]
+    note = " [required]" if option.required else f" [default: {default}]" * (default != "")
+    return f"{option.help or ''}{note}"

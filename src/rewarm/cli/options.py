@@ -4,21 +4,20 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import rewarm
 from rewarm.errors import RewarmError
 
-if TYPE_CHECKING:
-    pass
-
 Definition = Annotated[Path, typer.Argument(help="A model's definition, a snapshot or a run folder.")]
-Weights = Annotated[Path | None, typer.Option(help="The weights file.")]
+Weights = Annotated[Path | None, typer.Option(help="The weights file, if the definition holds none.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda[:N], mps or opencl[:N].")]
 Engine = Annotated[str | None, typer.Option(help="native, torch, opencl or onnxruntime. By default the fastest.")]
-Precision = Annotated[str, typer.Option(help="default, strict (no Winograd, no autotuning) or mixed (bfloat16).")]
+Precision = Annotated[
+    str, typer.Option(help="default, strict (no Winograd or autotuning) or mixed (bfloat16). For int8, see quantize.")
+]
 Data = Annotated[Path | None, typer.Option(help="A data set whose splits replace the definition's sources.")]
 Labels = Annotated[Path | None, typer.Option(help="A file with a class name on each line.")]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Give layers without weights random ones.")]

@@ -182,10 +182,8 @@ def write(model: ModelData, path: Path) -> None:
     if is_quantized(model.graph) and not name.endswith(".onnx"):
         raise FormatError(f"{path}: a quantized model can be saved as .safetensors or .onnx. Use one of those.")
     if not name.endswith((".onnx", *own)):
-        raise FormatError(
-            f"{path}: a {model.origin.family} model can be saved as {', '.join(('.safetensors', '.onnx', *own))}. "
-            "Use one of these suffixes."
-        )
+        known = ", ".join((".safetensors", ".onnx", ".py", *own))
+        raise FormatError(f"{path}: a {model.origin.family} model can be saved as {known}. Use one of these suffixes.")
     if not name.endswith((".prototxt", ".cfg")):
         model = replace(model, weights={**for_prediction(model), **model.weights})
     return _family("onnx" if name.endswith(".onnx") else model.origin.family).write(model, path)

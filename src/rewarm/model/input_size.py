@@ -1,11 +1,13 @@
 """An input size that the user chose, and why a net of several scales may not take it."""
 
+import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from typing import Any
 
 from rewarm.errors import ModelError
+from rewarm.model.graph import Graph
 from rewarm.model.record import Shape
 
 PROBE_SIDE = 1920  # a multiple of every usual stride
@@ -31,3 +33,15 @@ def size_remedy(size: Shape, probed: Iterable[Shape]) -> str:
     side = next((each for each in size if each % stride), 0)
     near = [str(each) for each in (side // stride * stride, (side // stride + 1) * stride) if each]
     return f"This net's width and height must be multiples of {stride}, such as {' or '.join(near)}." if side else ""
+
+
+def require_fitting(graph: Graph, inputs: Mapping[str, Shape], size: Shape) -> None:
+    """`inputs` are the graph's, with the (height, width) `size` in those that are images."""
+    try:
+        graph.shapes(inputs)
+    except ModelError as misfit:
+        remedy, sides = "", (PROBE_SIDE, PROBE_SIDE)
+        with contextlib.suppress(ModelError):
+            probe = {name: (*shape[:2], *sides) if shape[2:] == size else shape for name, shape in inputs.items()}
+            remedy = size_remedy(size, graph.shapes(probe).values())
+        raise ModelError(f"An input {size[1]} wide and {size[0]} high does not fit. {remedy or misfit}") from None

@@ -13,6 +13,7 @@ from rewarm.engines.workspace import Arrays, Timing, Workspace
 from rewarm.errors import ModelError, OutOfMemoryError
 from rewarm.model.fillers import Filler, UniformFiller
 from rewarm.model.graph import ZEROS, Graph, Loss, Node
+from rewarm.model.input_size import require_fitting
 from rewarm.model.job import LOSSES, Job, Spec, gradient_name
 from rewarm.model.model import ModelData
 from rewarm.model.ops.losses import LabelledOp
@@ -50,6 +51,8 @@ class Resizing:
             if self.size and shape[2:] == first[2:]:
                 shape = (*shape[:2], *self.size)
             shapes[name] = (self.batch, *shape[1:]) if self.batch and shape and shape[:1] == first[:1] else shape
+        if self.size:
+            require_fitting(graph, shapes, tuple(self.size))
         return shapes
 
 

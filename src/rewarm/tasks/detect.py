@@ -86,7 +86,8 @@ class Detector:
         self.shape = (1, shape[1], *(size or shape[2:]))
         self.outputs, self.zooms = _outputs_of(task), isinstance(task, RegionDetections) and not size
         if self.shape[2:] != shape[2:]:
-            self.require_fitting_size()
+            limits.checked_size(self.shape, f"size={self.shape[2:]}")
+            input_size.require_fitting(model.graph, {**model.graph.inputs, self.input_name: self.shape}, self.shape[2:])
 
     def numbers_of(self, wanted: int | str) -> list[int]:
         name, count = self.predictor.model.origin.name, getattr(self.task, "classes", len(self.labels) or 2**24)
@@ -99,16 +100,6 @@ class Detector:
         near = difflib.get_close_matches(str(wanted), self.labels, 1)
         remedy = f"Did you mean {near[0]!r}?" if near else f"Give one of its labels, or a number below {count}."
         raise ModelError(f"{name} has no class {wanted!r}. {remedy}")
-
-    def require_fitting_size(self) -> None:
-        graph, size = self.predictor.model.graph, self.shape[2:]
-        limits.checked_size(self.shape, f"size={size}")
-        if misfit := self.misfit(self.shape):
-            probe = (*self.shape[:2], input_size.PROBE_SIDE, input_size.PROBE_SIDE)
-            shapes = () if self.misfit(probe) else graph.shapes({**graph.inputs, self.input_name: probe}).values()
-            raise ModelError(
-                f"The size {size[1]} x {size[0]} does not fit. {input_size.size_remedy(size, shapes) or misfit}"
-            )
 
     def misfit(self, shape: Shape) -> ModelError | None:
         graph = self.predictor.model.graph

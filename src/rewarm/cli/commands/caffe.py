@@ -58,7 +58,8 @@ def caffe(context: typer.Context) -> None:
     )
     parser.add_argument("command", choices=[*commands, *TOOLS], help="a tool has a --help of its own")
     for name, settings in FLAGS.items():
-        parser.add_argument(f"-{name}", f"--{name}", **settings)
+        parser.add_argument(f"-{name}", **settings)
+        parser.add_argument(f"--{name}", **settings).help = argparse.SUPPRESS
     flags = parser.parse_args(context.args)
     if flags.iterations < 1:
         raise RewarmError(f"-iterations {flags.iterations}: give a positive number.")

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rewarm.profiling.comparison import DeviceDifference
     from rewarm.report.profile import Profile
 
+_SIZE_HELP = "The input's size, such as 416 or 480x640. The height is first here, unlike in detect and train."
+
 
 def register(app: typer.Typer) -> None:
     app.command()(profile)
@@ -27,7 +29,7 @@ def profile(
     weights: options.Weights = None,
     train: Annotated[bool, typer.Option("--train", help="Time a training step instead of a prediction.")] = False,
     batch: Annotated[int | None, typer.Option(help="The batch size. By default the definition's.")] = None,
-    size: Annotated[str | None, typer.Option(metavar="HxW", help="The input's size, such as 416 or 480x640.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="HxW", help=_SIZE_HELP)] = None,
     runs: Annotated[int | None, typer.Option(help="How often to measure. By default for a few seconds.")] = None,
     unfused: Annotated[bool, typer.Option("--unfused", help="Give every layer rows of its own.")] = False,
     compare: Annotated[str | None, typer.Option(help="Places to set side by side: native,torch,cuda:0.")] = None,
@@ -80,7 +82,10 @@ def _parse_size(text: str | None) -> tuple[int, int] | None:
         return None
     if not (match := re.fullmatch(r"(\d{1,9})(?:[x,](\d{1,9}))?", text.strip().lower())):
         raise RewarmError(f"--size {text} is not a size. Write it like 416 or 480x640, the height first.")
-    return int(match[1]), int(match[2] or match[1])
+    height, width = int(match[1]), int(match[2] or match[1])
+    if height != width:
+        say(f"The input is {height} high and {width} wide.")
+    return height, width
 
 
 def _fields(profile: "Profile") -> dict[str, Any]:

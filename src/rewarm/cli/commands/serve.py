@@ -14,6 +14,7 @@ from rewarm.cli import options
 from rewarm.cli.output import say, show
 from rewarm.errors import RewarmError, RewarmWarning, warn
 
+_TOKEN_HELP = "Clients must send it as a bearer token. By default $REWARM_TOKEN, or none."
 _HOST_HELP = "A name under which clients reach the service, besides localhost and IP addresses; repeatable."
 
 
@@ -27,7 +28,7 @@ def serve(
     labels: options.Labels = None,
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
     host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 opens it to the network.")] = "127.0.0.1",
-    token: Annotated[str, typer.Option(envvar="REWARM_TOKEN", help="Clients must send it as a bearer token.")] = "",
+    token: Annotated[str, typer.Option(envvar="REWARM_TOKEN", help=_TOKEN_HELP)] = "",
     allow_host: Annotated[list[str] | None, typer.Option(help=_HOST_HELP)] = None,
     max_body: Annotated[str, typer.Option(help="The largest upload, such as 512K or 20M.")] = "20M",
     max_pixels: Annotated[int, typer.Option(min=1, help="Of an image, and of an enlarged one.")] = 50_000_000,

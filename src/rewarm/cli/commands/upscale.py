@@ -30,7 +30,9 @@ def upscale(
     height: Annotated[int | None, typer.Option(help="The result's height, in place of a scale.")] = None,
     noise: Annotated[int | None, typer.Option("--noise", "-n", help="With a folder: the noise level, 0 to 3.")] = None,
     style: Annotated[str | None, typer.Option(help="With a folder that has both: art or photo.")] = None,
-    tile: Annotated[int | None, typer.Option(help="The side of the tiles. cunet's result depends on it; 256.")] = None,
+    tile: Annotated[
+        int | None, typer.Option(help="The tiles' side, usually 256. cunet's result depends on it.")
+    ] = None,
     tta: Annotated[int, typer.Option(help="Average 1, 2, 4 or 8 flips and transposes.")] = 1,
     depth: Annotated[int | None, typer.Option(help="8 or 16 bits. By default the input's.")] = None,
     skip_existing: Annotated[bool, typer.Option("--skip-existing", help="Leave finished outputs alone.")] = False,

@@ -50,8 +50,10 @@ def size_of(flags: Flags, method: str) -> dict[str, float | None]:
 
 
 def models_of(flags: Flags, method: str) -> Path:
-    usual = next((each for each in USUAL_FOLDERS if Path(each).is_dir()), USUAL_FOLDERS[0])
-    folder = existing(flags.get("model_dir", usual))
+    named = flags.get("model_dir") or next((each for each in USUAL_FOLDERS if Path(each).is_dir()), None)
+    if not named:
+        raise RewarmError(f"There are no models in {', '.join(USUAL_FOLDERS)}. Name their folder with -model_dir.")
+    folder = existing(named)
     if not folder.is_dir():
         raise FormatError(f"{folder} is a file. Give the folder that holds the models, or use `rewarm upscale`.")
     if method == "user":

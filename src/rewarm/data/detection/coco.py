@@ -61,7 +61,7 @@ class CocoSet(DetectionSet):
             parents = {each.get("supercategory") for each in listed}
             unused = [each for each in listed if str(each["id"]) not in used and each.get("supercategory") == "none"]
             left_out = [each for each in unused if each["name"] in parents]
-            return {str(each["id"]): str(each["name"]) for each in listed if each not in left_out}
+            return {str(each["id"]): _name(each) for each in listed if each not in left_out}
         except _MISSHAPEN:
             raise DataError(f"{file}: each category needs a whole `id` and a `name`. Export it again.") from None
 
@@ -86,6 +86,12 @@ class CocoSet(DetectionSet):
             elif labels := images[image]:
                 labels.boxes.append(PixelBox(place, corners, label, entry.get("iscrowd") in (1, "1") or None))
         return annotated_images([each for each in images.values() if each], findings)
+
+
+def _name(category: dict[str, Any]) -> str:
+    if category["name"] is None or not (name := str(category["name"]).strip()):
+        raise ValueError
+    return name
 
 
 def _is_coco(path: Path) -> bool:

@@ -50,6 +50,8 @@ class Section:
         self.remarks[f"{self.place(key)}: {text}"] = None
 
     def refusal(self, key: str, remedy: str) -> FormatError:
+        if key not in self and (written := next((each for each in self.options if each.lower() == key), None)):
+            return FormatError(f"{self.place(written)}: [{self.kind}] has {written}. Keys are lower case: write {key}.")
         found = f"has {key}={self.options[key][0]:.60}" if key in self else f"has no {key}"
         return FormatError(f"{self.place(key)}: [{self.kind}] {found}. {remedy}")
 
