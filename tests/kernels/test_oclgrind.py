@@ -17,6 +17,10 @@ SIMULATED = replace(rig.GPU, compute_units=1, group_limit=16)
 def run_all():
     assert "Oclgrind" in rig.runtime_on("opencl").identity
     rig.GUARD = 0  # so that any stray access leaves its buffer
+    print(f"checked {check_each_routine()}")
+
+
+def check_each_routine():
     cases = [rig.product_case(2, 5, 7, 19, flipped, not flipped, SIMULATED, fused=True) for flipped in (False, True)]
     for shape in (rig.problem(2, 3, 5, (17, 15), (3, 2), 2, 1), rig.problem(2, 3, 3, 9, 3, 1, 1, groups=3)):
         cases += [rig.convolution_case(shape, result, SIMULATED, fused=True) for result in ("y", "dx", "dw")]
@@ -31,7 +35,7 @@ def run_all():
     assert {case.routine.label for case in cases} == {"narrow", "winograd", *PRODUCTS}
     for case in cases:
         case.check()
-    print(f"checked {len(cases)}")
+    return len(cases)
 
 
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
