@@ -4,9 +4,11 @@ import functools
 import importlib
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import typer
+from PIL import Image
 
 from rewarm.cli import quick
 
@@ -44,3 +46,21 @@ def test_help_and_mistakes_are_left_to_typer(line):
 def test_a_plain_launch_loads_no_pydantic():
     script = "import sys; from rewarm.cli.main import run; run(['detect', 'a', 'b']); print('pydantic' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
+def test_detect_builds_its_net_once(cli, tmp_path, monkeypatch):
+    from rewarm.formats.darknet import graphs
+
+    built, build = [], graphs.build
+    monkeypatch.setattr(graphs, "build", lambda *given, **named: built.append(1) or build(*given, **named))
+    Image.new("RGB", (32, 32)).save(tmp_path / "a.png")
+    net = Path(__file__).parents[1] / "recorded/darknet/detector"
+    status, *_ = cli("detect", f"{net}.cfg", tmp_path / "a.png", "--weights", f"{net}.weights", "--engine", "torch")
+    assert (status, len(built)) == (0, 1)
+
+
+def test_a_png_loads_few_of_pillow_s_plugins(tmp_path):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
+    script = "import sys; from rewarm.files import images; print(images.is_image('a.png'), *sys.modules)"
+    verdict, *modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+    assert verdict == "True" and "PIL.PngImagePlugin" in modules and "PIL.PdfImagePlugin" not in modules

@@ -156,6 +156,10 @@ def load(
     stored = None if weights is None else as_path(weights)
     settings = with_permission(settings, python_layers)
     request = Request(as_path(definition), stored, settings={} if settings is None else settings)
+    return load_request(request, labels, allow_missing)
+
+
+def load_request(request: Request, labels: PathLike | Sequence[str] | None, allow_missing: bool) -> Model:
     data = dispatch.read(request)
     if labels is not None:
         data = replace(data, labels=read_labels(labels))

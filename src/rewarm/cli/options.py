@@ -69,7 +69,13 @@ def load_model(
     scale: float | None = None,
     channel_order: str | None = None,
     allow_missing: bool = False,
+    keeps_recipe: bool = True,
 ) -> "rewarm.Model":
+    """A command that only predicts starts sooner without the recipe, for which a net is built a second time."""
+    from rewarm.api.model import as_path, load_request
+    from rewarm.formats.request import Request
+
     image = {"mean": mean, "input_scale": scale, "channel_order": channel_order}
     given = parse_settings(settings) | {key: value for key, value in image.items() if value is not None}
-    return rewarm.load(definition, weights, labels=labels, allow_missing=allow_missing, settings=given)
+    request = Request(as_path(definition), weights and as_path(weights), settings=given, keeps_recipe=keeps_recipe)
+    return load_request(request, labels, allow_missing)

@@ -13,7 +13,7 @@ from PIL import Image, ImageSequence
 from rewarm import limits
 from rewarm.errors import DataError
 from rewarm.files.atomic import replacing
-from rewarm.files.images import DAMAGE, DecodedImage, open_image
+from rewarm.files.images import DAMAGE, DecodedImage, open_header, open_image
 
 KINDS = {".gif": "GIF", ".webp": "WEBP", ".png": "PNG", ".apng": "PNG", ".tif": "TIFF", ".tiff": "TIFF"}
 
@@ -34,8 +34,7 @@ class TimedImage:
 def is_animation(path: Path) -> bool:
     """A file that cannot be opened is none: reading it as an image says what is wrong."""
     if path.is_file():
-        # Trying the common formats first spares loading all of Pillow's plugins.
-        with contextlib.suppress(*_DAMAGE), Image.open(path, formats=("JPEG", "PNG", *_FORMATS)) as image:
+        with contextlib.suppress(*_DAMAGE), open_header(path) as image:
             return image.format in _FORMATS and bool(getattr(image, "is_animated", False))
     return False
 

@@ -62,10 +62,16 @@ class DecodedImage:
         return pixels
 
 
+def open_header(path: Path) -> Image.Image:
+    """Pillow loads all its plugins as soon as it tries a format that it has not loaded, so the common ones go first."""
+    Image.preinit()
+    return Image.open(path, formats=FORMATS)
+
+
 def is_image(path: Path) -> bool:
     """Judge a file by its header."""
     try:
-        with Image.open(path, formats=FORMATS):
+        with open_header(path):
             return True
     except DAMAGE as error:
         return isinstance(error, Image.DecompressionBombError)
@@ -73,7 +79,7 @@ def is_image(path: Path) -> bool:
 
 def image_size(path: Path) -> tuple[int, int]:
     """Return the (width, height) of a sound image when it is upright, from its header."""
-    with Image.open(path, formats=FORMATS) as image:
+    with open_header(path) as image:
         return (image.height, image.width) if image.getexif().get(0x0112, 1) in (5, 6, 7, 8) else image.size
 
 

@@ -55,10 +55,11 @@ class ReadFiles:
 class Request:
     """`definition` exists, or is the name of a built-in architecture such as "waifu2x:cunet".
 
-    `purpose` decides how `weights` is read. To "predict", a misfit is an error, and a recipe is welcome
-    but no data need exist. To "fine-tune", what does not fit goes to `ModelData.unmatched`, and there is
-    no progress. To "resume", a misfit is an error, and the reader sets `progress`, `slots` and a note on
-    what the file lacks. To "test", it is as to predict, but the recipe's tests must be there.
+    `purpose` decides how `weights` is read. To "predict", a misfit is an error, and a recipe is welcome unless
+    `keeps_recipe` is off, but no data need exist. To "fine-tune", what does not fit goes to
+    `ModelData.unmatched`, and there is no progress. To "resume", a misfit is an error, and the reader sets
+    `progress`, `slots` and a note on what the file lacks. To "test", it is as to predict, but the recipe's
+    tests must be there.
 
     `data` is a path whose splits replace the definition's sources. `arrays` has the shapes of ready
     inputs that will replace them, in which case the definition's own data need not exist.
@@ -80,6 +81,7 @@ class Request:
     loaded: ModelData | None = field(default=None, compare=False, repr=False)
     donor: ModelData | None = field(default=None, compare=False, repr=False)
     overrides: Overrides = NO_OVERRIDES
+    keeps_recipe: bool = True
 
     @property
     def has_weights(self) -> bool:

@@ -11,7 +11,9 @@ DRAWS = 0.9  # places drawn for each weight, with replacement
 
 
 class Filler:
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    """The generator's type is quoted, since naming it loads NumPy's whole random package at every launch."""
+
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         raise NotImplementedError
 
 
@@ -19,7 +21,7 @@ class Filler:
 class ConstantFiller(Filler):
     value: float = 0.0
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         return np.full(shape, self.value, np.float32)
 
 
@@ -27,7 +29,7 @@ class ConstantFiller(Filler):
 class TableFiller(Filler):
     table: Table
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         return self.table.array.reshape(shape).copy()
 
 
@@ -37,7 +39,7 @@ class UnknownFiller(Filler):
 
     refusal: str
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         raise ModelError(self.refusal)
 
 
@@ -46,7 +48,7 @@ class UniformFiller(Filler):
     low: float
     high: float
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         return np.asarray(self.low + (self.high - self.low) * random.random(shape, np.float32))
 
 
@@ -58,7 +60,7 @@ class GaussianFiller(Filler):
     mean: float = 0.0
     density: float = 1.0
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         values = np.asarray(random.standard_normal(shape, np.float32))
         values *= self.deviation
         values += self.mean
@@ -73,7 +75,7 @@ class OrthogonalFiller(Filler):
 
     gain: float = 1.0
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         matrix = random.standard_normal(shape, np.float32).reshape(-1, shape[-1])
         left, _, right = np.linalg.svd(matrix, full_matrices=False)
         return (self.gain * (left @ right)).reshape(shape)
@@ -89,7 +91,7 @@ class PatternFiller(Filler):
     seed: int = 0
     identity: bool = True
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         own, count = np.random.default_rng(self.seed), math.prod(shape)
         places = own.integers(count, size=int(DRAWS * count))
         values = np.zeros(count, np.float32)
@@ -108,7 +110,7 @@ class BilinearFiller(Filler):
     The window is centred for a factor f when its size is 2 * f - f % 2.
     """
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         rows, columns = map(_tent, (1, 1, *shape)[-2:])
         return (np.ones(shape) * np.outer(rows, columns).reshape(shape[-2:])).astype(np.float32)
 
@@ -122,6 +124,6 @@ def _tent(size: int) -> np.ndarray:
 class SimplexFiller(Filler):
     """Uniform positive values, scaled so that each row along axis 0 sums to one."""
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         rows = 1 - random.random(shape or (1,), np.float32)
         return (rows / rows.sum(tuple(range(1, rows.ndim)), keepdims=True)).reshape(shape)

@@ -34,7 +34,7 @@ def classify(
     from rewarm.files.listing import images_named
 
     paths = [each.path for argument in pictures for each in images_named(argument)]
-    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
+    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order, keeps_recipe=False)
     results, failures = [], 0
     with model.on(device, engine, precision=precision) as net:
         say(f"Running on {net.placement}")

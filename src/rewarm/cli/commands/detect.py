@@ -48,7 +48,7 @@ def detect(
     from rewarm.tasks.detection_inputs import inputs_of
 
     found = inputs_of(inputs)
-    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order)
+    model = options.load_model(definition, weights, labels, settings, mean, scale, channel_order, keeps_recipe=False)
     given = [definition, weights, labels, definition.parent / f"{definition.stem}.names", *map(Path, inputs)]
     require_all_replaceable([each for each in (coco, csv) if each], given)
     wanted = classes and [

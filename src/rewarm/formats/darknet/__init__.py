@@ -124,6 +124,8 @@ def _labels(model: ModelData, data: "TrainingData | None", request: Request) -> 
 
 def _with_recipe(model: ModelData, cfg: Cfg, data: "TrainingData | None", request: Request) -> ModelData:
     if request.purpose == "predict":
+        if not request.keeps_recipe:
+            return model
         said = dict(cfg.remarks)
         try:
             options.require_trainable(cfg)

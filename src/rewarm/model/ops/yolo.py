@@ -47,7 +47,7 @@ class ObjectnessFiller(Filler):
     classes: int
     value: float
 
-    def fill(self, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    def fill(self, shape: Shape, random: "np.random.Generator") -> np.ndarray:
         biases = np.zeros(shape, np.float32)
         biases.reshape(-1)[4 :: 5 + self.classes] = self.value
         return biases
