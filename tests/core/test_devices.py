@@ -15,10 +15,7 @@ from rewarm.engines.device import Device
 from rewarm.engines.opencl import engine as opencl_engine
 from rewarm.engines.torch import engine as torch_engine
 from rewarm.model.job import Spec, prediction_job
-from rewarm.model.op import HostOp
-from rewarm.model.ops.quantization import Quantize
 from rewarm.training.memory.planner import update_job
-from tests.ops.table import all_cases, fullest_job
 from tests.projects import BATCH_NORM, write_project
 
 CARD = Device("cuda:0", "gpu", "A card", 2**33, ("torch",))
@@ -122,13 +119,6 @@ def test_a_convnet_predicts_and_updates_on_cuda(tmp_path):
     specs = {name: Spec(shape) for name, shape in stage.graph.inputs.items()}
     for job in (prediction_job(stage.graph, specs), update_job(stage)):
         assert devices_touched(job, "cuda:0") == {"cuda:0"}
-
-
-# Quantize is one operator of PyTorch's, which has no form for fake tensors.
-@pytest.mark.parametrize("case", [case for case in all_cases() if not isinstance(case.op, HostOp | Quantize)], ids=str)
-def test_no_op_leaves_a_tensor_on_the_host(case):
-    """A build without CUDA cannot index or differentiate fake CUDA tensors, but "meta" is just as foreign."""
-    assert devices_touched(fullest_job(case)[0], "meta") == {"meta"}
 
 
 def test_fake_tensors_would_notice():

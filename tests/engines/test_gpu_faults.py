@@ -85,6 +85,13 @@ def test_a_card_is_tested_once_before_it_is_used(cards, monkeypatch):
     assert choice.choose("auto", None, ANY).placement.device == "cuda:0"
 
 
+def test_what_earlier_work_left_in_pytorch_s_cache_counts_as_free(cards, monkeypatch):
+    cards((8, 6))
+    for name, size in {"mem_get_info": (100, 1000), "memory_reserved": 800, "memory_allocated": 50}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda _, size=size: size)
+    assert choice.TORCH.free_memory(*choice.TORCH.gpus()) == 850
+
+
 @pytest.mark.parametrize(
     "text",
     [

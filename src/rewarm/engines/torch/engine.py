@@ -87,7 +87,9 @@ class TorchEngine(Engine):
             return super().free_memory(device)
         import torch
 
-        return int(torch.cuda.mem_get_info(device.name)[0])
+        # To the driver, the blocks that PyTorch keeps for reuse are taken.
+        spare = torch.cuda.memory_reserved(device.name) - torch.cuda.memory_allocated(device.name)
+        return int(torch.cuda.mem_get_info(device.name)[0]) + spare
 
 
 def _lacking(card: Any, built_for: list[str]) -> str:
