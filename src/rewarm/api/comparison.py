@@ -81,7 +81,7 @@ def compare(
 def require_tolerance(tolerance: float) -> None:
     require_numbers(tolerance=tolerance)
     if not tolerance >= 0:
-        raise ModelError(f"tolerance is {tolerance}. Give a share of an output's range, such as {TOLERANCE}.")
+        raise ModelError(f"tolerance is {tolerance}. Give a share of an output's largest value, such as {TOLERANCE}.")
 
 
 def _is_exported(subject: object) -> bool:

@@ -131,7 +131,8 @@ def _verified(model: Model, path: Path, options: onnx.Options, samples: Arrays, 
             layer = None if options.any_size else compare_probes(original, copy, inputs, tolerance).first
             raise ModelError(
                 f"{path.name} was not written: for an input of {worst.inputs} its output {worst.output!r} differs "
-                f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its range; {tolerance:g} is allowed. "
+                f"by {worst.absolute:.3g}, which is {worst.relative:.3g} of its largest value; "
+                f"{tolerance:g} is allowed. "
                 + (f"The first layer that differs is {layer!r}. " if layer else "")
                 + "If the model is unstable on noise, give a real image or array as an input, or raise --tolerance."
             )

@@ -37,7 +37,7 @@ def prepare_training(
 ) -> tuple[ModelData, RunOptions]:
     """Read what a run starts from, and decide its folder."""
     if weights is not None and resume is not None:
-        raise TrainingError("Give weights= to start a new run or resume= to continue one, not both.")
+        raise TrainingError("Give --weights to start a new run or --resume to continue one, not both.")
     if resume is None and weights is None and not isinstance(source, Model | None) and as_path(source).is_dir():
         source, resume = None, source
     resumed = None if resume is None else existing(as_path(resume))

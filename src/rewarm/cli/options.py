@@ -22,7 +22,7 @@ Data = Annotated[Path | None, typer.Option(help="A data set whose splits replace
 Labels = Annotated[Path | None, typer.Option(help="A file with a class name on each line.")]
 AllowMissing = Annotated[bool, typer.Option("--allow-missing", help="Give layers without weights random ones.")]
 Settings = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A family's own setting.")]
-Tolerance = Annotated[float, typer.Option(min=0, help="The difference allowed, as a share of an output's range.")]
+Tolerance = Annotated[float, typer.Option(min=0, help="The difference allowed, relative to the largest value.")]
 Shapes = Annotated[
     list[str] | None,
     typer.Option("--shape", help="Fix an input's size, as 1x3x416x416 or NAME=1x3x416x416; repeatable."),

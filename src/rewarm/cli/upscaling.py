@@ -79,7 +79,7 @@ def convert_all(
         if not quiet:
             for placement in set(map(str, upscaler.placements)) - placements:
                 placements.add(placement)
-                say(placement)
+                say(f"Running on {placement}")
             frames = f", {result.frames:,} frames" * (result.frames > 1)
             show(f"{target}: {result.width} x {result.height}{frames}, {sum(result.seconds.values()):.2f} s")
     if failed:

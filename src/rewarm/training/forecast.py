@@ -29,7 +29,9 @@ class Forecast:
 def forecast(model: ModelData, options: RunOptions, notes: list[str]) -> Forecast:
     stages = [stage for stage in model.recipe.stages if stage.graph.losses] if model.recipe else []
     preference = (
-        cost_model.for_training(model.recipe, None) if model.recipe and stages else Preference(False, "by default")
+        cost_model.for_training(model.recipe, None)
+        if model.recipe and stages
+        else Preference(False, "there is no training to compile for")
     )
     choice = choose(options.device, options.engine, preference, training=bool(stages))
     phases: dict[str, int] = {}

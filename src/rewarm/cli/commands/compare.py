@@ -82,8 +82,8 @@ def _show(found: "Comparison") -> None:
         for kind, group in (("", found.layers), ("output ", found.outputs))
         for each in group
     ]
-    show_table(("layer", "difference", "of its range", ""), rows)
+    show_table(("layer", "difference", "relative", ""), rows)
     if found.unmatched:
         say(f"Not compared, as only one of the two shows them: {', '.join(found.unmatched)}")
     verdict = "The two agree to within" if found.first is None else f"{found.first!r} is the first to differ by over"
-    show(f"{verdict} {found.tolerance:g} of the range.")
+    show(f"{verdict} {found.tolerance:g} of the largest value.")

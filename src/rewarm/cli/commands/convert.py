@@ -10,7 +10,7 @@ from rewarm.cli import options
 from rewarm.cli.output import say, show, show_json, show_table
 from rewarm.errors import RewarmError
 
-_TOLERANCE_HELP = "The difference allowed, as a share of an output's range: 2e-4, and more for float16 and int8."
+_TOLERANCE_HELP = "The difference allowed, relative to the largest value: 2e-4, and more for float16 and int8."
 _INPUTS_HELP = "Images or arrays to compare on, instead of noise. Without --out, the last is the file to write."
 
 
@@ -77,11 +77,11 @@ def convert(
     if not found:
         return show(f"Wrote {target}, unverified.")
     rows = [(each.output, each.inputs, f"{each.absolute:.2g}", f"{each.relative:.2g}") for each in found]
-    show_table(("output", "input", "difference", "of its range"), rows)
+    show_table(("output", "input", "difference", "relative"), rows)
     worst = max(found, key=lambda each: each.relative)
     return show(
-        f"Wrote {target}. The largest difference is {worst.absolute:.2g}: "
-        f"{worst.relative:.2g} of the range of {worst.output}, where {tolerance:g} is allowed."
+        f"Wrote {target}. The largest difference is {worst.absolute:.2g}, in {worst.output}: "
+        f"{worst.relative:.2g} of its largest value, where {tolerance:g} is allowed."
     )
 
 

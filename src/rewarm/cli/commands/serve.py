@@ -55,7 +55,9 @@ def serve(
         listener = stack.enter_context(running.bound_socket(host, port))
         is_local = listener.getsockname()[0].startswith(("127.", "::1"))
         names = [*(allow_host or ()), *([] if is_local else [host, socket.gethostname()])]
-        policy = Policy(parse_size(max_body) or 0, max_queue, token, tuple(name.lower() for name in names))
+        policy = Policy(
+            parse_size(max_body, "--max-body") or 0, max_queue, token, tuple(name.lower() for name in names)
+        )
         if not (is_local or token):
             warn(f"Anyone who can reach {host} may use the model. Add --token to limit that.")
         source: Path | rewarm.Model = definition

@@ -30,12 +30,12 @@ _UNITS = "KMGT"
 _COPIES_AT_WORST = 3
 
 
-def parse_size(size: int | str | None) -> int | None:
+def parse_size(size: int | str | None, what: str = "The memory limit") -> int | None:
     if size is None:
         return None
     match = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])I?)?B?", str(size).strip().upper())
     if not match or not float(match[1]):
-        raise RewarmError(f"The memory limit {size!r} is not a size. Write it like 512M or 6G.")
+        raise RewarmError(f"{what} {size!r} is not a size. Write it like 512M or 6G.")
     return int(float(match[1]) * 1024 ** (_UNITS.index(match[2]) + 1 if match[2] else 0))
 
 
