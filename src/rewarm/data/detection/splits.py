@@ -16,10 +16,10 @@ from rewarm.files.content import Kind, recognise
 from rewarm.files.images import SUFFIXES
 from rewarm.files.paths import existing
 from rewarm.model.sources.base import Split
+from rewarm.model.weights import listed
 
 _YAML = (".yaml", ".yml")
 _HELD_BACK = 0.1
-_MAX_NAMED = 5
 
 
 def open_set(path: Path) -> DetectionSet:
@@ -56,7 +56,7 @@ def read_split(
     images = data.read("train" if held_back else split, len(numbers) or classes, findings)
     require_no_faults(findings.faults, data.path)
     for what, places in findings.doubts.items():
-        warn(f"{len(places):,} {what}: {_some(places)}.")
+        warn(f"{len(places):,} {what}: {listed(places, 5)}.")
     if held_back:
         # Another set has none of them, and is tested whole.
         images = [each for each in images if (_fingerprint(each.path) in held_back) == (split == "test")] or images
@@ -83,7 +83,7 @@ def _numbers_by_name(data: DetectionSet, names: Sequence[str]) -> list[int]:
         return []
     if len(own) == len(names) and not any(first != second and first in names for first, second in pairs):
         renamed = [f"{first!r} for {second!r}" for first, second in pairs if first != second]
-        warn(f"{data.path} names classes otherwise than the model. They are matched by number: {_some(renamed)}.")
+        warn(f"{data.path} names classes otherwise than the model. They are matched by number: {listed(renamed)}.")
         return []
     return [names.index(each) if each in names else -1 for each in own]
 
@@ -94,7 +94,7 @@ def _renumbered(
     used = {int(label) for each in images for label in each.boxes[:, 4]}
     if unknown := [repr(name) for at, name in enumerate(data.names()) if at in used and numbers[at] < 0]:
         raise DataError(
-            f"{data.path} has boxes of {_some(unknown)}, but the model's classes are {_some(list(map(repr, names)))}. "
+            f"{data.path} has boxes of {listed(unknown)}, but the model's classes are {listed(map(repr, names))}. "
             "Name the classes alike, or start a new run on these data with --weights."
         )
 
@@ -104,7 +104,3 @@ def _renumbered(
         return rows
 
     return [AnnotatedImage(each.path, renumbered(each.boxes), renumbered(each.ignored)) for each in images]
-
-
-def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:_MAX_NAMED]) + ", ..." * (len(items) > _MAX_NAMED)

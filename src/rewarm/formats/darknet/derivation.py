@@ -9,6 +9,7 @@ from rewarm.formats.darknet.cfg import SETTING, Cfg, Section
 from rewarm.formats.darknet.network import DATA, batch_and_parts
 from rewarm.formats.darknet.training_data import DetectorData, TrainingData
 from rewarm.formats.request import Request
+from rewarm.model.weights import listed
 
 _PUBLISHED_BATCH = 64  # what the published rates are for
 _SMALLEST_BATCH = 8
@@ -89,7 +90,7 @@ def _resize_heads(derived: Derivation, data: TrainingData) -> bool:
             derived.set(head, "classes", classes)
             derived.set(head, "counters_per_class", None)
         derived.set(layers[at], key[at], heads.outputs_of(head).channels if head.kind in heads.GRID_KINDS else classes)
-    named = f" ({', '.join(data.names[:10])}{', ...' * (classes > 10)})" if data.names else ""
+    named = f" ({listed(data.names)})" if data.names else ""
     widths = ", ".join(f"{key[at]}={layers[at].text(key[at])} on line {layers[at].line}" for at in outputs)
     derived.notes.append(
         f"The data have {classes} classes{named} and the cfg {present}, so its heads are resized: {widths}."
@@ -142,7 +143,7 @@ def _fine_tuning_schedule(derived: Derivation, data: TrainingData, request: Requ
                 derived.set(head, "random", 0)
                 derived.notes.append("A run this short trains at one size: random=0.")
     derived.notes.append(
-        f"The schedule for {images:,} images is {epochs:g} epochs of {per_epoch:,} steps. "
+        f"The schedule for {images:,} images is {epochs:g} epoch(s) of {per_epoch:,} steps. "
         "--epochs, --batch, --size and --lr override it."
     )
 
