@@ -23,13 +23,13 @@ SETTINGS = {
         "active_cropping_rate active_cropping_tries nr_rate jpeg_chroma_subsampling_rate downsampling_filters "
         "resize_blur_min resize_blur_max random_half_rate random_color_noise_rate random_overlay_rate "
         "random_unsharp_mask_rate random_blur_rate random_blur_size random_blur_sigma_min random_blur_sigma_max "
-        "pairwise_flip pairwise_y_binary input_shape project"
+        "pairwise_flip pairwise_y_binary input_shape project net"
     ),
 }
 
 # The commands that never train or test leave out the settings that only those read.
 _TRAINING_COMMANDS = ("inspect", "profile", "test", "train")
-_TO_PREDICT = {"Darknet": "letter_box", "Mocha": "net input_shape data_scale", "Torch7": "input_shape project"}
+_TO_PREDICT = {"Darknet": "letter_box", "Mocha": "net input_shape data_scale", "Torch7": "input_shape project net"}
 _VALUES = {Path: "PATH", int: "N", float: "NUMBER"}
 
 
