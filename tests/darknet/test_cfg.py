@@ -60,7 +60,10 @@ def test_a_mistyped_key_is_pointed_out(read):
             cfg("convolutional filters=255", "yolo classes=3 num=3"),
             r"net.cfg:6: .*filters=255.*line 7 needs filters=24",
         ),
-        (cfg("lstm", "convolutional cbn=1", "gru"), r"(?s)\[lstm\] on line 5.*\[gru\] on line 8.*cbn=1.*line 7"),
+        (
+            cfg("conv_lstm", "convolutional cbn=1", "eca"),
+            r"(?s)\[conv_lstm\] on line 5.*\[eca\] on line 8.*cbn=1.*line 7",
+        ),
         (cfg("convolutional activation=leeky"), "net.cfg:6: .*leeky"),
         (cfg("maxpool", "route layers=-3"), "net.cfg:7: .*This is layer 1"),
         (cfg("maxpool", "maxpool stride=2", "route layers=0,1"), "net.cfg:8: .*cannot be joined"),

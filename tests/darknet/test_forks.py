@@ -1,10 +1,13 @@
 """The sections of YOLOv1 and of the forks, against plain loops written from each one's source."""
 
 import itertools
+import struct
 
 import numpy as np
 import onnx
 import pytest
+import torch
+import torch.nn.functional as F
 from scipy.special import expit, softmax
 
 import rewarm
@@ -66,8 +69,55 @@ def test_a_recurrent_layer_carries_its_state(opened, kind):
 
 
 @pytest.mark.parametrize(
+    ("section", "version", "order"),
+    [
+        ("gru", (0, 2, 5), "uz ur uh wz wr wh"),
+        ("gru tanh=1", (0, 2, 0), "wz wr wh uz ur uh"),
+        ("lstm", (0, 2, 5), "wf wi wg wo uf ui ug uo"),
+        ("lstm", (0, 2, 0), "wi wf wo wg ui uf uo ug"),
+    ],
+)
+def test_gates_are_read_in_the_order_of_the_fork_that_wrote_them(tmp_path, section, version, order):
+    parts = {
+        name: [RANDOM.normal(0, 0.4, shape) for shape in (3, (3, X.size if "u" in name else 3))]
+        for name in order.split()
+    }
+    floats = np.concatenate([each.ravel() for pair in parts.values() for each in pair]).astype("<f4")
+    definition, weights = write_net(tmp_path, cfg(f"{section} output=3", channels=4, height=4, width=6), [floats])
+    weights.write_bytes(struct.pack("<3iQ", *version, 0) + floats.tobytes())
+
+    def gate(name, state):
+        return sum(parts[side + name][0] + parts[side + name][1] @ x for side, x in (("u", X.ravel()), ("w", state)))
+
+    model, state, cell = rewarm.load(definition, weights), np.zeros(3), 0
+    with model.on("cpu", "torch") as net:
+        for _ in range(3):
+            if section == "lstm":
+                cell = expit(gate("f", state)) * cell + expit(gate("i", state)) * np.tanh(gate("g", state))
+                state = expit(gate("o", state)) * np.tanh(cell)
+            else:
+                z, h = expit(gate("z", state)), gate("h", expit(gate("r", state)) * state)
+                state = z * state + (1 - z) * (np.tanh(h) if "tanh" in section else expit(h))
+            np.testing.assert_allclose(output(net).ravel(), state, atol=1e-5)
+    model.save(tmp_path / "again.weights")
+    assert (tmp_path / "again.weights").read_bytes() == weights.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["depthwise filters=4", "depthwise_convolutional"])
+def test_mobilenets_block(opened, kind):
+    arrays = [RANDOM.standard_normal(shape) for shape in (4, (4, 1, 3, 3), (1, 4), (4, 1))]
+    bias, filters, squeeze, excite = map(torch.from_numpy, arrays)
+    x = F.hardswish(F.conv2d(torch.from_numpy(X).double(), filters, bias, padding=1, groups=4))
+    gate = F.hardsigmoid(excite @ (squeeze @ x.mean((0, 2, 3))).relu())
+    with opened(f"{kind} size=3 pad=1 activation=h_swish", "se filters=4", arrays=arrays) as net:
+        np.testing.assert_allclose(output(net), x * gate[:, None, None], atol=1e-5)
+
+
+@pytest.mark.parametrize(
     ("sections", "expected"),
     [
+        (["empty", "channel_slice from=-1 start=1 end=3"], X[:, 1:3]),
+        (["empty", "route layers=0,0", "channel_shuffle groups=2"], X.repeat(2, 1)),
         (["empty", "route_lhalf layers=-1"], X[:, :2]),
         (["reorg extra=2"], np.append(X, [0, 0]).reshape(1, -1, 1, 1)),
         (["maxpool size=1 stride=2,1"], X[:, :, ::2]),

@@ -6,6 +6,8 @@ from rewarm.formats.darknet.network import DarknetNetwork
 from rewarm.model.op import Op
 from rewarm.model.ops.pointwise import Activation, Affine, Clip, Elementwise
 
+HARD_SIGMOID = (Affine(1 / 6, 0.5), Clip(0, 1))
+
 
 def _ramp(net: DarknetNetwork, x: str) -> str:
     return net.chain(x, Activation("leaky", 0.1 / 1.1), Affine(1.1))
@@ -21,6 +23,10 @@ def _lhtan(net: DarknetNetwork, x: str) -> str:
 
 def _hard_mish(net: DarknetNetwork, x: str) -> str:
     return net.apply(Elementwise("product"), x, net.chain(x, Affine(0.5, 1), Clip(0, 1)))
+
+
+def _hard_swish(net: DarknetNetwork, x: str) -> str:
+    return net.apply(Elementwise("product"), x, net.chain(x, *HARD_SIGMOID))
 
 
 def _gelu(net: DarknetNetwork, x: str) -> str:
@@ -51,6 +57,7 @@ _FORMULAS: dict[str, Callable[[DarknetNetwork, str], str]] = {
     "plse": _plse,
     "lhtan": _lhtan,
     "hard_mish": _hard_mish,
+    "h_swish": _hard_swish,
     "gelu": _gelu,
 }
 

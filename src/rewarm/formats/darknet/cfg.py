@@ -22,6 +22,8 @@ _ALIASES = {
     "local_avg": "local_avgpool",
     "soft": "softmax",
     "silence": "empty",
+    "yolo4": "yolo",
+    "depthwise_convolutional": "depthwise",
 }
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _WHOLE = re.compile(r"[-+]?\d+", re.ASCII)

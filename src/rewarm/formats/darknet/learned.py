@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from rewarm.formats.darknet.activations import activated
+from rewarm.formats.darknet.activations import HARD_SIGMOID, activated
 from rewarm.formats.darknet.cfg import Section
 from rewarm.formats.darknet.network import DarknetNetwork, StoredArray
 from rewarm.model import custom
@@ -12,10 +12,12 @@ from rewarm.model.op import Op
 from rewarm.model.ops.convolution import BinaryConvolution, Convolution, Linear
 from rewarm.model.ops.layout import Permute, Reshape
 from rewarm.model.ops.normalisation import BatchNorm
-from rewarm.model.ops.pointwise import Affine, DelayedGradient, Elementwise, Scale, Variable
+from rewarm.model.ops.pointwise import Activation, ActivationKind, Affine, DelayedGradient, Elementwise, Scale, Variable
+from rewarm.model.ops.pooling import Reduce
 from rewarm.model.ops.selection import Threshold
 from rewarm.model.ops.sequences import Carry
 from rewarm.model.ops.windows import Im2Col
+from rewarm.model.record import Shape
 
 ONES = ConstantFiller(1.0)
 _YOLOR_EPSILON = 1e-4
@@ -30,6 +32,25 @@ def convolutional(net: DarknetNetwork) -> str:
     if isinstance(op, Convolution) and (section.flag("xnor") or section.flag("binary")):
         op = BinaryConvolution(op)
     return _layer(net, op, x, owner, stores=owner == net.name)
+
+
+def depthwise(net: DarknetNetwork) -> str:
+    channels = net.shape(net.previous)[1]
+    op = _convolution(net.section, net.section.whole("filters", channels, least=1), 1)
+    return _layer(net, replace(op, groups=channels), net.previous, net.name)
+
+
+def squeeze_and_excite(net: DarknetNetwork) -> str:
+    """MobileNetV3's gate, as the PyTorch ports that prune YOLOv3 have it."""
+    channels, gate = net.shape(net.previous)[1], net.apply(Reduce("mean", (2, 3)), net.previous)
+    for part, filters, ending in (
+        ("squeeze", channels // 4, (Activation("relu"),)),
+        ("excite", channels, HARD_SIGMOID),
+    ):
+        owner = f"{net.name}/{part}"
+        gate = net.chain(_weighted(net, Convolution(filters, (1, 1), bias=False), gate, owner, False), *ending)
+        _store(net, ("weights",), owner)
+    return net.apply(Elementwise("product"), net.previous, gate)
 
 
 def _convolution(section: Section, filters: int, usual_size: int) -> Convolution:
@@ -74,13 +95,56 @@ def recurrent(net: DarknetNetwork) -> str:
         _linear(section, each) if section.kind == "rnn" else _convolution(section, each, 3)
         for each in (hidden, outputs)
     )
-    drive, key = _layer(net, inner, net.previous, f"{net.name}/input"), f"{net.name}/state"
-    state = net.apply(Variable(net.shape(drive)), parameters=(key,))
-    net.builder.configure(key, role="carried")
+    drive = _layer(net, inner, net.previous, f"{net.name}/input")
+    state = _recalled(net, "state", net.shape(drive))
     terms = [drive, _layer(net, inner, state, f"{net.name}/self"), *[state] * section.flag("shortcut")]
-    state = net.apply(Carry(), net.apply(Elementwise("sum"), *terms), parameters=(key,))
+    state = _carried(net, "state", net.apply(Elementwise("sum"), *terms))
     x = _layer(net, outer, state, f"{net.name}/output")
     return net.apply(Reshape((0, 0, 1, 1)), x) if section.kind == "rnn" else x
+
+
+def gru(net: DarknetNetwork) -> str:
+    state = _recalled(net, "state", _state_shape(net))
+    update, reset = (_gate(net, name, state, "sigmoid") for name in "zr")
+    kept = net.apply(Elementwise("product"), reset, state)
+    fresh = _gate(net, "h", kept, "tanh" if net.section.flag("tanh") else "sigmoid")
+    change = net.apply(Elementwise("product"), update, net.apply(Elementwise("sum", (1, -1)), state, fresh))
+    return net.apply(Reshape((0, 0, 1, 1)), _carried(net, "state", net.apply(Elementwise("sum"), fresh, change)))
+
+
+def lstm(net: DarknetNetwork) -> str:
+    state, cell = (_recalled(net, name, _state_shape(net)) for name in ("state", "cell"))
+    forget, admit, show = (_gate(net, name, state, "sigmoid") for name in "fio")
+    terms = [
+        net.apply(Elementwise("product"), *pair) for pair in ((forget, cell), (admit, _gate(net, "g", state, "tanh")))
+    ]
+    cell = _carried(net, "cell", net.apply(Elementwise("sum"), *terms))
+    state = net.apply(Elementwise("product"), show, net.apply(Activation("tanh"), cell))
+    return net.apply(Reshape((0, 0, 1, 1)), _carried(net, "state", state))
+
+
+def _state_shape(net: DarknetNetwork) -> Shape:
+    return net.shape(net.previous)[0], net.section.whole("output", 1, least=1)
+
+
+def _gate(net: DarknetNetwork, name: str, state: str, activation: ActivationKind) -> str:
+    """Darknet's names: "u" and the gate's letter for the weights of the input, and "w" for those of the state."""
+    op, normalised = _linear(net.section, net.shape(state)[1]), net.section.flag("batch_normalize")
+    terms = []
+    for owner, x in ((f"{net.name}/u{name}", net.previous), (f"{net.name}/w{name}", state)):
+        terms.append(_weighted(net, op, x, owner, normalised))
+        _store(net, ("biases", "weights", *_NORM * normalised), owner)
+    return net.apply(Activation(activation), net.apply(Elementwise("sum"), *terms))
+
+
+def _recalled(net: DarknetNetwork, name: str, shape: Shape) -> str:
+    value = net.apply(Variable(shape), parameters=(f"{net.name}/{name}",))
+    net.builder.configure(f"{net.name}/{name}", role="carried")
+    return value
+
+
+def _carried(net: DarknetNetwork, name: str, value: str) -> str:
+    return net.apply(Carry(), value, parameters=(f"{net.name}/{name}",))
 
 
 def local(net: DarknetNetwork) -> str:

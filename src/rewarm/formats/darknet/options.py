@@ -22,6 +22,10 @@ _ACCEPTED = {
     "convolutional": """filters size stride stride_x stride_y pad padding dilation groups activation
         batch_normalize share_index flipped bin_output angle xnor binary""",
     "local": "filters size stride pad activation",
+    "depthwise": "filters size stride pad padding activation batch_normalize",
+    "se": "filters",
+    "gru": "output batch_normalize tanh",
+    "lstm": "output batch_normalize",
     "rnn": "output hidden activation batch_normalize shortcut",
     "crnn": "output hidden activation batch_normalize shortcut size stride dilation pad padding groups",
     **dict.fromkeys(("implicit", "implicit_add", "implicit_mul"), "filters mean std"),
@@ -37,6 +41,8 @@ _ACCEPTED = {
     "avgpool": "",
     "dropout": "probability dropblock_size_rel dropblock_size_abs",
     "route": "layers groups group_id",
+    "channel_slice": "from start end axis",
+    "channel_shuffle": "groups",
     "shortcut": "from activation alpha beta weights_normalization",
     "sam": "from activation",
     "scale_channels": "from scale_wh activation",
@@ -56,11 +62,13 @@ _ACCEPTED = {
 }
 
 _ACCEPTED["Gaussian_yolo"] = _ACCEPTED["yolo"] + " truth_thresh map"
-_ONLY_PREDICT = ("detection", "Gaussian_yolo", "rnn", "crnn")
+_ONLY_PREDICT = ("detection", "Gaussian_yolo", "rnn", "crnn", "gru", "lstm")
 
 # Not implemented. Each has the value that turns it off.
 _CHANGES_OUTPUTS = {
     "convolutional": "antialiasing=0 coordconv=0 cbn=0",
+    "depthwise": "flipped=0",
+    "se": "reduction=",  # two ports take it, and gate differently
     "rnn": "logistic=0",
     "crnn": "xnor=0 output_filters= hidden_filters=",
     "implicit": "atoms=1",

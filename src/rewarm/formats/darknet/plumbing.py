@@ -63,6 +63,21 @@ def route(net: DarknetNetwork) -> str:
     return values[0] if len(values) == 1 else net.apply(Concat(), *values)
 
 
+def channel_slice(net: DarknetNetwork) -> str:
+    section, [value, *_] = net.section, net.referenced("from")
+    start, end = (section.whole(key, 2, least=0) for key in ("start", "end"))
+    if not start < end <= net.shape(value)[1]:
+        raise section.refusal("end", f"It must lie past start={start}, within the {net.shape(value)[1]} channels.")
+    return net.apply(Slice(1, start, end), value)
+
+
+def channel_shuffle(net: DarknetNetwork) -> str:
+    groups, channels = net.section.whole("groups", 2, least=1), net.shape(net.previous)[1]
+    if channels % groups:
+        raise net.section.refusal("groups", f"It must divide the {channels} channels.")
+    return net.chain(net.previous, Reshape((groups, -1), 1, 1), Permute((0, 2, 1, 3, 4)), Reshape((-1,), 1, 2))
+
+
 def shortcut(net: DarknetNetwork) -> str:
     section = net.section
     others = net.referenced("from")

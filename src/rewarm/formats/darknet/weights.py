@@ -18,6 +18,12 @@ Layout = Sequence[StoredArray]
 
 _EPSILON = 1e-5  # real files have variances just below zero, which batch normalisation survives
 _OLD_MARK = 1000  # a version past this marks a file whose connected weights are transposed
+_PJREDDIE = (0, 2, 0)
+# As AlexeyAB's fork stores them, and as pjreddie's does. Only the version in the header tells the two apart.
+_GATE_ORDERS = {
+    "gru": ("uz ur uh wz wr wh", "wz wr wh uz ur uh"),
+    "lstm": ("wf wi wg wo uf ui ug uo", "wi wf wo wg ui uf uo ug"),
+}
 
 
 @dataclass(frozen=True)
@@ -62,12 +68,19 @@ class Loaded:
 def layout_of(net: DarknetNetwork, header: Header, bare_norms: bool) -> list[StoredArray]:
     layout = []
     for layer in net.stored:
-        if layer.section.kind in ("connected", "rnn") and header.transposes:
+        if layer.section.kind in ("connected", "rnn", *_GATE_ORDERS) and header.transposes:
             layer = replace(layer, flipped=frozenset(key for key in layer.shapes if key.endswith("/weights")))
         if layer.section.kind == "batchnorm" and bare_norms:
             layer = _without(layer, "biases")
         layout.append(layer)
-    return layout
+    return sorted(layout, key=lambda layer: (layer.index, _gate_place(layer, header)))
+
+
+def _gate_place(layer: StoredArray, header: Header) -> int:
+    if layer.section.kind not in _GATE_ORDERS:
+        return 0
+    order = _GATE_ORDERS[layer.section.kind][header.version == _PJREDDIE]
+    return order.split().index(next(iter(layer.shapes)).split("/")[1])
 
 
 def _without(layer: StoredArray, *roles: str) -> StoredArray:
