@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from scipy.special import expit, softmax
 
 import rewarm
@@ -29,6 +30,11 @@ def reorganised(x):
     return result.reshape(2, 16, 2, 3)
 
 
+def spatial_dropout(phase):
+    stated = f"param_str: \"{{'phase': '{phase}', 'p': '0.25'}}\""
+    return f'python_param {{ module: "spatial_dropout" layer: "SpatialDropoutLayer" {stated} }}'
+
+
 def by_channel(*arrays):
     return [np.reshape(each, (-1, 1, 1)) for each in arrays]
 
@@ -49,6 +55,8 @@ BY_BATCH = (X - X.mean((0, 2, 3), keepdims=True)) / X.std((0, 2, 3), keepdims=Tr
         ("Transpose", "transpose_param { dim: [3, 2, 0, 1] }", X.transpose(3, 2, 0, 1)),
         ("Reorg", "reorg_param { stride: 2 }", reorganised(X)),
         ("SeLu", "", torch.selu(torch.from_numpy(X)).numpy()),
+        ("SeLuDropout", "selu_dropout_param { dropout_ratio: 0.2 }", X),
+        ("Python", spatial_dropout("TEST"), X / 0.75),
         ("Insanity", "insanity_param { lb: 3 ub: 5 }", np.where(X > 0, X, X * np.log(5 / 3) / 2)),
         ("Normalize", "normalize_param { }", X / np.sqrt((X * X).sum(1, keepdims=True) + 1e-6)),
         ("BatchNorm", blobs(3 * MEAN, 3 * VARIANCE, [3], SCALE, BIAS), NORMALISED),
@@ -129,6 +137,30 @@ def test_c3ds_layers():
         assert (found["MAX"][place], found["AVE"][place]) == pytest.approx((values.max(), values.mean()), abs=1e-6)
 
 
+@pytest.mark.parametrize(("kind", "pool"), [("MAX", F.max_pool3d), ("AVE", F.avg_pool3d)])
+def test_pooling_takes_a_window_for_each_axis(kind, pool):
+    windows = {
+        "own": "kernel_size: [3, 2, 1] stride: [2, 2, 1] pad: [1, 0, 0]",
+        "cube": "kernel_size: 2",
+        "whole": "global_pooling: true",
+    }
+    text = "".join(
+        layer("Pooling", tops=top, settings=f"pooling_param {{ pool: {kind} {window} }}")
+        for top, window in windows.items()
+    )
+    rewarm.load(saved("net.prototxt", inputs(data=CLIP.shape) + text)).save("net.caffemodel")
+    found, clip = predict(rewarm.load("net.caffemodel"), data=CLIP), torch.from_numpy(CLIP)
+    np.testing.assert_allclose(found["own"], pool(clip, (3, 2, 1), (2, 2, 1), (1, 0, 0), ceil_mode=True), atol=1e-6)
+    np.testing.assert_allclose(found["cube"], pool(clip, 2, 1), atol=1e-6)
+    np.testing.assert_allclose(found["whole"], pool(clip, CLIP.shape[2:]), atol=1e-6)
+
+
+def test_normalize_gives_the_norm_as_a_second_top():
+    found, norm = run(layer("Normalize", tops="unit norm"), data=X), np.linalg.norm(X, axis=1, keepdims=True)
+    np.testing.assert_allclose(found["norm"], norm, rtol=1e-4)
+    np.testing.assert_allclose(found["unit"], X / norm, rtol=1e-4)
+
+
 def test_the_ocr_forks_lstm_and_decoder():
     x, (weights, recurrent, bias) = (
         X.reshape(12, 4, 4),
@@ -197,6 +229,57 @@ def test_offsets_for_twice_the_priors_mean_textboxes():
     np.testing.assert_allclose(found["out"][0, 0, :, 3:] * 8, [[1, 3, 3, 5], [1, 7, 3, 9], [5, 3, 7, 5], [5, 7, 7, 9]])
 
 
+def test_offsets_for_21_priors_of_three_sizes_mean_faceboxes():
+    text = layer("PriorBox", "grid image", "priors", "prior_box_param { min_size: [32, 64, 128] step: 32 }")
+    settings = "detection_output_param { num_classes: 2 nms_param { nms_threshold: 1 } }"
+    text += layer("DetectionOutput", "offsets scores priors", settings=settings)
+    arrays = {"offsets": np.zeros((1, 168)), "scores": np.ones((1, 84))}
+    found, expected = run(text, grid=X[:1, :, :1, :2], image=np.zeros((1, 3, 32, 64)), **arrays), []
+    for centre in (16, 48):
+        for size, places, step in ((32, range(-2, 2), 8), (64, range(-1, 1), 16), (128, [0], 0)):
+            for i, j in itertools.product(places, places):
+                x, y, half = centre + j * step, 16 + i * step, (size - 1) / 2
+                expected.append([(x - half) / 64, (y - half) / 32, (x + half) / 64, (y + half) / 32])
+    np.testing.assert_allclose(found["out"][0, 0, :, 3:], expected, atol=1e-6)
+
+
+def test_the_forks_dropouts_in_training():
+    x = RANDOM.standard_normal((8, 50, 3, 3)).astype(np.float32)
+    text = layer("Python", "x", "maps", f"phase: TRAIN {spatial_dropout('TRAIN')}")
+    found = run(text + layer("SeLuDropout", "x", "alpha", "phase: TRAIN"), x=x)
+    kept = found["maps"].any((2, 3), keepdims=True)
+    np.testing.assert_allclose(found["maps"], x * kept / 0.75, rtol=1e-6)
+    scale = (0.9 * (1 + 1.75809934**2 * 0.1)) ** -0.5
+    restored = (found["alpha"] - scale * 0.1 * 1.75809934) / scale
+    dropped = np.isclose(restored, -1.75809934, atol=1e-5)
+    np.testing.assert_allclose(restored[~dropped], x[~dropped], atol=1e-5)
+    assert (kept.mean(), dropped.mean()) == pytest.approx((0.75, 0.1), rel=0.15)
+
+
+OBLONG = 'data_param { source: "gone" batch_size: 2 } transform_param { crop_height: 12 crop_width: 6 }'
+
+
+@pytest.mark.parametrize(
+    ("source", "shapes"),
+    [
+        (layer("HDF5Data", "", "x zoomed y", 'hdf5_data_param { source: "gone" batch_size: 2 }'), (2, 1, 28, 28)),
+        (
+            layer(
+                "VideoData", "", "x zoomed y", "v_param { crop_size: 9 new_length: 5 num_segments: 3 modality: FLOW }"
+            ),
+            (1, 30, 9, 9),
+        ),
+        (layer("Data", "", "x zoomed", OBLONG), (2, 1, 12, 6)),
+    ],
+    ids=["several images", "stacked frames", "an oblong crop"],
+)
+@pytest.mark.filterwarnings("ignore::rewarm.RewarmWarning")
+def test_the_shapes_of_absent_data_follow_from_the_net(source, shapes):
+    pooled = layer("Pooling", "zoomed", "small", "pooling_param { kernel_size: 2 }")
+    model = rewarm.load(saved("net.prototxt", source + EDGE + pooled))
+    assert model.describe().inputs == {"x": shapes, "zoomed": shapes}
+
+
 def test_losses_of_the_r_cnn_forks():
     fixed = "loss_param { normalization: PRE_FIXED pre_fixed_normalizer: 8 }"
     text = layer("SoftmaxWithLoss", "scores label", "classes", fixed)
@@ -253,10 +336,12 @@ EDGE = layer(
     [
         layer("MyLoss", "edge y", "cost"),
         layer("Strange", "edge y", "cost", "loss_weight: 1"),
+        layer("AngularError", "edge y", "accuracy"),
+        layer("MatWrite", "edge", "", name="file"),
         layer("Margin", "edge y", "scores angle") + layer("SoftmaxWithLoss", "scores y", "cost"),
         layer("Eltwise", "edge y", "masked") + layer("EuclideanLoss", "masked y", "cost"),
     ],
-    ids=["by name", "by weight", "a head that reads labels", "masked by labels"],
+    ids=["by type", "by weight", "by name", "a writer", "a head that reads labels", "masked by labels"],
 )
 def test_prediction_does_without_unknown_data_and_scoring_layers(end):
     with pytest.warns(rewarm.RewarmWarning, match=r"prediction does without .*MyPictures"):

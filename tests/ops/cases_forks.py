@@ -22,6 +22,9 @@ def cases(random):
     yield Case(CTCGreedyDecoding(2, False), [random.integers(3, size=(9, 2))])
     doubled = PriorBoxes(((4.0, 4.0), (6.0, 3.0)), doubled=True)
     yield Case(doubled, [np.zeros((1, 2, 2, 3)), np.zeros((1, 3, 8, 12))])
+    yield Case(
+        PriorBoxes(doubled.sizes, shifts=((-2.0, 0.0), (1.0, 3.0))), [np.zeros((1, 2, 2, 3)), np.zeros((1, 3, 8, 12))]
+    )
     priors = doubled.table([(1, 2, 2, 3), (1, 3, 8, 12)])
     across = SSDDetectionOutput(3, "centre_size", threshold=0.2, across_classes=True)
     yield Case(across, [(2, 96), random.random((2, 72)), priors])

@@ -128,6 +128,24 @@ def test_damage_is_named_with_its_place(tmp_path):
             rewarm.load(tmp_path / "net.t7")
 
 
+@pytest.mark.parametrize("key", [2, "more.g"])
+def test_one_of_several_networks_is_picked_trained_and_saved_beside_the_others(tmp_path, key):
+    path, settings = tmp_path / "nets.t7", {"net": key}
+    table = LuaTable.of([sequence(convolution(2, 3)), sequence(convolution(2, 4))])
+    table["more"] = LuaTable(g=sequence(convolution(2, 4)))
+    path.write_bytes(serialise(table))
+    with pytest.raises(rewarm.RewarmError, match=r"under '3'. Set net to one of \['1', '2', 'more.g'\]"):
+        rewarm.load(path, settings={"net": 3})
+    model, first = rewarm.load(path, settings=settings), rewarm.load(path, settings={"net": 1})
+    assert len(model.weights["1/weight"]) == 4
+    data = {"data": np.ones((2, 2, 3, 3), np.float32), "target": np.zeros((2, 4, 1, 1), np.float32)}
+    run = rewarm.train(model, data=data, steps=1, out=tmp_path / "run", engine="torch", quiet=True)
+    rewarm.load(run.snapshot).save(path)
+    saved = rewarm.load(path, settings=settings).weights["1/weight"]
+    assert np.array_equal(saved, run.model.weights["1/weight"]) and (saved != model.weights["1/weight"]).any()
+    assert np.array_equal(rewarm.load(path, settings={"net": 1}).weights["1/weight"], first.weights["1/weight"])
+
+
 def test_a_small_file_cannot_ask_for_much(tmp_path):
     endless = sequence(relu())
     endless.fields["modules"][1] = endless

@@ -391,7 +391,7 @@ def _yolo_head(op: YoloHead, site: Site) -> Modules:
 @form(ssd.PriorBoxes)
 def _prior_boxes(op: ssd.PriorBoxes, site: Site) -> Modules:
     options = {"variances": op.variances, "offset": op.offset, "clip": op.clip, "step": op.step, "image": op.picture}
-    return None if op.doubled else new(detectors.PriorBoxes, op.sizes, **options)
+    return None if op.doubled or op.shifts else new(detectors.PriorBoxes, op.sizes, **options)
 
 
 @form(ssd.SSDDetectionOutput)

@@ -12,7 +12,7 @@ from rewarm.formats.caffe.deploy import as_document, with_joined_inputs, with_pl
 from rewarm.formats.caffe.documents import Documents
 from rewarm.formats.caffe.feeds import Feeder, UnknownShapeError, declared_shapes
 from rewarm.formats.caffe.layer import NetContext, Shared
-from rewarm.formats.caffe.layers.detection import DoubledPriors
+from rewarm.formats.caffe.layers.detection import OtherPriors
 from rewarm.formats.caffe.matching import matched_weights
 from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.net import CaffeNet, build_net
@@ -97,15 +97,15 @@ class Assembly:
     def attempt(self) -> ModelData:
         try:
             return self.assembled()
-        except DoubledPriors as misfit:
-            self.shared.doubled_priors = True
+        except OtherPriors as misfit:
+            self.shared.priors = misfit.fork
             try:
                 return self.assembled()
             except ModelError:
                 raise misfit from None
 
     def assembled(self) -> ModelData:
-        self.shared = Shared(self.shared.stored, self.shared.crop, self.shared.doubled_priors)
+        self.shared = Shared(self.shared.stored, self.shared.crop, self.shared.priors)
         purpose, phase = self.request.purpose, self.definition.prediction
         recipe = None if purpose == "predict" else self.recipe()
         known = {top: shape for graph in _graphs(recipe) for top, shape in graph.inputs.items()}

@@ -28,7 +28,8 @@ from rewarm.model.sources.windows import Windows
 from rewarm.model.tasks.base import ImageInput
 
 _USUAL_FRAME, _USUAL_CROPS = 256, (224, 227)
-_FORK_AUGMENTATION = re.compile("resize|stretch|aspect_ratio|distort|expand|noise|rotat")
+_OF_IMAGES = ("Convolution", "Deconvolution", "Pooling")
+_FORK_AUGMENTATION = re.compile("resize|stretch|aspect_ratio|distort|expand|noise|rotat|crop_[hw]")
 
 
 class UnknownShapeError(DataError):
@@ -341,10 +342,15 @@ class Feeder:
 
     def guessed(self, layer: Message) -> dict[str, Shape]:
         channels, size = self.stated_sample(layer)
+        size = size or stated_size(layer)
         sample = (channels, *size)
         if not (channels and size):
             if not self.assumed:
                 raise self.unknown_shape(layer)
             sample = (channels or self.assumed[0], *(size or self.assumed[1:]))
         batch = _batch(layer)
-        return {top: (batch, *sample) if top == sample_top(layer) else (batch,) for top in layer.top}
+        images = {
+            sample_top(layer),
+            *(each.bottom[0] for each in self.layers if each.type in _OF_IMAGES and each.bottom),
+        }
+        return {top: (batch, *sample) if top in images else (batch,) for top in layer.top}

@@ -16,6 +16,7 @@ _ROWS = {"im_info": (1, 3), "rois": (1, 5), "image_sizes": (1, 2)}
 _SIZE_FIELDS = (
     ("crop_size",) * 2,
     ("crop_height", "crop_width"),
+    ("crop_h", "crop_w"),
     ("crop_size_y", "crop_size_x"),
     ("height", "width"),
     ("new_height", "new_width"),
@@ -41,6 +42,14 @@ def stated_size(layer: Message) -> Shape:
     return next(filter(all, sizes), ())
 
 
+def _stacked_channels(settings: dict[str, Any]) -> int:
+    """The VideoData of temporal segment networks joins all frames of a sample along the channels."""
+    if "modality" not in settings:
+        return 0
+    frames = (whole(settings, "num_segments") or 1) * (whole(settings, "new_length") or 1)
+    return frames * (2 if settings["modality"] == "FLOW" else 3)
+
+
 def fork_shapes(layer: Message, assumed: Shape, layers: Sequence[Message]) -> dict[str, Shape]:
     """Return a shape for each top. `assumed` is that of a sample, where the layer does not say better."""
     settings = settings_of(layer)
@@ -48,7 +57,8 @@ def fork_shapes(layer: Message, assumed: Shape, layers: Sequence[Message]) -> di
     slices = [each.slice_param for each in layers if each.bottom == layer.top[:1] and each.slice_param.axis == 1]
     cuts = [0, *(point + 1 for each in slices for point in each.slice_point)]
     frames = (whole(settings, "new_length") or assumed[1],) if len(assumed) == 4 else ()
-    sample = (1, 1 if grey else max(assumed[0], *cuts), *frames, *(stated_size(layer) or assumed[-2:]))
+    channels = _stacked_channels(settings) or (1 if grey else max(assumed[0], *cuts))
+    sample = (1, channels, *frames, *(stated_size(layer) or assumed[-2:]))
     others = {**_ROWS, "depth": (1, 1, *sample[2:])}
     return {top: others.get(top, sample) for top in layer.top}
 

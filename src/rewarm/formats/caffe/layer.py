@@ -28,6 +28,7 @@ from rewarm.model.ops.pointwise import Constant, Elementwise
 from rewarm.model.record import Shape, Table
 
 MANY = 10_000
+PriorsOf = Literal["SSD", "TextBoxes", "FaceBoxes"]
 
 
 class Blob(NamedTuple):
@@ -62,7 +63,7 @@ class Shared:
 
     stored: StoredBlobs
     crop: str = ""
-    doubled_priors: bool = False
+    priors: PriorsOf = "SSD"
     holders: dict[str, Holder] = field(default_factory=dict)
     named: dict[str, Slot] = field(default_factory=dict)
     crop_offsets: dict[Message, Shape] = field(default_factory=dict)  # those that `crop` chose, by layer

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rewarm.formats.caffe.schema import fields_of
+from rewarm.formats.caffe.schema import BY_AXIS, fields_of
 
 
 class FieldValue(NamedTuple):
@@ -51,6 +51,8 @@ class Message:
     def add(self, name: str, value: Any) -> None:
         if fields_of(self.kind)[name].repeated:
             self.values.setdefault(name, []).append(value)
+        elif name in self.values and (self.kind, name) in BY_AXIS:
+            self.values[name] = [*(each for own, each in self.items() if own == name), value]
         else:
             self.values[name] = value
 

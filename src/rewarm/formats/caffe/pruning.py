@@ -8,6 +8,8 @@ from rewarm.formats.caffe.message import Message
 from rewarm.formats.caffe.selection import feeding_layers, is_fork_source, is_known, is_loss, kind_of, translator_of
 
 _SCORING_NAME = re.compile(r"(?i:loss|accuracy|evaluat)|^Eval|Eval$|^mAP$")
+_SCORE_NAME = re.compile(r"(loss|acc|accuracy|error)[\d_]*", re.IGNORECASE)
+_WRITER_NAME = re.compile("write|save", re.IGNORECASE)  # such as DeepLab's MatWrite
 _TRUTH_NAME = re.compile(r"label|^gt|_gt$|truth|target|_weights$|^sem$|^geo$", re.IGNORECASE)
 _NO_TRUTH = ("im_info", "rois", "depth", "hha")
 # In training these pick from their first bottom, or add to it, by the ground truth. Prediction takes it whole.
@@ -16,9 +18,11 @@ _DETECTION_DEFAULTS = {"keep_top_k": 200, "confidence_threshold": 0.01}
 
 
 def is_scoring(layer: Message) -> bool:
-    """An unknown layer gives itself away by its name or its loss_weight."""
+    """An unknown layer gives itself away by its type, its loss_weight, or its name if it compares blobs."""
     if not is_known(layer):
-        return bool(layer.bottom and (_SCORING_NAME.search(kind_of(layer)) or any(layer.loss_weight)))
+        named = len(layer.bottom) > 1 and _SCORE_NAME.fullmatch(layer.name)
+        named = named or (not layer.top and _WRITER_NAME.search(kind_of(layer)))
+        return bool(layer.bottom and (named or _SCORING_NAME.search(kind_of(layer)) or any(layer.loss_weight)))
     compares = layer.type == "CTCGreedyDecoder" and len(layer.bottom) == 2
     return is_loss(layer) or layer.type in ("Accuracy", "EltwiseAccuracy", "DetectionEvaluate") or compares
 

@@ -180,6 +180,7 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
     "channel_scale": (20025, 0, """1 do_forward bool=true, 2 do_backward_feature bool=true,
         3 do_backward_scale bool=true, 4 global_scale bool"""),
     "eltwise_accuracy": (20028, 0, "1 top_k uint=1, 2 axis int=1, 3 ignore_label int"),
+    "selu_dropout": (20029, 0, "1 dropout_ratio float=0.1, 2 alpha float=-1.75809934"),
     "annotated_data": (200, 0, "1 batch_sampler BatchSampler*, 2 label_map_file text, 3 anno_type annotation"),
     "multibox_loss": (20026, 0, """1 loc_loss_type box_loss=SMOOTH_L1, 2 conf_loss_type class_loss,
         3 loc_weight float=1, 4 num_classes uint, 5 share_location bool=true,
@@ -195,6 +196,9 @@ _SETTINGS: Mapping[str, tuple[int, int, str]] = {
         5 new_height uint, 6 new_width uint, 7 is_color bool=true, 8 mirror bool, 9 root_folder text,
         10 crop_width uint, 11 crop_height uint"""),
 }  # fmt: skip
+
+# Single in BVLC Caffe, but given for each axis in the forks that pool video and volumes. Several values are a list.
+BY_AXIS = {("pooling_param", name) for name in ("kernel_size", "stride", "pad")}
 
 # The message that holds the settings of a layer whose field number differs from fork to fork.
 FORK_SETTINGS: Mapping[str, str] = {

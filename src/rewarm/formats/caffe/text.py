@@ -12,7 +12,7 @@ from rewarm import limits
 from rewarm.errors import FormatError, warn
 from rewarm.formats.caffe.blobs import array_of_message, message_of_array
 from rewarm.formats.caffe.message import FieldValue, Message
-from rewarm.formats.caffe.schema import ENUMS, Field, fields_of
+from rewarm.formats.caffe.schema import BY_AXIS, ENUMS, Field, fields_of
 
 _TOKEN = re.compile(r"""[\w.+-]+|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*|\n|\S""")
 _WORD = re.compile(r"[\w.+-]")
@@ -127,7 +127,7 @@ def interpret(entries: list[FieldValue], kind: str, source: str, line: int = 0) 
         if field is None:
             message.unknown.append(entry)
             continue
-        if entry.name in lines and not field.repeated:
+        if entry.name in lines and not field.repeated and (kind, entry.name) not in BY_AXIS:
             warn(f"{source}:{entry.line}: {entry.name} is also set on line {lines[entry.name]}; the later one is used.")
         lines[entry.name] = entry.line
         message.add(entry.name, _value(entry, field, source))

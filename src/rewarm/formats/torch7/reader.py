@@ -22,7 +22,7 @@ from rewarm.formats.torch7.projects import PLAIN, PROJECTS, Project, likely_proj
 from rewarm.formats.torch7.serialiser import serialise
 from rewarm.formats.torch7.settings import Settings, settings_of
 from rewarm.formats.torch7.training import Trainer
-from rewarm.formats.torch7.tree import Module, network_in
+from rewarm.formats.torch7.tree import Module, network_in, networks_in
 from rewarm.formats.torch7.weights import Weights
 from rewarm.model.graph import Graph
 from rewarm.model.model import ModelData, Origin
@@ -35,7 +35,7 @@ from rewarm.model.tasks.base import Classification, Task
 from rewarm.model.tasks.upscaling import ImageTranslation, Upscaling, geometry_of
 
 FAMILY = "torch7"
-SKELETON, ENCODING = "skeleton", "encoding"
+SKELETON, ENCODING, CHOSEN = "skeleton", "encoding", "net"
 RESUME_NOTE = (
     "A .t7 holds weights alone, so Adam's moments and the data order start afresh, as they did in waifu2x. "
     "The setting resume_epoch continues the decay of the rate."
@@ -45,7 +45,10 @@ RESUME_NOTE = (
 def read(request: Request) -> ModelData:
     settings, file = settings_of(request), str(request.definition)
     root, encoding = hollow_tree(request.loaded) if request.loaded else load_tree(request.definition, settings)
-    network = network_in(root, file)
+    chosen = chosen_network(request.loaded) if request.loaded else settings.net
+    if settings.net not in ("", chosen):
+        raise ModelError(f"{file} was not loaded with net={settings.net}. Load it again with that setting.")
+    network = network_in(root, file, chosen)
     require_known_modules(network)
     project = project_of(root, network, request, settings)
     weights = Weights(network, project.batch_statistics)
@@ -57,7 +60,8 @@ def read(request: Request) -> ModelData:
         values, unmatched = matched_values(request, weights, graph, settings)
     task = task_of(network, graph, project)
     weights.hollow_out()
-    origin = Origin(FAMILY, request.definition.name, {SKELETON: serialise(root, hollow=True), ENCODING: encoding})
+    documents = {SKELETON: serialise(root, hollow=True), ENCODING: encoding}
+    origin = Origin(FAMILY, request.definition.name, documents | ({CHOSEN: chosen.encode()} if chosen else {}))
     model = ModelData(graph, origin, values, task, project.image, unmatched=unmatched)
     if request.purpose == "predict":
         return model
@@ -87,6 +91,10 @@ def hollow_tree(model: ModelData) -> tuple[Any, bytes]:
     return parse(documents[SKELETON], f"The tree of {model.origin.name}", hollow=room), documents.get(ENCODING, b"")
 
 
+def chosen_network(model: ModelData) -> str:
+    return model.origin.documents.get(CHOSEN, b"").decode(errors="replace")
+
+
 def prediction_graph(weights: Weights, request: Request, settings: Settings) -> Graph:
     network, names, arrays = weights.network, input_names(weights.network), request.arrays or {}
     if settings.input_shape:
@@ -110,7 +118,8 @@ def matched_values(
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...]]:
     """Take the weights of another tree: in order if all fit that way, and otherwise by path."""
     assert request.weights is not None
-    others = Weights(network_in(load_tree(request.weights, settings)[0], str(request.weights))).all()
+    root = load_tree(request.weights, settings)[0]
+    others = Weights(network_in(root, str(request.weights), settings.net if len(networks_in(root)) > 1 else "")).all()
     own = weights.all()
     if [each.tensor.size for each in own] == [each.tensor.size for each in others]:
         given = {mine.key: theirs for mine, theirs in zip(own, others, strict=True)}

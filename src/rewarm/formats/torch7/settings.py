@@ -65,6 +65,7 @@ class Settings:
     pairwise_y_binary: int = 0
     input_shape: str = ""
     project: str = ""
+    net: str = ""
 
     def bounds(self, name: str) -> tuple[float, float]:
         low, high = getattr(self, f"{name}_min"), getattr(self, f"{name}_max")

@@ -129,23 +129,30 @@ def node_data(node: Any) -> LuaTable | None:
     return data if isinstance(data, LuaTable) else None
 
 
-def network_in(root: Any, file: str) -> Module:
-    """Return the network that a file holds, by itself or in a checkpoint table."""
-    if is_module(root):
-        return Module(root, file)
+def networks_in(root: Any) -> dict[str, Instance]:
+    """Return the networks of a checkpoint table and its subtables, by keys such as "2" and "models.g"."""
     tables = {"": root} if isinstance(root, LuaTable) else {}
     for prefix, table in list(tables.items()):
         tables |= {f"{prefix}{label(key)}.": value for key, value in table.items() if isinstance(value, LuaTable)}
-    found = {
+    return {
         prefix + label(key): value for prefix in tables for key, value in tables[prefix].items() if is_module(value)
     }
-    choices = [found[key] for key in USUAL_KEYS if key in found][:1] or list(dict.fromkeys(found.values()))
+
+
+def network_in(root: Any, file: str, chosen: str = "") -> Module:
+    """Return the network that a file holds, by itself or in a checkpoint table, where `chosen` may be its key."""
+    found = networks_in(root)
+    if chosen and chosen not in found:
+        remedy = f"Set net to one of {sorted(found)[:10]}." if found else "Leave the setting net out."
+        raise FormatError(f"{file} has no network under {chosen!r}. {remedy}")
+    if is_module(root):
+        return Module(root, file)
+    choices = [found[key] for key in (chosen, *USUAL_KEYS) if key in found][:1] or list(dict.fromkeys(found.values()))
     if len(choices) == 1:
         return Module(choices[0], file)
     if choices:
         raise FormatError(
-            f"{file} holds several networks, under {sorted(found)[:10]}. "
-            "Use a file with only one, or with one under the key 'model'. rewarm.load_lua reads the arrays of all."
+            f"{file} holds several networks, under {sorted(found)[:10]}. Pick one, as in --set net={min(found)}."
         )
     raise FormatError(
         f"{file} holds {root!r:.60} and no network. Pass a file saved from an nn module, or use rewarm.load_lua."

@@ -5,7 +5,7 @@ from pathlib import Path
 from rewarm.errors import ModelError
 from rewarm.files.atomic import write_bytes
 from rewarm.formats.torch7.json_model import json_of
-from rewarm.formats.torch7.reader import FAMILY, SKELETON, hollow_tree
+from rewarm.formats.torch7.reader import FAMILY, SKELETON, chosen_network, hollow_tree
 from rewarm.formats.torch7.serialiser import serialise
 from rewarm.formats.torch7.tree import network_in
 from rewarm.formats.torch7.weights import Weights
@@ -22,7 +22,7 @@ def write(model: ModelData, path: Path) -> None:
         raise ModelError(f"{path}: the model has no weights for {listed(missing)}. Train it before saving.")
     sizes = {key: values.size for key, values in model.weights.items()}
     root, encoding = hollow_tree(model)
-    weights = Weights(network_in(root, str(path)))
+    weights = Weights(network_in(root, str(path), chosen_network(model)))
     weights.keep_only(model.graph.parameters)
     if missing := [each.key for each in weights.all() if sizes.get(each.key) != each.tensor.size]:
         raise ModelError(f"{path}: the weights of {listed(missing)} do not fit the model's tree. Load its .t7 again.")

@@ -19,6 +19,7 @@ class PriorBoxes(Op):
     Only the inputs' shapes matter. The output is (1, 2, 4 * boxes): corners (x0, y0, x1, y1) in 0..1 by
     row, column and size, then `variances` for each box. `image` (H, W) and `step` (down, across)
     replace what the shapes imply. If `doubled`, each box is followed by a copy half a cell lower.
+    `shifts` has, for each size, the pixels (across, down) by which its box is moved.
     """
 
     sizes: tuple[tuple[float, float], ...]
@@ -28,10 +29,12 @@ class PriorBoxes(Op):
     step: tuple[float, ...] = ()
     picture: Shape = ()
     doubled: bool = False
+    shifts: tuple[tuple[float, float], ...] = ()
 
     def infer(self, inputs: Shapes) -> Shapes:
         require([len(shape) for shape in inputs] == [4, 4], "it needs a feature map and an image, N x C x H x W")
         require(self.sizes, "it has no box sizes")
+        require(not self.shifts or (len(self.shifts) == len(self.sizes) and not self.doubled), "its shifts do not fit")
         return [(1, 2, inputs[0][2] * inputs[0][3] * len(self.sizes) * (8 if self.doubled else 4))]
 
     def flops(self, inputs: Shapes) -> int:
@@ -41,7 +44,7 @@ class PriorBoxes(Op):
         (rows, columns), (height, width) = inputs[0][2:], self.picture or inputs[1][2:]
         down, across = self.step or (height / rows, width / columns)
         grid = np.meshgrid((np.arange(columns) + self.offset) * across, (np.arange(rows) + self.offset) * down)
-        centres, halves = np.stack(grid, -1)[:, :, None], np.array(self.sizes) / 2
+        centres, halves = np.stack(grid, -1)[:, :, None] + np.array(self.shifts or 0), np.array(self.sizes) / 2
         if self.doubled:
             centres, halves = centres + np.tile([[0, 0], [0, down / 2]], (len(halves), 1)), halves.repeat(2, 0)
         boxes = np.concatenate([centres - halves, centres + halves], -1) / (width, height, width, height)

@@ -1,14 +1,16 @@
 """The prior boxes, loss and detections of SSD, and those of YOLO's ports."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from rewarm import limits
 from rewarm.errors import ModelError
-from rewarm.formats.caffe.layer import MANY, Layer, translates
+from rewarm.formats.caffe.layer import MANY, Layer, PriorsOf, translates
 from rewarm.formats.caffe.layers.losses import counting
 from rewarm.formats.caffe.message import Message
 from rewarm.model.ops.layout import Concat, Pad, Permute, Reshape, Slice
@@ -23,6 +25,7 @@ _CODINGS: dict[str, Literal["corner", "centre_size", "corner_size"]] = {
     "CORNER_SIZE": "corner_size",
 }
 _MAX_SIZES = 100
+_DENSE_SHIFTS = {32: (-16, -8, 0, 8), 64: (-16, 0)}
 _USUAL_MATCHING = {
     "share_location": True,
     "use_prior_for_matching": True,
@@ -32,17 +35,32 @@ _USUAL_MATCHING = {
 }
 
 
-class DoubledPriors(ModelError):
-    """The offsets are those of TextBoxes, whose PriorBox differs from SSD's in nothing that a definition states."""
+class OtherPriors(ModelError):
+    """The offsets are those of a fork whose PriorBox differs from SSD's in nothing that a definition states."""
+
+    def __init__(self, layer: Layer, fork: PriorsOf) -> None:
+        super().__init__(str(layer.error(f"has offsets for more priors than it is given, as in {fork}.")))
+        self.fork = fork
 
 
 def _require_plain_priors(layer: Layer, offsets_per_prior: int) -> None:
-    offsets, priors = layer.shape, layer.builder.shapes[layer.inputs[2]]
-    if (
-        math.prod(offsets[1:]) * 4 == 2 * offsets_per_prior * math.prod(priors[2:])
-        and not layer.net.shared.doubled_priors
-    ):
-        raise DoubledPriors(str(layer.error("has offsets for twice as many priors as it is given.")))
+    wanted = math.prod(layer.shape[1:]) / offsets_per_prior
+    given = math.prod(layer.builder.shapes[layer.inputs[2]][2:]) / 4
+    if layer.net.shared.priors != "SSD":
+        return
+    if wanted == 2 * given:
+        raise OtherPriors(layer, "TextBoxes")
+    if wanted > given and any(each.prior_box_param.min_size == [32, 64, 128] for each in layer.net.layers):
+        raise OtherPriors(layer, "FaceBoxes")
+
+
+def _densified(layer: Layer, op: PriorBoxes) -> PriorBoxes:
+    """FaceBoxes repeats its two smallest squares over a cell, and draws every square a pixel smaller."""
+    only_squares = len(op.sizes) == len(layer.spec.prior_box_param.min_size)
+    layer.require(only_squares, "takes only min_size in a net of FaceBoxes. Remove the other sizes and ratios.")
+    sides = [int(side) for side, _ in op.sizes]
+    boxes = [(side - 1, x, y) for side in sides for y, x in itertools.product(_DENSE_SHIFTS.get(side, (0,)), repeat=2)]
+    return replace(op, sizes=tuple((side, side) for side, _, _ in boxes), shifts=tuple((x, y) for _, x, y in boxes))
 
 
 def _box_sizes(layer: Layer) -> list[tuple[float, float]]:
@@ -78,9 +96,9 @@ def prior_box(layer: Layer) -> None:
         settings.clip,
         step if all(step) else (),
         image if all(image) else (),
-        layer.net.shared.doubled_priors,
+        layer.net.shared.priors == "TextBoxes",
     )
-    layer.top(op, *layer.inputs)
+    layer.top(_densified(layer, op) if layer.net.shared.priors == "FaceBoxes" else op, *layer.inputs)
 
 
 @translates("DetectionOutput", bottoms=(3, 4))

@@ -5,6 +5,8 @@ from typing import Literal
 
 from rewarm.formats.caffe.layer import MANY, Blob, Layer, Slot, translates
 from rewarm.formats.caffe.message import Message
+from rewarm.formats.caffe.python_settings import python_settings
+from rewarm.model.custom import literal
 from rewarm.model.graph import Parameter
 from rewarm.model.ops.layout import Reshape
 from rewarm.model.ops.pointwise import (
@@ -154,6 +156,28 @@ def dropout(layer: Layer) -> None:
         layer.top(Affine(1 / (1 - settings.dropout_ratio)), layer.times(layer.x, kept))
     else:
         layer.top(Identity() if settings.scale_train else Affine(1 - settings.dropout_ratio), layer.x)
+
+
+@translates("Python spatial_dropout.SpatialDropoutLayer")
+def spatial_dropout(layer: Layer) -> None:
+    """ENet's goes by the phase in its param_str, and scales by 1 / (1 - p) in a test too."""
+    settings = python_settings(layer.spec)
+    ratio = literal(str(settings.get("p")))
+    layer.require(isinstance(ratio, float) and 0 < ratio < 1, "needs a p between 0 and 1 in its param_str.")
+    drops = layer.training and settings.get("phase") == "TRAIN"
+    layer.top(Dropout(ratio, whole_channels=True) if drops else Affine(1 / (1 - ratio)), layer.x)
+
+
+@translates("SeLuDropout")
+def alpha_dropout(layer: Layer) -> None:
+    """Dropped elements become alpha, and the result is brought back to a mean of 0 and a variance of 1."""
+    ratio, alpha = layer.spec.selu_dropout_param.dropout_ratio, layer.spec.selu_dropout_param.alpha
+    if not layer.training:
+        layer.top(Identity(), layer.x)
+        return
+    above_alpha = layer.chain(layer.x, Affine(shift=-alpha), Dropout(ratio, rescale=False))
+    scale = ((1 - ratio) * (1 + alpha**2 * ratio)) ** -0.5
+    layer.top(Affine(scale, scale * alpha * (1 - ratio)), above_alpha)
 
 
 @translates("Eltwise", bottoms=(2, MANY))

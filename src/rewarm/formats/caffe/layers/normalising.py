@@ -97,16 +97,18 @@ def mvn(layer: Layer) -> None:
         layer.top(Elementwise("sum", (1.0, -1.0)), layer.x, mean)
 
 
-@translates("Normalize")
+@translates("Normalize", tops=(1, 2))
 def normalize(layer: Layer) -> None:
-    """SSD's learns a scale. That of the face recognisers has no blob, and works across channels."""
+    """SSD's learns a scale. The face recognisers' has no blob, works across channels, and may give the norm."""
     settings, kind = layer.spec.norm_param, layer.spec.normalize_param.normalize_type
     unlearned = layer.net.shared.stored and not (layer.stored or layer.spec.param or "norm_param" in layer.spec)
-    if unlearned or "normalize_param" in layer.spec:
+    if unlearned or "normalize_param" in layer.spec or len(layer.spec.top) == 2:
         layer.require(kind in ("L1", "L2"), "takes L1 or L2 as its normalize_type.")
         sizes = layer.times(layer.x, layer.x) if kind == "L2" else layer.step(Activation("abs"), layer.x)
         inverse = layer.chain(sizes, Reduce("sum", (1,)), Affine(shift=1e-6, power=-0.5 if kind == "L2" else -1))
         layer.top(Elementwise("product"), layer.x, inverse)
+        if len(layer.spec.top) == 2:
+            layer.top(Affine(power=-1), inverse, index=1)
         return
     axes = tuple(range(1, len(layer.shape))) if settings.across_spatial else (1,)
     squares = layer.step(Reduce("sum", axes), layer.step(Elementwise("product"), layer.x, layer.x))

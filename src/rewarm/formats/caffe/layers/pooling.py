@@ -1,5 +1,7 @@
 """Pooling, reductions and resampling."""
 
+import operator
+from dataclasses import replace
 from typing import Literal
 
 from rewarm.formats.caffe.layer import Layer, translates
@@ -9,35 +11,41 @@ from rewarm.model.ops.pointwise import Activation, Affine, Elementwise
 from rewarm.model.ops.pooling import Pool, Reduce
 from rewarm.model.ops.selection import TopK
 from rewarm.model.ops.windows import PoolIndices, SpatialPyramidPool, StochasticPool, Unpool
+from rewarm.model.record import Shape
 
 _TINY = 1e-30
 _TALLEST_PYRAMID = 16
 
 
-def _pair(layer: Layer, name: str) -> tuple[int, int]:
-    settings, stem = layer.spec.pooling_param, name.removesuffix("_size")
-    both = getattr(settings, name)
-    return settings.values.get(f"{stem}_h", both), settings.values.get(f"{stem}_w", both)
+def _by_axis(layer: Layer, name: str) -> Shape:
+    settings, stem, axes = layer.spec.pooling_param, name.removesuffix("_size"), len(layer.shape) - 2
+    stated = getattr(settings, name)
+    *depth, height, width = sizes = stated if isinstance(stated, list) else [stated] * axes
+    layer.require(len(sizes) == axes, f"has {len(sizes)} values of {name}. Give one, or {axes}.")
+    return *depth, settings.values.get(f"{stem}_h", height), settings.values.get(f"{stem}_w", width)
 
 
 @translates("Pooling", tops=(1, 2))
 def pooling(layer: Layer) -> None:
     settings, with_mask = layer.spec.pooling_param, len(layer.spec.top) == 2
-    layer.require(len(layer.shape) == 4, f"needs an N x C x H x W input, not {layer.shape}.")
+    volume = len(layer.shape) == 5 and not with_mask and settings.pool != "STOCHASTIC"
+    layer.require(volume or len(layer.shape) == 4, f"needs an N x C x H x W input, not {layer.shape}.")
     layer.require(not with_mask or settings.pool == "MAX", "has a second top, which only MAX pooling gives.")
     if settings.global_pooling and settings.pool != "STOCHASTIC":
-        layer.top(Reduce("max" if settings.pool == "MAX" else "mean", (2, 3)), layer.x)
+        layer.top(Reduce("max" if settings.pool == "MAX" else "mean", (2, 3, 4)[: 2 + volume]), layer.x)
         if with_mask:
             layer.top(TopK(2), layer.step(Reshape((-1, 1), axis=2), layer.x), index=1)
         return
-    window = layer.shape[2:] if settings.global_pooling else _pair(layer, "kernel_size")
-    pads = _pair(layer, "pad")
+    window = layer.shape[2:] if settings.global_pooling else _by_axis(layer, "kernel_size")
+    pads = _by_axis(layer, "pad")
     layer.require(all(window), "needs a kernel_size, or kernel_h and kernel_w, or global_pooling.")
-    layer.require(pads[0] < window[0] and pads[1] < window[1], "needs a pad that is smaller than its kernel.")
+    layer.require(all(map(operator.lt, pads, window)), "needs a pad that is smaller than its kernel.")
     floors = settings.round_mode == "FLOOR" or not settings.ceil_mode or settings.torch_pooling
     kind: Literal["max", "average"] = "max" if settings.pool == "MAX" else "average"
-    op = Pool(kind, window, _pair(layer, "stride"), tuple((pad, pad) for pad in pads), "down" if floors else "up")
-    if settings.pool != "STOCHASTIC":
+    op = Pool(kind, window, _by_axis(layer, "stride"), tuple((pad, pad) for pad in pads), "down" if floors else "up")
+    if volume:
+        _pool_volume(layer, op)
+    elif settings.pool != "STOCHASTIC":
         layer.top(op, layer.x)
         if with_mask:
             layer.top(PoolIndices(op), layer.x, index=1)
@@ -72,13 +80,21 @@ def pyramid_pooling(layer: Layer) -> None:
 
 @translates("Pooling3D")
 def pooling_3d(layer: Layer) -> None:
-    """C3D's, as a pooling of each frame and then one along time."""
+    """C3D's."""
     settings = layer.spec.stated("pooling3d_param") or layer.spec.pooling_param
     layer.require(len(layer.shape) == 5, f"needs an N x C x T x H x W input, not {layer.shape}.")
     layer.require(settings.pool != "STOCHASTIC", "takes MAX or AVE as its pool.")
     kind: Literal["max", "average"] = "max" if settings.pool == "MAX" else "average"
-    in_space = Pool(kind, (settings.kernel_size,) * 2, (settings.stride,) * 2, ((settings.pad,) * 2,) * 2, "up")
-    in_time = Pool(kind, (settings.kernel_depth, 1), (settings.temporal_stride, 1), rounding="up")
+    side, stride, pad = settings.kernel_size, settings.stride, settings.pad
+    layer.require(not any(isinstance(each, list) for each in (side, stride, pad)), "takes one value for each field.")
+    window, strides = (settings.kernel_depth, side, side), (settings.temporal_stride, stride, stride)
+    _pool_volume(layer, Pool(kind, window, strides, ((0, 0), (pad, pad), (pad, pad)), "up"))
+
+
+def _pool_volume(layer: Layer, op: Pool) -> None:
+    """Pool each frame, and then along time."""
+    in_space = replace(op, window=op.window[1:], stride=op.stride[1:], padding=op.padding[1:])
+    in_time = replace(op, window=(op.window[0], 1), stride=(op.stride[0], 1), padding=(op.padding[0], (0, 0)))
     join, part, swap = Reshape((-1,), 1, 2), Reshape((layer.shape[1], -1), 1, 1), Permute((0, 1, 3, 2, 4))
     layer.top(swap, layer.chain(layer.x, join, in_space, part, swap, join, in_time, part))
 

@@ -19,6 +19,8 @@ def prior_boxes(op: PriorBoxes, call: ExportCall) -> Tensor:
     x = ((net.range(columns) + op.offset) * across).reshape(1, -1, 1, 1)
     y = ((net.range(rows) + op.offset) * down).reshape(-1, 1, 1, 1)
     is_x, halves = np.array([1, 0, 1, 0]), np.tile(op.sizes, 2) * (-0.5, -0.5, 0.5, 0.5)
+    if op.shifts:
+        halves = halves + np.tile(op.shifts, 2)
     if op.doubled:
         halves, y = halves.repeat(2, 0), y + net.tensor(np.tile([0, 0.5], len(op.sizes))[:, None]) * down
     boxes = (x * is_x + y * (1 - is_x) + halves) / (width * is_x + height * (1 - is_x))
