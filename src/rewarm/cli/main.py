@@ -115,7 +115,8 @@ def main() -> None:
     # OpenMP's threads spin for milliseconds by default, which makes small steps crawl on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # Searching the libraries' objects for garbage, as they load and again at the exit, takes a fifth of a short launch.
-    gc.set_threshold(50_000)
+    # The brief commands make no garbage as they go, so they can put the first search off until after their start.
+    gc.set_threshold(150_000 if set(sys.argv[1:2]) & set(_BRIEF_COMMANDS) else 50_000)
     # Under `> result.txt` on Windows the encoding is a code page, which lacks the letters of many names.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -16,6 +16,7 @@ from rewarm.discovery import import_all
 from rewarm.model.record import CLASS_OF_TAG, TAG_OF_CLASS
 
 TAG = "$"
+_PLAIN = (bool, int, str)
 
 
 class SchemaError(ValueError):
@@ -23,8 +24,11 @@ class SchemaError(ValueError):
 
 
 def encode(value: object) -> Any:
-    if value is None or isinstance(value, bool | int | str):
+    if value is None or isinstance(value, _PLAIN):
         return value
+    cls: Any = type(value)
+    if cls in TAG_OF_CLASS:
+        return {TAG: TAG_OF_CLASS[cls], **{name: encode(getattr(value, name)) for name in field_names(cls)}}
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else {TAG: "float", "text": str(float(value))}
     if isinstance(value, tuple | list):
@@ -35,8 +39,7 @@ def encode(value: object) -> Any:
         return {TAG: "bytes", "base64": base64.b64encode(value).decode()}
     if isinstance(value, Mapping):
         return {TAG: "map", "items": [[key, encode(item)] for key, item in value.items()]}
-    cls: Any = type(value)
-    return {TAG: TAG_OF_CLASS[cls], **{name: encode(getattr(value, name)) for name in field_names(cls)}}
+    raise TypeError(f"{cls.__name__} is no record, and cannot be stored")
 
 
 @functools.cache
