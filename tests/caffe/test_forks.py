@@ -75,6 +75,20 @@ def test_layers_of_one_bottom(kind, settings, expected):
     np.testing.assert_allclose(run(layer(kind, settings=settings), data=X)["out"], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        layer("Insanity", settings="insanity_param { lb: 2 }"),
+        layer("Concat", "data data", settings="concat_param { per_fla_fuse: true }"),
+    ],
+    ids=["lb", "per_fla_fuse"],
+)
+def test_a_saved_caffemodel_keeps_the_forks_fields(text):
+    expected = run(text, data=X)["out"]
+    rewarm.load("net.prototxt").save("net.caffemodel")
+    np.testing.assert_array_equal(predict(rewarm.load("net.caffemodel"), data=X)["out"], expected)
+
+
 def test_layers_of_two_bottoms():
     text = layer("ChannelScale", "data plane", "scaled") + layer(
         "Concat", "data plane", "joined", "concat_param { per_fla_fuse: true }"
@@ -278,6 +292,17 @@ def test_the_shapes_of_absent_data_follow_from_the_net(source, shapes):
     pooled = layer("Pooling", "zoomed", "small", "pooling_param { kernel_size: 2 }")
     model = rewarm.load(saved("net.prototxt", source + EDGE + pooled))
     assert model.describe().inputs == {"x": shapes, "zoomed": shapes}
+
+
+@pytest.mark.filterwarnings("ignore::rewarm.RewarmWarning")
+def test_the_batch_of_a_sequence_net_follows_from_its_markers():
+    text = layer("Python", "", "x label markers", 'python_param { module: "video" layer: "Read" }')
+    text += layer("InnerProduct", "x", "fc", "inner_product_param { num_output: 5 }")
+    text += layer("Reshape", "fc", "steps", "reshape_param { shape { dim: [4, 2, 5] } }")
+    text += layer("Reshape", "markers", "goes_on", "reshape_param { shape { dim: [4, 2] } }")
+    text += layer("LSTM", "steps goes_on", settings="recurrent_param { num_output: 3 }")
+    model = rewarm.load(saved("net.prototxt", text), settings={"input_shape": "3,2,2"})
+    assert model.describe().inputs == {"x": (8, 3, 2, 2), "markers": (8,)}
 
 
 def test_losses_of_the_r_cnn_forks():

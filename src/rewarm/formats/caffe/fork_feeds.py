@@ -1,6 +1,7 @@
 """What can be told of a fork's data layer, known or not, without its data: enough for a net to predict."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -50,6 +51,12 @@ def _stacked_channels(settings: dict[str, Any]) -> int:
     return frames * (2 if settings["modality"] == "FLOW" else 3)
 
 
+def _reshaped_counts(tops: Sequence[str], layers: Sequence[Message]) -> dict[str, int]:
+    """A sequence net folds its labels and markers, one for each frame, into steps x streams. That tells the batch."""
+    folded = {each.bottom[0]: each.reshape_param.shape.dim for each in layers if each.type == "Reshape" and each.bottom}
+    return {top: math.prod(sizes) for top in tops if len(sizes := folded.get(top, ())) == 2 and min(sizes) > 0}
+
+
 def fork_shapes(layer: Message, assumed: Shape, layers: Sequence[Message]) -> dict[str, Shape]:
     """Return a shape for each top. `assumed` is that of a sample, where the layer does not say better."""
     settings = settings_of(layer)
@@ -58,8 +65,9 @@ def fork_shapes(layer: Message, assumed: Shape, layers: Sequence[Message]) -> di
     cuts = [0, *(point + 1 for each in slices for point in each.slice_point)]
     frames = (whole(settings, "new_length") or assumed[1],) if len(assumed) == 4 else ()
     channels = _stacked_channels(settings) or (1 if grey else max(assumed[0], *cuts))
-    sample = (1, channels, *frames, *(stated_size(layer) or assumed[-2:]))
-    others = {**_ROWS, "depth": (1, 1, *sample[2:])}
+    counts = _reshaped_counts(layer.top[1:], layers)
+    sample = (min(counts.values(), default=1), channels, *frames, *(stated_size(layer) or assumed[-2:]))
+    others = {**_ROWS, "depth": (1, 1, *sample[2:])} | {top: (count,) for top, count in counts.items()}
     return {top: others.get(top, sample) for top in layer.top}
 
 
