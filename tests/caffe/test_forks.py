@@ -1,6 +1,7 @@
 """The forks' layers against plain loops written from their sources, and nets with layers that rewarm lacks."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from scipy.special import expit, softmax
 
 import rewarm
-from tests.caffe.nets import ON_CPU, inputs, layer, predict, run, saved
+from tests.caffe.nets import ON_CPU, inputs, layer, make_project, predict, run, saved
 from tests.caffe.test_ssd import overlap
 
 RANDOM = np.random.default_rng(0)
@@ -292,6 +293,14 @@ def test_the_shapes_of_absent_data_follow_from_the_net(source, shapes):
     pooled = layer("Pooling", "zoomed", "small", "pooling_param { kernel_size: 2 }")
     model = rewarm.load(saved("net.prototxt", source + EDGE + pooled))
     assert model.describe().inputs == {"x": shapes, "zoomed": shapes}
+
+
+@pytest.mark.filterwarnings("ignore::rewarm.RewarmWarning")
+def test_an_oblong_crop_is_refused_in_training():
+    solver = make_project()
+    saved("train_val.prototxt", Path("train_val.prototxt").read_text().replace("scale:", "crop_height: 6 scale:"))
+    with pytest.raises(rewarm.RewarmError, match="crop_height in its transform_param"):
+        rewarm.train(solver, quiet=True, **ON_CPU)
 
 
 @pytest.mark.filterwarnings("ignore::rewarm.RewarmWarning")

@@ -200,6 +200,63 @@ def test_yolor_shifts_scales_and_squares(opened, tmp_path):
         rewarm.train(tmp_path / "net.cfg", data=tmp_path)
 
 
+PARENTS = [-1, -1, 0, 0, 0, 1, 1, 2, 2, 7, 0]
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tmp_path / "words.tree").write_text("".join(f"n{at} {parent}\r\n" for at, parent in enumerate(PARENTS)))
+    groups = [[0, 1], [2, 3, 4], [5, 6], [7, 8], [9], [10]]
+
+    def probabilities(logits):
+        conditional = np.concatenate([softmax(logits[group]) for group in groups])
+        absolute = conditional.copy()
+        for at, parent in enumerate(PARENTS):
+            absolute[at] *= absolute[parent] if parent >= 0 else 1
+        return conditional, absolute
+
+    return {PARENTS[group[0]]: group for group in groups}, probabilities
+
+
+def test_a_tree_classifies_by_its_leaves(opened, tree, tmp_path):
+    logits = RANDOM.standard_normal(11)
+    conditional, absolute = tree[1](logits)
+    sections = ("connected output=11 activation=linear", "softmax tree=words.tree")
+    with opened(*sections, arrays=[logits, np.zeros((11, 12))], shape=(1, 3, 2, 2)) as net:
+        np.testing.assert_allclose(output(net, X[:, :3, :2, :2]).ravel(), conditional, atol=1e-6)
+        found = {each.index: each.score for each in net.classify(np.zeros((2, 2, 3), np.uint8), top=7)}
+    assert found == pytest.approx({at: absolute[at] for at in range(11) if at not in PARENTS}, abs=1e-6)
+    model = rewarm.load(tmp_path / "net.cfg", tmp_path / "net.weights")
+    (tmp_path / "words.tree").write_text("a -1\nb 1\n")
+    model.save(tmp_path / "again.weights")
+    with pytest.raises(rewarm.RewarmError, match=r"words.tree:2: 'b 1' is no line of a tree"):
+        rewarm.load(tmp_path / "net.cfg")
+    with pytest.raises(rewarm.RewarmError, match="does not train or test tree="):
+        rewarm.train(model, data=tmp_path)
+
+
+@pytest.mark.parametrize("threshold", [0.05, 0.5, 0.99])
+def test_a_tree_gives_each_box_the_deepest_class_that_is_sure_enough(tree, tmp_path, threshold):
+    (children, probabilities), values, expected = tree, 2 * RANDOM.standard_normal((4, 16, 2, 2)), []
+    values[:, :5] /= 4
+    for at, y, x in itertools.product(range(4), range(2), range(2)):
+        raw, label, belief = values[at, :, y, x], -1, 1
+        absolute = probabilities(raw[5:])[1]
+        while label in children:
+            best = max(children[label], key=absolute.__getitem__)
+            belief *= absolute[best]
+            if belief <= threshold:
+                label = best if label < 0 else label
+                break
+            label = best
+        expected.append((label, expit(raw[4]), *np.add(expit(raw[:2]), (x, y)) / 2, *np.exp(raw[2:4]) / 4))
+    section, arrays = constant_grid(values.reshape(-1, 2, 2))
+    text = cfg(section, "region num=4 classes=11 softmax=1 tree=words.tree", width=2, height=2)
+    model = rewarm.load(*write_net(tmp_path, text, arrays), settings={"hier_thresh": threshold})
+    with model.on("cpu", "torch") as net:
+        assert_detects(net, expected)
+
+
 def test_a_variance_just_below_zero_is_no_misfit(opened):
     arrays = [np.zeros(4), np.ones(4), np.zeros(4), np.full(4, -7e-44)]
     with opened("batchnorm", arrays=arrays) as net:

@@ -11,8 +11,8 @@ SETTINGS = {
     "all": "mean input_scale channel_order std",
     "Caffe": "crop input_shape level more_weights outputs stage",
     "Darknet": (
-        "derive hold_back letter_box statistics_momentum test_epochs test_every map_iou map_points map_rule "
-        "map_threshold"
+        "derive hier_thresh hold_back letter_box statistics_momentum test_epochs test_every map_iou map_points "
+        "map_rule map_threshold"
     ),
     "Mocha": (
         "net input_shape data_scale method max_iter regu_coef lr_policy mom_policy beta1 beta2 epsilon gamma rho eps"
@@ -29,7 +29,11 @@ SETTINGS = {
 
 # The commands that never train or test leave out the settings that only those read.
 _TRAINING_COMMANDS = ("inspect", "profile", "test", "train")
-_TO_PREDICT = {"Darknet": "letter_box", "Mocha": "net input_shape data_scale", "Torch7": "input_shape project net"}
+_TO_PREDICT = {
+    "Darknet": "letter_box hier_thresh",
+    "Mocha": "net input_shape data_scale",
+    "Torch7": "input_shape project net",
+}
 _VALUES = {Path: "PATH", int: "N", float: "NUMBER"}
 
 

@@ -23,7 +23,6 @@ _WITHOUT_EFFECT = {
     "dontdraw_bbox": "frames that are saved have their boxes drawn",
     "s": "no frame is skipped",
 }
-# -hier acts on class trees alone, which are refused when the cfg is read.
 _EVERYWHERE = ("device", "engine", "i", "gpus", "nogpu", "dont_show", "hier")
 _PROMPT = "Enter Image Path: "
 HELP = "See `rewarm darknet -h`."

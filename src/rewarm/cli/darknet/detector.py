@@ -38,14 +38,15 @@ _BENCHMARK_FRAMES = 100
 def model_of(arguments: Arguments, first: int, names: Sequence[str] | None) -> Model:
     """The cfg is word number `first`. Without `names`, COCO's are looked for where Darknet keeps them."""
     files = arguments.path(first), arguments.path(first + 1)
-    model = load(*files, labels=names or None)
+    settings = {"hier_thresh": arguments.number("hier", 0.5)} if "hier" in arguments else None
+    model = load(*files, labels=names or None, settings=settings)
     found = (
         names is None
         and not model.labels
         and _class_count(model) == _COCO_CLASSES
         and locate("data/coco.names", files[0])
     )
-    return load(*files, labels=read_names(found)) if found else model
+    return load(*files, labels=read_names(found), settings=settings) if found else model
 
 
 def _class_count(model: Model) -> int:

@@ -8,10 +8,10 @@ from rewarm.errors import DataError, FormatError, ModelError, RewarmError, warn
 from rewarm.files.atomic import write_bytes
 from rewarm.files.names import read_names
 from rewarm.files.outputs import require_replaceable
-from rewarm.files.paths import existing
+from rewarm.files.paths import existing, find
 from rewarm.files.text import decode_text, read_text
-from rewarm.formats.darknet import graphs, heads, options, weights
-from rewarm.formats.darknet.cfg import SETTING, Cfg, parse
+from rewarm.formats.darknet import class_tree, graphs, heads, options, weights
+from rewarm.formats.darknet.cfg import SETTING, Cfg, Section, parse
 from rewarm.formats.darknet.network import DarknetNetwork, batch_and_parts
 from rewarm.formats.darknet.recipe import class_count, recipe_of
 from rewarm.formats.request import Request
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 FAMILY = "darknet"
 _MAX_WARNINGS = 20
 _SETTINGS = (
-    *("derive", "hold_back", "letter_box", "statistics_momentum", "test_epochs", "test_every"),
+    *("derive", "hier_thresh", "hold_back", "letter_box", "statistics_momentum", "test_epochs", "test_every"),
     *("map_iou", "map_points", "map_rule", "map_threshold"),
 )
 
@@ -38,6 +38,7 @@ def read(request: Request) -> ModelData:
     for key, value in request.settings.items():
         cfg.net.options[key] = (str(int(value) if isinstance(value, bool) else value), SETTING)
     data, text, notes = (None, text, ()) if request.purpose == "predict" else _for_data(cfg, text, request)
+    cfg.trees.update({each.text("tree"): _tree(each, request) for each in cfg.layers if heads.has_tree(each)})
     net = graphs.build(cfg)
     model = _bare_model(net, Origin(FAMILY, request.definition.stem, {"cfg": text.encode()}))
     model = replace(model, labels=_labels(model, data, request), notes=notes)
@@ -50,6 +51,14 @@ def read(request: Request) -> ModelData:
     if remarks[_MAX_WARNINGS:]:
         warn(f"{request.definition} has more such faults, which are not shown.")
     return model
+
+
+def _tree(section: Section, request: Request) -> tuple[int, ...]:
+    def read_tree() -> tuple[int, ...]:
+        path = find(section.text("tree"), request.definition, section.place("tree"))
+        return class_tree.parse(read_text(path), str(path))
+
+    return request.files.once(f"tree {section.text('tree')}", read_tree)
 
 
 def _for_data(cfg: Cfg, text: str, request: Request) -> "tuple[TrainingData | None, str, tuple[str, ...]]":
@@ -74,7 +83,11 @@ def _cfg(text: str, file: str) -> Cfg:
 
 
 def _network(text: str, file: str) -> DarknetNetwork:
-    return graphs.build(_cfg(text, file))
+    """Build it for the layout of its weights, in which a tree of classes has no part."""
+    cfg = _cfg(text, file)
+    for section in filter(heads.has_tree, cfg.layers):
+        del section.options["tree"]
+    return graphs.build(cfg)
 
 
 def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
@@ -83,8 +96,9 @@ def _bare_model(net: DarknetNetwork, origin: Origin) -> ModelData:
     if task := heads.detection_task(cfg):
         fit = replace(image, fit="letterbox") if cfg.net.flag("letter_box") else image
         return ModelData(graph, origin, task=task, picture=fit)
-    if cfg.layers[graphs.output_index(cfg)].kind == "softmax":
-        return ModelData(graph, origin, task=Classification(graph.outputs[0]), picture=replace(image, fit="crop"))
+    if (last := cfg.layers[graphs.output_index(cfg)]).kind == "softmax":
+        scores = graph.outputs[0] + "/leaves" * heads.has_tree(last)
+        return ModelData(graph, origin, task=Classification(scores), picture=replace(image, fit="crop"))
     return ModelData(graph, origin, picture=image)
 
 

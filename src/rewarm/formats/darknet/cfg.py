@@ -110,11 +110,15 @@ class Section:
 
 @dataclass
 class Cfg:
-    """`layers` are numbered from zero. `remarks` is what the user should be warned of."""
+    """`layers` are numbered from zero. `remarks` is what the user should be warned of.
+
+    `trees` has each class's parent, by the name of the file that an option `tree` gives.
+    """
 
     net: Section
     layers: list[Section]
     remarks: dict[str, None]
+    trees: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
     @functools.cached_property
     def is_yolor(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from rewarm import limits
+from rewarm.formats.darknet import class_tree
 from rewarm.formats.darknet.cfg import Cfg, Section
 from rewarm.formats.darknet.network import DATA, TRUTH, DarknetNetwork
 from rewarm.model.fillers import UniformFiller
@@ -82,11 +83,17 @@ def grid(net: DarknetNetwork) -> str:
                 "filters", f"The [{net.section.kind}] on line {net.section.line} needs filters={right}."
             )
         raise net.section.refusal("classes", f"The layer before has {found} channels, and must have {right}.")
+    if has_tree(net.section):
+        return class_tree.region(net, op.anchors)
     if net.training and net.section.kind == "yolo":
         _start_calmly(net, op.classes)
     if has_yolor_boxes(net.cfg, net.section):
         return net.chain(net.previous, Activation("sigmoid"), replace(op, squash="none", stretch=2.0))
     return net.apply(op, net.previous)
+
+
+def has_tree(section: Section) -> bool:
+    return section.kind in ("region", "softmax") and bool(section.text("tree"))
 
 
 def has_yolor_boxes(cfg: Cfg, section: Section) -> bool:
@@ -109,6 +116,8 @@ def _start_calmly(net: DarknetNetwork, classes: int) -> None:
 def softmax(net: DarknetNetwork) -> str:
     groups, temperature = _softmax_settings(net.section)
     x = net.previous if temperature == 1 else net.apply(Affine(1 / temperature), net.previous)
+    if has_tree(net.section):
+        return class_tree.softmax(net, x)
     if groups == 1 and net.shape(x)[2:] == (1, 1):
         return net.apply(Softmax(), x)
     return net.chain(x, Reshape((0, groups, -1)), Softmax(2), Reshape((0, -1, 1, 1)))
@@ -135,11 +144,8 @@ def detection_task(cfg: Cfg) -> YoloDetections | None:
         unit = "cells" if section.kind in ("region", "detection") else "pixels"
         squared = op.squash == "none" or section.kind == "detection" or has_yolor_boxes(cfg, section)
         sizes = "squared" if squared else "exponential"
-        heads.append(
-            YoloOutput(
-                f"layer{index}" + "/grid" * (section.kind in REGRIDDED_KINDS), own, cast(Any, unit), cast(Any, sizes)
-            )
-        )
+        output = f"layer{index}" + "/grid" * (section.kind in REGRIDDED_KINDS or has_tree(section))
+        heads.append(YoloOutput(output, own, cast(Any, unit), cast(Any, sizes)))
     powers = {"default": None, "greedynms": _GREEDY_POWER, "diounms": last.number("beta_nms", 0.6, least=0)}
     return YoloDetections(tuple(heads), classes, powers[last.choice("nms_kind", "default", powers)])
 

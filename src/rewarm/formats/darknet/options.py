@@ -51,10 +51,10 @@ _ACCEPTED = {
     "reorg3d": "stride reverse",
     "crop": "crop_width crop_height noadjust",
     "empty": "",
-    "softmax": "groups temperature noloss",
+    "softmax": "groups temperature noloss tree",
     "cost": "type scale",
     "region": f"""{_HEAD} softmax rescore thresh bias_match coord_scale object_scale noobject_scale class_scale
-        absolute log sqrt mask_scale""",
+        absolute log sqrt mask_scale tree""",
     "yolo": f"""{_HEAD} mask scale_x_y new_coords ignore_thresh iou_thresh iou_loss iou_normalizer obj_normalizer
         cls_normalizer delta_normalizer max_delta objectness_smooth label_smooth_eps counters_per_class nms_kind
         beta_nms uc_normalizer show_details track_history_size sim_thresh dets_for_track dets_for_show
@@ -77,8 +77,8 @@ _CHANGES_OUTPUTS = {
     "maxpool": "maxpool_depth=0 antialiasing=0 maxpool_zero_nonmax=0",
     "shortcut": "weights_type=none",
     "reorg": "flatten=0",
-    "softmax": "tree= spatial=0",
-    "region": "tree= coords=4 classfix=0 background=0",
+    "softmax": "spatial=0",
+    "region": "coords=4 classfix=0 background=0",
 }
 _EVERY_LAYER_IN_TRAINING = "clip=0 burnin_update=0 train_only_bn=0 smooth=0 truth=0 numload=0 dontsave=0"
 _CHANGES_TRAINING = {
@@ -115,6 +115,7 @@ def require_trainable(cfg: Cfg) -> None:
     """Refuse what rewarm implements for prediction alone."""
     faults = [f"[{each.kind}] on line {each.line}" for each in _built_in(cfg) if each.kind in _ONLY_PREDICT]
     faults += _grouped(_switched_on(cfg, {"net": "time_steps=1", "convolutional": "xnor=0 binary=0"}, ""))
+    faults += _grouped(_switched_on(cfg, {"softmax": "tree=", "region": "tree="}, ""))
     faults += ["YOLOR's form of boxes"] * any(has_yolor_boxes(cfg, each) for each in cfg.layers)
     if faults:
         raise FormatError(
