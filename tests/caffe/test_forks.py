@@ -308,7 +308,7 @@ def test_the_batch_of_a_sequence_net_follows_from_its_markers():
     text = layer("Python", "", "x label markers", 'python_param { module: "video" layer: "Read" }')
     text += layer("InnerProduct", "x", "fc", "inner_product_param { num_output: 5 }")
     text += layer("Reshape", "fc", "steps", "reshape_param { shape { dim: [4, 2, 5] } }")
-    text += layer("Reshape", "markers", "goes_on", "reshape_param { shape { dim: [4, 2] } }")
+    text += layer("Reshape", "markers", "goes_on", "include { phase: TRAIN } reshape_param { shape { dim: [4, 2] } }")
     text += layer("LSTM", "steps goes_on", settings="recurrent_param { num_output: 3 }")
     model = rewarm.load(saved("net.prototxt", text), settings={"input_shape": "3,2,2"})
     assert model.describe().inputs == {"x": (8, 3, 2, 2), "markers": (8,)}

@@ -110,6 +110,7 @@ class Assembly:
         recipe = None if purpose == "predict" else self.recipe()
         known = {top: shape for graph in _graphs(recipe) for top, shape in graph.inputs.items()}
         feeder = self.feeder(phase, "test", required=False)
+        feeder.layers = [*phase.layers, *self.predicting]  # they differ where a net is made only to train
         layers = with_plain_inputs(self.predicting, feeder, known, self.settings.input_shape)
         net = build_net(
             layers, NetContext("prediction", phase.file, "TEST", self.shared), declared_shapes, scored=False
