@@ -130,6 +130,20 @@ def test_cascades_refinement_routing_and_detections():
     np.testing.assert_allclose(found["found"][1:, [3, 4, 5, 6, 2]], rows, atol=1e-5)
 
 
+def test_routes_that_are_joined_again_are_planned_for_no_more_rows(place):
+    text = inputs(rois=(4, 5))
+    for top, bounds in (("small", "high_scale: 50"), ("large", "low_scale: 50")):
+        text += layer("ScaleRoute", "rois", top, f"scale_route_param {{ {bounds} }}")
+        text += layer("AbsVal", top, f"{top}_kept")
+    model = rewarm.load(
+        saved("net.prototxt", text + layer("Concat", "small_kept large_kept", settings="concat_param { axis: 0 }"))
+    )
+    assert model.describe().outputs == {"out": (4, 5)}
+    rois = np.float32([[0, 0, 0, side, side] for side in (5, 90, 6, 7)])
+    with model.on(**place) as net:
+        np.testing.assert_array_equal(net.predict(rois)["out"], rois[[0, 2, 3, 1]])
+
+
 def faster_rcnn(offsets):
     def learned(kind, bottom, top, settings):
         block = "convolution_param" if kind == "Convolution" else "inner_product_param"

@@ -116,7 +116,7 @@ class Pixelwise(Op):
 class HostOp(Op):
     """An op in NumPy, on the host: its output size depends on the data, or its code is the user's.
 
-    `infer` gives the shapes to plan for, which are the largest if there are any. `run` may give others.
+    `infer` gives the shapes to plan for, as a rule the largest if there are any. `run` may give others.
     A `stateful` one is no function of its inputs alone, so a step cannot be repeated, nor resumed exactly.
     """
 

@@ -158,16 +158,22 @@ class RefinedRegions(HostOp):
 
 @record("regions_by_scale")
 class RegionsByScale(HostOp):
-    """The rows of all inputs whose region, in the first, has a side in [`low`, `high`); else that nearest `middle`."""
+    """The rows of all inputs whose region, in the first, has a side in [`low`, `high`); else that nearest `middle`.
+
+    Where several `routes` divide the rows, each is planned for its share. Planning each for all of them would
+    multiply the rows at every stage of a cascade.
+    """
 
     low: float
     high: float
     middle: float
+    routes: int = 1
 
     def infer(self, inputs: Shapes) -> Shapes:
         fits = math.prod(inputs[0][1:]) >= 5 and len({shape[0] for shape in inputs}) == 1
         require(fits, "it needs regions, and as many rows of each further input")
-        return inputs
+        require(self.routes > 0, "it needs a route")
+        return [(math.ceil(shape[0] / self.routes), *shape[1:]) for shape in inputs]
 
     def run(self, inputs: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         rows = inputs[0].reshape(len(inputs[0]), -1)

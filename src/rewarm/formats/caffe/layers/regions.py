@@ -167,7 +167,8 @@ def scale_route(layer: Layer) -> None:
         "needs a bottom for each top, and positive scales.",
     )
     middle = math.sqrt(low * high) or low or high or 256
-    layer.top(regions.RegionsByScale(low, high or math.inf, middle), *layer.inputs)
+    routes = sum(each.type == "ScaleRoute" and each.bottom == layer.spec.bottom for each in layer.net.layers)
+    layer.top(regions.RegionsByScale(low, high or math.inf, middle, max(routes, 1)), *layer.inputs)
 
 
 @translates("FrcnnOutput", bottoms=(4, 4))
