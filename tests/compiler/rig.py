@@ -13,6 +13,7 @@ from rewarm.engines.native.runtime import NativeRuntime
 from rewarm.engines.opencl.devices import driver_of
 from rewarm.engines.opencl.runtime import OpenCLRuntime
 from rewarm.model.job import COUNTERS, SETTINGS, WEIGHING, Spec
+from tests.bochs import runtime as bochs
 
 
 def with_gradients(functions):
@@ -53,7 +54,9 @@ def specs_of(arrays):
 
 
 def runtime_on(device):
-    """`device` is an OpenCL device, or "cpu" for the native engine."""
+    """`device` is an OpenCL device, "cpu" for the native engine, or a class of CPU to emulate."""
+    if device in bochs.MODELS:
+        return bochs.EmulatedRuntime(device)
     return NativeRuntime() if device == "cpu" else OpenCLRuntime(driver_of(device))
 
 

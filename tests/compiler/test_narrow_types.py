@@ -26,6 +26,7 @@ from rewarm.model.job import Spec
 from rewarm.model.model import ModelData, Origin
 from rewarm.model.ops.convolution import Convolution, Linear
 from rewarm.model.ops.quantization import Int8, Quantize
+from tests.bochs.runtime import EmulatedRuntime, emulated
 
 ARM_TOOLS = ("aarch64-linux-gnu-gcc", "qemu-aarch64")
 INSTRUCTIONS = {
@@ -117,8 +118,8 @@ def compiled(cases, state, feed, level, predicts=True, mixed=False):
     return compile(replace(trace_step(step_of(cases), *specs), predicts=predicts), target)
 
 
-def run(executable, state, feed):
-    with contextlib.closing(NativeRuntime()) as runtime:
+def run(executable, state, feed, runtime=None):
+    with contextlib.closing(runtime or NativeRuntime()) as runtime:
         runtime.write(state)
         program = runtime.load(executable)
         for slab in runtime.slabs:
@@ -147,6 +148,15 @@ def test_integer_products_are_exact(level):
         np.testing.assert_array_equal(found[name], expected.astype(np.float32), name)
 
 
+@pytest.mark.parametrize("level", [emulated("avx512"), emulated("avx512vnni"), emulated("avxvnni")])
+def test_integer_products_are_exact_on_an_emulated_cpu(level):
+    (state, feed), runtime = integer_arrays(INTEGER_CASES), EmulatedRuntime(level)
+    found = run(compiled(INTEGER_CASES, state, feed, level), state, feed, runtime)
+    assert runtime.instructions == LEVELS[level]
+    for name, expected in in_float64(INTEGER_CASES, state, feed).items():
+        np.testing.assert_array_equal(found[name], expected.astype(np.float32), name)
+
+
 def test_integers_stay_narrow_between_layers():
     cases = {"two layers": INTEGER_CASES["two layers"]}
     executable = compiled(cases, *integer_arrays(cases), "avx512vnni")
@@ -162,11 +172,12 @@ def test_without_instructions_integers_are_multiplied_as_floats():
     np.testing.assert_array_equal(run(executable, state, feed)["two layers"], *in_float64(cases, state, feed).values())
 
 
-def test_mixed_products_round_their_factors_and_nothing_else():
+@pytest.mark.parametrize("level", [None, emulated("avx512bf16")])
+def test_mixed_products_round_their_factors_and_nothing_else(level):
     state, feed = float_arrays(BFLOAT16_CASES)
     executable = compiled(BFLOAT16_CASES, state, feed, "avx512bf16", predicts=False, mixed=True)
     assert products_in(executable) == {"direct bfloat16", "pointwise bfloat16", "matmul bfloat16"}
-    found = run(executable, state, feed)
+    found = run(executable, state, feed, level and EmulatedRuntime(level))
     for name, expected in in_float64(BFLOAT16_CASES, state, feed, torch.Tensor.bfloat16).items():
         np.testing.assert_allclose(found[name], expected, rtol=0, atol=2e-6 * abs(expected).max(), err_msg=name)
 

@@ -92,6 +92,22 @@ def test_threads_with_small_stacks_may_call_at_once(threads):
         threading.stack_size(0)
 
 
+def test_a_large_feed_is_read_where_it_lies():
+    jobs = wide_jobs()
+    state, feeds = arrays_for(*jobs)
+    with opened("native") as workspace:
+        first = results_of(workspace, jobs, state, feeds)
+        program = workspace.prepare(jobs[0]).loaded
+        assert list(program.feeds) == ["data"] and all("data" not in each.offsets for each in program.copies)
+        odd = np.empty(feeds[0]["data"].size + 1, np.float32)[1:].reshape(feeds[0]["data"].shape)
+        odd[...] = feeds[0]["data"]
+        feeds[0]["data"][...] = np.nan
+        kept = odd.copy()
+        second = results_of(workspace, jobs, state, [feeds[0] | {"data": odd}, feeds[1]])
+    assert all(np.array_equal(second[name], first[name]) for name in first)
+    np.testing.assert_array_equal(odd, kept)
+
+
 @linux
 def test_idle_workers_sleep(threads):
     threads(4)

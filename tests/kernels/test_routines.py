@@ -28,6 +28,8 @@ CPU_CASES = {
     "depthwise": (problem(2, 13, 13, (9, 23), 3, padding=1, groups=13), "depthwise", ALL),
     "depthwise and strided": (problem(1, 16, 16, (12, 21), 5, 2, 2, groups=16), "depthwise", ALL),
     "winograd": (problem(3, 43, 37, (18, 21), 3, padding=1), "winograd", ALL),
+    "winograd 4 x 4": (problem(2, 20, 27, (14, 16), 4, padding=1), "winograd", ALL),
+    "winograd 4 x 4 on a small map": (problem(1, 136, 128, (8, 10), 4, padding=2), "winograd staged", ALL),
     "winograd 5 x 5": (problem(2, 20, 27, (12, 15), 5, padding=2), "winograd", ALL),
     "winograd 5 x 5 on a small map": (problem(1, 64, 72, 9, 5, padding=2), "winograd staged", ("y", "dx")),
     "winograd to three channels": (problem(1, 32, 3, 18, 3), "winograd", ("y", "dw")),

@@ -20,11 +20,15 @@ class BufferRef(NamedTuple):
 
 
 class Upload(NamedTuple):
-    """One copy of `size` bytes to the device. `offsets` says where in it each feed lies."""
+    """One copy of `size` bytes to the device. `offsets` says where in it each feed lies.
+
+    The first `launches` of a run need it, and then its place serves other arrays.
+    """
 
     place: BufferRef
     size: int
     offsets: Mapping[str, int]
+    launches: int
 
 
 class Kernel(NamedTuple):

@@ -14,14 +14,14 @@ from rewarm.compiler.dtypes import FLOAT32, DotProduct, size_of
 from rewarm.compiler.dump import write_stages
 from rewarm.compiler.executable import MAX_BUFFERS, BufferRef, Executable, Kernel, KernelLaunch, Upload
 from rewarm.compiler.ir.arrays import Array, View
-from rewarm.compiler.ir.nodes import Geometry, Trace
+from rewarm.compiler.ir.nodes import Geometry, MatMul, Trace
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
 from rewarm.compiler.kernels import dots, routines
 from rewarm.compiler.kernels.contract import Launch
 from rewarm.compiler.passes import memory
+from rewarm.compiler.passes.convolutions import restated
 from rewarm.compiler.passes.narrowing import Routine, narrowed
 from rewarm.compiler.passes.schedule import StepOrder, schedule
-from rewarm.compiler.passes.split_groups import split_groups
 from rewarm.compiler.passes.storage import FusionOptions
 from rewarm.compiler.target import Target
 from rewarm.errors import OutOfMemoryError
@@ -37,12 +37,15 @@ def fitted(trace: Trace, target: Target) -> Trace:
         kind, problem = problem_of(routine, fixed_weights)
         if integers:
             return dots.for_integers(kind, problem, target)
-        return dots.for_mixed(kind, problem, target) if target.mixed else FLOAT32
+        # Batched matmuls are how losses pick boxes and labels, which bfloat16 would spoil.
+        is_batched = isinstance(routine, MatMul) and len(routine.shape) == 3
+        return dots.for_mixed(kind, problem, target) if target.mixed and not is_batched else FLOAT32
 
-    def gains_winograd(routine: Routine) -> bool:
-        return routines.uses_winograd(*problem_of(routine, trace.predicts), target)
+    def gains_winograd(routine: Routine, against: float) -> bool:
+        return routines.uses_winograd(*problem_of(routine, trace.predicts), target, against)
 
-    return split_groups(narrowed(trace, choose), gains_winograd)
+    trace = narrowed(trace, choose)
+    return restated(trace, gains_winograd) if target.family == "cpu" else trace
 
 
 def scheduled(trace: Trace, target: Target) -> StepOrder:
@@ -102,7 +105,10 @@ def _executable(work: StepOrder, trace: Trace, target: Target) -> Executable:
         kernels,
         [planned(each) for each in prologue],
         [planned(each) for each in main],
-        [Upload(places.of(parcel), parcel.bytes, offsets) for parcel, offsets in parcels.items()],
+        [
+            Upload(places.of(parcel), parcel.bytes, offsets, lifetimes[parcel].last + 1 - len(prologue))
+            for parcel, offsets in parcels.items()
+        ],
         {name: (places.of(array.home), trace.outputs[name].shape) for name, array in work.outputs.items()},
         work.changed,
         placement.slabs,

@@ -1,13 +1,14 @@
 """Nests as kernels for CPU devices: explicit vectors, and work-items that each loop over a chunk."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rewarm.compiler.codegen.expressions import LANE, Term, Unit, Writer, indented
 from rewarm.compiler.codegen.generated import kernel_head, launch_of, opened, pointers_of
 from rewarm.compiler.codegen.loops import Fold, LoopAxis, Loops, bindings_of, decode, merge
+from rewarm.compiler.dtypes import size_of
 from rewarm.compiler.ir.arrays import Array, View
-from rewarm.compiler.ir.index import variable
+from rewarm.compiler.ir.index import ZERO, variable
 from rewarm.compiler.ir.steps import LoopNest
 from rewarm.compiler.kernels.contract import Launch
 
@@ -15,7 +16,9 @@ _WIDTH = 8
 _CHUNK_WORK = 10_000  # instructions for one work-item
 _SERIAL_WORK = 30_000  # less than this is not worth sharing between cores
 _SCALAR_WORK = 400  # less than this is not worth compiling vectors and their remainder for
+_CACHED = 1 << 18  # elements
 _ROLLED = '_Pragma("clang loop unroll(disable) vectorize(disable)")'
+_UNROLLED = '_Pragma("unroll")'
 
 
 class CpuNest:
@@ -55,7 +58,7 @@ class CpuNest:
             bounds[cut] = (f"block * {block}", "end")
         first = cut if items > 1 else 0
         for axis, (low, high) in zip(counts[first:], bounds[first:], strict=True):
-            lines += [_ROLLED] * (axis.size > 4 and (width > 1 or self.is_small or bool(self.loops.folds)))
+            lines += self._pragmas(axis, is_last=axis is counts[-1])
             lines.append(f"for (int {axis.name} = {low}; {axis.name} < {high}; {axis.name}++) {{")
         whole = variable(last.name, counts[-1].size) * width + variable(LANE, width)
         self._write_element(writer.inner(last.bound_to(whole), width))
@@ -66,6 +69,12 @@ class CpuNest:
             lines.append("}")
         lines += ["}"] * (len(outer) - first)
         return items
+
+    def _pragmas(self, axis: LoopAxis, is_last: bool) -> list[str]:
+        divided = any(load.index and load.index.slope(axis.name) is None for load in self.nest.loads)
+        if is_last and divided and axis.size <= _WIDTH and not self.is_small and len(self.nest.loads) == 1:
+            return [_UNROLLED]  # each lane's divisions then fold into constants
+        return [_ROLLED] * (axis.size > 4 and (self.width > 1 or self.is_small or bool(self.loops.folds)))
 
     def _cut(self, counts: Sequence[LoopAxis]) -> tuple[int, int]:
         """Return the axis along which work-items divide the work, and how much of it each takes."""
@@ -88,7 +97,26 @@ class CpuNest:
         writer.lines.append("}")
 
     def _write_element(self, writer: Writer) -> None:
-        self.loops.write_element(writer, _write_fold_in_vectors if self.along_folds else Fold.write_plainly)
+        self.loops.write_element(writer, _write_fold_in_vectors if self.along_folds else self._write_fold)
+
+    def _write_fold(self, fold: Fold, writer: Writer) -> None:
+        fetches = writer.width > 1 and fold is self.loops.folds[0] and self.loops.size * fold.turns > _CACHED
+        fold.write_plainly(writer, list(_fetches(fold, self.loops.axes[-1], writer)) if fetches else ())
+
+
+def _fetches(fold: Fold, across: LoopAxis, writer: Writer) -> Iterator[str]:
+    """A fold runs down a column of a block of rows, which no hardware foresees. So it fetches the next block."""
+    if len(fold.axes) > 1:
+        return
+    [down] = fold.axes
+    column = writer.bindings[across.name].substitute({LANE: ZERO})
+    ahead = column * down.size + variable(down.name, down.size) * writer.width + down.size * across.size
+    for load in fold.body:
+        index = load.index if load.operation == "load" else None
+        if index and (index.slope(across.name), index.slope(down.name)) == (1, across.size):
+            corner = index.substitute({**writer.bindings, **down.bound_to(ZERO), across.name: ZERO})
+            array, size = writer.pointers[load.detail.home], size_of(load.detail.dtype)
+            yield f"{writer.unit.prefetch()}((size_t){array} + {size}L * ({corner + ahead}));"
 
 
 def _width_for(size: int, folds: bool) -> int:

@@ -85,6 +85,10 @@ class Unit:
             self.helpers[name] = template.replace("WIDTH", suffix)
         return f"LOCAL({function}{suffix})"
 
+    def prefetch(self) -> str:
+        self.helpers["prefetch"] = resources.files(__package__).joinpath("prefetch.cl").read_text()
+        return "LOCAL(prefetch)"
+
     def preamble(self) -> str:
         return "".join(f"{helper}\n" for helper in self.helpers.values())
 

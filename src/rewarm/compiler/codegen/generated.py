@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from rewarm.compiler.codegen.expressions import LANE, Unit, Writer, indented
+from rewarm.compiler.dtypes import size_of
 from rewarm.compiler.ir.arrays import Array, View
 from rewarm.compiler.ir.index import variable
 from rewarm.compiler.ir.steps import LoopNest, RoutineCall
-from rewarm.compiler.ir.values import needed_by
+from rewarm.compiler.ir.values import Value, needed_by
 from rewarm.compiler.kernels.contract import Epilogue, Launch
 from rewarm.compiler.target import Target
 
@@ -75,5 +76,15 @@ def epilogue_of(call: RoutineCall, target: Target) -> tuple[Epilogue, dict[str, 
         writer.write(values)
         result = writer.terms[end] if end.kind == "float" else writer.applied("convert", "float", [writer.terms[end]])
         lines += [f"return {writer.widened(result) if width > 1 else result.text};", "}"]
-    epilogue = Epilogue(unit.preamble() + indented(lines), tuple(pointers.values()), call.row_stride, call.pool, dtype)
+    source, streams = unit.preamble() + indented(lines), _streams(values, pointers)
+    epilogue = Epilogue(source, tuple(pointers.values()), call.row_stride, call.pool, dtype, streams)
     return epilogue, {name: array for array, name in pointers.items()}
+
+
+def _streams(values: Iterable[Value], pointers: Mapping[Array, str]) -> tuple[str, ...]:
+    addresses = (
+        f"(size_t){pointers[load.detail.home]} + {size_of(load.detail.dtype)} * ({load.index})"
+        for load in values
+        if load.operation == "load" and load.index and load.index.variables == {"row", "column"}
+    )
+    return tuple(dict.fromkeys(addresses))

@@ -57,11 +57,11 @@ class Fold(NamedTuple):
     def finish(self, writer: Writer, wide: bool) -> None:
         writer.terms.update({result: Term(result.name, result.kind, wide) for result in self.results})
 
-    def write_plainly(self, writer: Writer) -> None:
+    def write_plainly(self, writer: Writer, each_turn: Sequence[str] = ()) -> None:
         """Run through all turns in order, for one element or for a vector of them."""
         wide = writer.width > 1
         self.start(writer, wide)
-        writer.lines += [axis.header() for axis in self.axes]
+        writer.lines += [*(axis.header() for axis in self.axes), *each_turn]
         self.turn(writer.inner(bindings_of(self.axes), writer.width), wide)
         writer.lines += ["}"] * len(self.axes)
         self.finish(writer, wide)

@@ -70,6 +70,8 @@ class Epilogue:
     concatenation (0: dense). With `pool`, a 2 x 2 maximum of stride 2 follows the epilogue, and only the
     pooled result is stored; the epilogue still sees the rows before pooling. On a CPU it may be stored
     as a narrower `dtype`, which drops the fraction or, for bfloat16, the lower bits.
+
+    `streams` are the addresses, as C in `row` and `column`, at which it reads a new line for each result.
     """
 
     source: str = ""
@@ -77,6 +79,7 @@ class Epilogue:
     row_stride: int = 0
     pool: bool = False
     dtype: DType = "float32"
+    streams: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

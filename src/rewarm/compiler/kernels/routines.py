@@ -38,15 +38,19 @@ def _family(walk: Walk, target: Target, settings: Settings) -> ModuleType:
     return direct
 
 
-def uses_winograd(kind: Kind, problem: Problem, target: Target) -> bool:
+def uses_winograd(kind: Kind, problem: Problem, target: Target, against: float = 1.0) -> bool:
+    """Whether Winograd serves it, and would also against a direct routine so many times as fast."""
     if isinstance(problem, MatMulProblem):
         return False
-    return _family(Walk(problem, backward=kind == "input_gradient"), target, {}) is winograd
+    walk = Walk(problem, backward=kind == "input_gradient")
+    return _family(walk, target, {}) is winograd and winograd.suits(walk, against)
 
 
 def can_pool(problem: ConvolutionProblem, target: Target) -> bool:
     """Whether `convolution` takes an epilogue with `pool`."""
-    return target.family == "cpu" and problem.groups == 1 and not any(size % 2 for size in problem.output)
+    odd_tiles = problem.window == (4, 4) and uses_winograd("forward", problem, target)
+    even = not odd_tiles and not any(size % 2 for size in problem.output)
+    return target.family == "cpu" and problem.groups == 1 and even
 
 
 def convolution(problem: ConvolutionProblem, epilogue: Epilogue, target: Target) -> Routine:

@@ -34,6 +34,7 @@ def _epilogue_source(epilogue: Epilogue) -> str:
         "EPILOGUE_ARGUMENTS": ", {}",
     }
     lines = _list_macros(forms, epilogue.operands)
+    lines += _list_macros({"FETCH_OPERANDS": " PREFETCH({});"}, epilogue.streams)
     lines += [f"#define {name} LOCAL({name})" for name in ("epilogue1", "epilogue8", "epilogue16")]
     lines += [f"#define RESULT {ELEMENTS[epilogue.dtype].c_type}", f"#define RESULT_IS_{epilogue.dtype.upper()}"]
     return "\n".join([*lines, epilogue.source or _read("no_epilogue.cl")])

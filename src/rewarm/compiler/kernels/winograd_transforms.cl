@@ -1,5 +1,5 @@
 // Winograd's minimal filtering on a vector of channels: y = A'[(G w G') * (B' x B)]A. Tiles of 6 x 6 inputs
-// give SIDE x SIDE results in 36 products: F(4x4, 3x3) saves 108, and F(2x2, 5x5) saves 64.
+// give SIDE x SIDE results in 36 products: F(4x4, 3x3) and F(3x3, 4x4) save 108, and F(2x2, 5x5) saves 64.
 // The points are 0, +-P, +-Q and infinity, which lie closer to 1 than the usual 1 and 2 and so round better.
 #define WINDOW (7 - SIDE)
 #define TAPS (WINDOW * WINDOW)

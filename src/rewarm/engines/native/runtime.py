@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from rewarm import host
-from rewarm.compiler.executable import BufferRef, Executable, entry_name
+from rewarm.compiler.executable import BufferRef, Executable, Upload, entry_name
 from rewarm.engines.compiled.runtime import Runtime
 from rewarm.engines.native import pool
 from rewarm.engines.native.libraries import Library, kernel_binary
@@ -16,6 +16,7 @@ from rewarm.engines.workspace import Arrays, CompileProgress, Timing
 from rewarm.errors import OutOfMemoryError
 
 _ALIGNMENT = 64
+_WORTH_NO_COPY = 2**16  # bytes of a feed
 
 
 def _allocate(size: int) -> np.ndarray:
@@ -33,7 +34,12 @@ class Program:
     """`bound_at` is the edition of the runtime whose buffers' `addresses` it holds."""
 
     def __init__(self, executable: Executable, library: Library | None) -> None:
-        self.executable, self.library, tables = executable, library, Tables(executable)
+        in_place = [
+            upload for upload in executable.uploads if len(upload.offsets) == 1 and upload.size >= _WORTH_NO_COPY
+        ]
+        self.executable, self.library, tables = executable, library, Tables(executable, in_place)
+        self.copies = [upload for upload in executable.uploads if upload not in in_place]
+        self.feeds = {str(key): at for (space, key), at in tables.buffers.items() if space == "feed"}
         self.buffers, self.words = list(tables.buffers), np.array(tables.words, np.int64)
         self.constants = _allocate(len(executable.constants))
         self.constants[:] = np.frombuffer(executable.constants, np.uint8)
@@ -105,16 +111,12 @@ class NativeRuntime(Runtime[Program]):
         self._prepared = None
         self.edition += 1
 
-    def _address(self, buffer: Buffer, program: Program) -> int:
+    def _held(self, buffer: Buffer, program: Program) -> np.ndarray:
         space, key = buffer
-        held = (
-            program.constants
-            if space == "constants"
-            else self.state[str(key)]
-            if space == "state"
-            else self.slabs[int(key)]
-        )
-        return int(held.ctypes.data)
+        if space == "state":
+            return self.state[str(key)]
+        # A feed's address is set anew by each run.
+        return self.slabs[int(key)] if space == "scratch" else program.constants
 
     def _view(self, ref: BufferRef, shape: Sequence[int], dtype: np.dtype, offset: int = 0) -> np.ndarray:
         return np.ndarray(shape, dtype, self.slabs[int(ref.key)].data, ref.offset + offset)
@@ -122,7 +124,7 @@ class NativeRuntime(Runtime[Program]):
     def _begin(self, program: Program, feed: Arrays) -> float:
         if program.bound_at != self.edition:
             self._reserve(program.executable.slabs)
-            program.addresses[:] = [self._address(buffer, program) for buffer in program.buffers]
+            program.addresses[:] = [self._held(buffer, program).ctypes.data for buffer in program.buffers]
             program.bound_at = self.edition
         if self._prepared is not program:
             self._prepared = None
@@ -130,10 +132,15 @@ class NativeRuntime(Runtime[Program]):
                 pool.run(*program.prologue)
             self._prepared = program
         began = time.perf_counter()
-        for upload in program.executable.uploads:
+        for name, at in program.feeds.items():
+            program.addresses[at] = feed[name].ctypes.data
+        self._copy_in(program.copies, feed)
+        return time.perf_counter() - began
+
+    def _copy_in(self, uploads: Iterable[Upload], feed: Arrays) -> None:
+        for upload in uploads:
             for name, offset in upload.offsets.items():
                 self._view(upload.place, feed[name].shape, feed[name].dtype, offset)[...] = feed[name]
-        return time.perf_counter() - began
 
     def run(self, program: Program, feed: Arrays) -> float:
         copying = self._begin(program, feed)

@@ -98,6 +98,9 @@ INLINE void compute_tile(global float *out, global const float *in, global const
         floatN sums[ROWS][VECTORS], results[ROWS][VECTORS];
         global const float *zeros = packed + GROUPS * PANELS * PANEL_SIZE;
         START_SUMS(zeros + DEPTH + (group * PANELS + panel) * WIDTH);
+        if (FETCH_RESULTS) ROLLED for (int i = 0; i < ROWS; i++)
+            fetch_results(out, row_of(locate(tile, i, 0), phase), group * COLUMNS + panel % PHASE_PANELS * WIDTH,
+                          WIDTH EPILOGUE_ARGUMENTS);
         convolve(sums, in + group * DEPTH, weights, zeros, tile, corner, phase,
                  PANEL_SIZE + PANEL_SIZE / (WIDTH / SHARE) * MIN(turn, WIDTH / SHARE - 1));
         EACH_SUM results[i][j] = SUM_OF(sums[i][j]);

@@ -58,6 +58,11 @@ def pack(
     return launch("cpu/pack.cl", compiled, [source], "packed", grid, variables=variables), size + zeros + offsets
 
 
+def _worth_fetching(floats: int, depth: int) -> bool:
+    """Whether an array is beyond the cores' own caches, and a tile takes long enough to hide its fetching."""
+    return floats > 2 * CORE_CACHE and depth >= 32
+
+
 def matmul(
     problem: MatMulProblem,
     epilogue: Epilogue,
@@ -97,6 +102,8 @@ def matmul(
         "PACKED": not in_place,
         "FETCH_AHEAD": loops["FETCH_AHEAD"] and not in_place,
         "OUT_PITCH": epilogue.row_stride or problem.columns,
+        "FETCH_RESULTS": _worth_fetching(problem.rows * problem.columns, depth),
+        "FETCH_ROWS": loops["TILES"] == 1 and a_row == problem.depth and _worth_fetching(problem.rows * depth, depth),
     }
     launches.append(launch("cpu/matmul.cl", constants, [a, b], c, grid, epilogue=epilogue))
     return Routine("matmul", tuple(launches), scratch)
@@ -187,6 +194,7 @@ def convolution(walk: Walk, epilogue: Epilogue, target: Target, settings: Settin
         **loops,
         "ORDER": order,
         "MERGED": merged,
+        "FETCH_RESULTS": pool == 1 and not merged and _worth_fetching(tiles * tile.rows * columns, depth),
         "POOL": pool,
         "CHECKED": checked,
         "SHORT_RUNS": thin and y.taps <= 7 and x.step == phases == 1 and not checked,

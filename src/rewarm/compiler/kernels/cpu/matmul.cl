@@ -6,6 +6,7 @@
 #include "cpu/store.cl"
 
 #define PANELS CEIL_DIV(COLUMNS, WIDTH)
+#define PACE (FETCH_ROWS ? 4 * CEIL_DIV(ROWS, 4 * PANELS) : SHARE * FETCH_AHEAD)
 
 CPU_KERNEL KERNEL_NAME(INPUT(a), INPUT(b), OUTPUT(c) EPILOGUE_BUFFERS) {
     OPEN_INPUT(a);
@@ -19,9 +20,16 @@ CPU_KERNEL KERNEL_NAME(INPUT(a), INPUT(b), OUTPUT(c) EPILOGUE_BUFFERS) {
         UNROLLED for (long i = 0; i < ROWS; i++) rows[i] = a + batch * A_BATCH + row * A_ROW + i * A_ROW;
         floatN sums[ROWS][VECTORS], results[ROWS][VECTORS];
         START_SUMS(b + PANELS * DEPTH * B_DEPTH + panel * WIDTH);
+        if (FETCH_RESULTS) UNROLLED for (int i = 0; i < ROWS; i++)
+            fetch_results(c, batch * ALL_ROWS + row + i, first, WIDTH EPILOGUE_ARGUMENTS);
+#if FETCH_ROWS
+        // The weights stay in the cache, and the first panels of a tile share the fetching of the next tile.
+        global const float *ahead = rows[0] + (panel * PACE < ROWS ? ROWS + panel * PACE : 0) * DEPTH;
+#else
         // The first tiles to use a panel share the fetching of the next.
-        multiply(sums, rows, A_DEPTH, columns, B_DEPTH, DEPTH,
-                 (size_t)(columns + DEPTH * (B_DEPTH + SHARE * MIN(turn, B_DEPTH / SHARE - 1))), SHARE * FETCH_AHEAD);
+        global const float *ahead = columns + DEPTH * (B_DEPTH + SHARE * MIN(turn, B_DEPTH / SHARE - 1));
+#endif
+        multiply(sums, rows, A_DEPTH, columns, B_DEPTH, DEPTH, (size_t)ahead, PACE);
         EACH_SUM results[i][j] = SUM_OF(sums[i][j]);
         row += batch * ALL_ROWS;
         STORE_LOOP for (int i = 0; i < ROWS; i++)

@@ -33,6 +33,15 @@ INLINE void put(global float *out, long row, int column, floatN value) {
 #endif
 }
 
+// Fetches the lines that finishing `count` results will read and write, so that they arrive while the sums are made.
+INLINE void fetch_results(global float *out, long row, int first, int count EPILOGUE_PARAMETERS) {
+    UNROLLED for (int at = 0; at < count; at += 16) {
+        int column = first + at;
+        PREFETCH(PLACE_OF(out, row, column));
+        FETCH_OPERANDS
+    }
+}
+
 // A NaN wins, as it does in PyTorch's pooling.
 INLINE floatN larger(floatN a, floatN b) { return ((a > b) | (a != a)) ? a : b; }
 

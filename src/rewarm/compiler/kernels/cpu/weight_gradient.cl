@@ -69,6 +69,20 @@ INLINE void copy_patch(float *patch, global const FACTOR *x, uint pixel) {
     }
 }
 
+// The copies would wait for memory, so the tiles of a chunk share the fetching of the next one's pixels.
+#define SHARES CEIL_DIV(CHUNK, ITEM_PANELS * PATCH / ROWS)
+#define TURNS_APART MAX(ITEM_PANELS * PATCH / ROWS / CHUNK, 1)
+INLINE void fetch_share(global const FACTOR *x, global const FACTOR *dy, uint first, uint turn) {
+    if (turn % TURNS_APART) return;
+    ROLLED for (uint p = turn / TURNS_APART * SHARES; p < MIN((turn / TURNS_APART + 1) * SHARES, CHUNK); p++) {
+        uint pixel = first + p;
+        long y = pixel / OUT_W % OUT_H * STRIDE_Y + (WINDOW_H - 1) * DILATION_Y - (long)PAD_Y;
+        long at = ((long)(pixel / (OUT_H * OUT_W)) * IN_H + y) * IN_W + pixel % OUT_W * STRIDE_X;
+        UNROLLED for (int i = 0; i < BLOCK; i += 16) PREFETCH(x + at * GROUPS * CHANNELS + i);
+        UNROLLED for (int i = 0; i < ITEM_PANELS * WIDTH; i += 16) PREFETCH(dy + (long)pixel * GROUPS * FILTERS + i);
+    }
+}
+
 CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
     OPEN_INPUT(x);
     OPEN_INPUT(dy);
@@ -105,6 +119,7 @@ CPU_KERNEL KERNEL_NAME(INPUT(x), INPUT(dy), OUTPUT(partial)) {
 #endif
         ROLLED for (int panel = 0; panel < panels; panel++)
             ROLLED for (int row = 0; row < PATCH; row += ROWS) {
+                fetch_share(own_x, own_dy + first_panel * WIDTH, chunk + CHUNK, (panel * PATCH + row) / ROWS);
                 global float *kept = partial + ((long)panel * PATCH + row) * WIDTH;
                 const float *rows[ROWS];
                 UNROLLED for (int i = 0; i < ROWS; i++) rows[i] = patches[0] + row + i;

@@ -1,4 +1,4 @@
-"""Convolutions by Winograd's F(4x4, 3x3) and F(2x2, 5x5) on a CPU, in all three passes."""
+"""Convolutions by Winograd's F(4x4, 3x3), F(3x3, 4x4) and F(2x2, 5x5) on a CPU, in all three passes."""
 
 import math
 from collections.abc import Iterator
@@ -11,6 +11,7 @@ from rewarm.compiler.kernels.sources import Constants, launch
 from rewarm.compiler.target import Settings, Target
 
 POSITIONS = 36
+WINDOWS = ((3, 3), (4, 4), (5, 5))
 MAX_GROUPS = 4  # so many are worth splitting into convolutions of their own
 # Channels times filters up to which transformed weights, or their gradient's sums, stay in a shared cache.
 SMALL_WEIGHTS = 256 * 256
@@ -53,7 +54,7 @@ def suits(walk: Walk, against: float = 1.0) -> bool:
     The batch has no say, so that it cannot change a sample's result.
     """
     problem = walk.problem
-    if problem.window not in ((3, 3), (5, 5)) or max(*problem.stride, *problem.dilation) > 1 or problem.groups > 1:
+    if problem.window not in WINDOWS or max(*problem.stride, *problem.dilation) > 1 or problem.groups > 1:
         return False
     if walk.depth % 8 and walk.depth > 512:
         return False

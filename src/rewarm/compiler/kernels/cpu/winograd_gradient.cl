@@ -16,7 +16,7 @@ INLINE void weights_of(float *to, const floatN *sums, int step) {
     UNROLLED for (int lane = 0; lane < MIN(LANES, COLUMNS); lane++, to += FILTER_STEP) {
         UNROLLED for (int first = 0; first < TAPS - 1; first += 8)
             STORE8(private, to + first, EIGHT_OF(g[first + lane % 8], lane / 8));
-        to[TAPS - 1] = g[TAPS - 1][lane];
+        if (TAPS % 8) to[TAPS - 1] = g[TAPS - 1][lane];
     }
 }
 
