@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from rewarm.compiler.dtypes import FLOAT32
 from rewarm.compiler.ir.arithmetic import add
+from rewarm.compiler.ir.index import Index
 from rewarm.compiler.ir.movement import concatenate, inside, permute, reindex, replaced, reshape, spread, take
 from rewarm.compiler.ir.nodes import Convolution, Geometry, Node, Pair, Trace, coordinates
 from rewarm.compiler.kernels.cpu.winograd import MAX_GROUPS
@@ -120,7 +121,7 @@ def _by_overlap_add(node: Convolution) -> Node:
 def _tap(products: Node, whole: Geometry, back: Pair) -> Node:
     """What each result gets from the input pixel that lies `back` before its nearest one."""
     sample, channel, *place = coordinates(whole.x)
-    pixel, tap, guards = [], [], []
+    pixel, tap, guards = list[Index](), list[Index](), list[Index]()
     for axis, at in enumerate(place):
         padded, step = at + whole.padding[axis], whole.stride[axis]
         pixel.append(padded // step - back[axis])
