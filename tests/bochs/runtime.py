@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -46,6 +47,11 @@ def emulated(level):
     return pytest.param(level, marks=pytest.mark.skipif(not _emulates(level), reason=f"it needs Bochs with {level}"))
 
 
+def _in_two_shifts(assembly):
+    """Bochs gives zero for a mask that is shifted by 15."""
+    return re.sub(r"(kshift[lr]w)\s+\$15, (%k\d), (%k\d)", r"\1 $14, \2, \3; \1 $1, \3, \3", assembly)
+
+
 class _Memory:
     """An image of the machine's memory from `_PAGES` on."""
 
@@ -85,12 +91,12 @@ class EmulatedRuntime(NativeRuntime):
             folder = Path(name)
             (folder / "kernels.cl").write_text(sources.source_of(kernels))
             (folder / "layout").write_text(_LAYOUT)
-            for source, flags in (
-                (_HERE / "firmware.S", (*plain, *places)),
-                (_HERE / "main.c", (*plain, *places, listed, *toolchain._LANGUAGES[".c"])),
-                (folder / "kernels.cl", (*self.platform.flags, *_NO_GATHERS, *toolchain._LANGUAGES[".cl"])),
-            ):
-                toolchain._run(folder, "clang", *toolchain._COMMON, *flags, "-c", source, "-o", f"{source.stem}.o")
+            clang = functools.partial(toolchain._run, folder, "clang", *toolchain._COMMON)
+            clang(*self.platform.flags, *_NO_GATHERS, *toolchain._LANGUAGES[".cl"], "-S", "kernels.cl")
+            (folder / "kernels.s").write_text(_in_two_shifts((folder / "kernels.s").read_text()))
+            clang(*self.platform.flags, "-c", "kernels.s", "-o", "kernels.o")
+            clang(*plain, *places, listed, *toolchain._LANGUAGES[".c"], "-c", _HERE / "main.c", "-o", "main.o")
+            clang(*plain, *places, "-c", _HERE / "firmware.S", "-o", "firmware.o")
             toolchain._run(folder, "ld.lld", "--oformat=binary", "-e0", "firmware.o", "-o", "firmware")
             toolchain._run(folder, "ld.lld", "--oformat=binary", "-e0", "-Tlayout", "main.o", "kernels.o", "-o", "code")
             return (folder / "firmware").read_bytes(), (folder / "code").read_bytes()
