@@ -31,6 +31,13 @@ def output(net, x=X):
     return found
 
 
+def test_the_opencl_port_s_yolo4_is_yolo(opened):
+    head, x = "classes=1 num=1 mask=0 anchors=2,3 scale_x_y=1.2", RANDOM.standard_normal((1, 6, 4, 6), np.float32)
+    with opened(f"yolo4 {head}", shape=x.shape) as port, opened(f"yolo {head}", shape=x.shape) as usual:
+        np.testing.assert_array_equal(output(port, x), output(usual, x))
+        np.testing.assert_allclose(output(port, x)[0, 0], 1.2 * expit(x[0, 0]) - 0.1, atol=1e-6)
+
+
 def convolved(x, weights_at):
     """3 x 3 windows with padding, and the filters for each place."""
     padded = np.pad(x[0], ((0, 0), (1, 1), (1, 1)))
